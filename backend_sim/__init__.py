@@ -1,0 +1,1 @@
+"""The simulator: executes and times a binary. It never imports the compiler or torch."""

@@ -1,0 +1,1 @@
+"""The three levels of a program (graph, tile, ISA) and the binary that holds the last."""

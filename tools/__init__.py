@@ -1,0 +1,1 @@
+"""The command line, the Python calls, reports and the built-in models."""
