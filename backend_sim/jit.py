@@ -1,0 +1,54 @@
+"""The one way simulator code is handed to numba.
+
+numba's own cache misses an edit to a callee in another file, so the cache lives in a folder named
+after a hash of every source that can be compiled.
+"""
+
+import hashlib
+import os
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_SIMULATOR = Path(__file__).parent
+_JITTED_FROM_IR = ("cycles.py", "isa.py")
+
+
+def jit(function: Function) -> Function:
+    """Compile a function that allocates nothing.
+
+    Reference counting is off: on array arguments it costs three times the useful work.
+    """
+    folder = _cache_folder()
+    if folder is None:
+        return cast(Function, numba.njit(function, _nrt=False, nogil=True))
+    # numba reads the folder once, here; putting it back leaves the user's own functions alone.
+    users_folder, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
+    try:
+        return cast(Function, numba.njit(function, _nrt=False, nogil=True, cache=True))
+    finally:
+        numba.config.CACHE_DIR = users_folder
+
+
+@cache
+def _cache_folder() -> Path | None:
+    """Where compiled code is kept, or None if that place cannot be written."""
+    digest = hashlib.sha256(numba.__version__.encode())
+    sources = [path.read_bytes() for path in sorted(_SIMULATOR.rglob("*.py"))]
+    for source in sources:
+        if b"@jit" in source:
+            digest.update(source)
+    for name in _JITTED_FROM_IR:
+        digest.update((_SIMULATOR.parent / "ir" / name).read_bytes())
+    try:
+        root = numba.config.CACHE_DIR or os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+        folder = Path(root) / "npucc" / digest.hexdigest()[:16]
+        folder.mkdir(parents=True, exist_ok=True)
+    except (OSError, RuntimeError):
+        return None
+    return folder if os.access(folder, os.W_OK) else None
