@@ -1,0 +1,291 @@
+"""A core's sequencer: it runs the control instructions and resolves the rest into commands.
+
+The executor and the timing engine both draw their commands from `advance`, so what is timed is
+what is executed. A command is a row of integers, holding what only registers could tell; strides,
+types and bodies are found in the instruction at its PC. Words that it does not use are stale.
+
+Which addresses a gather touches depends on data, so the executor can record an index stream for
+each core: for each LOAD or STORE with a gather, in program order, its indices in row-major order
+over the axes along which they have a stride.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from npucc.backend_sim.jit import jit
+from npucc.errors import Error
+from npucc.ir import isa
+from npucc.ir.affine import Affine
+from npucc.ir.isa import COUNTER_COUNT, MAX_LAG, MAX_LOOPS, MAX_NESTING, MAX_OPERANDS
+
+QUEUE_COUNT = len(isa.Queue)
+
+# The words of a command.
+PC = 0
+LAYER = 1
+QUEUE = 2
+ACCUMULATE = 3  # MATMUL and VECTOR only
+NEEDS = 4  # for each queue, how many of its commands must be done before this one starts
+EXTENTS = NEEDS + QUEUE_COUNT  # for each loop or axis; never negative
+STARTS = EXTENTS + MAX_LOOPS
+ADDRESSES = STARTS + MAX_LOOPS  # in bytes, for each of the instruction's `operands`
+COMMAND_WORDS = ADDRESSES + MAX_OPERANDS
+
+# Why `advance` returned. PC and LAYER of the command are set in every case.
+DISPATCHED = 0
+AT_BARRIER = 1
+ENDED = 2
+PAUSED = 3  # many control instructions went by; call again
+FAULTED = 4  # raise `fault(...)`
+
+_CONTROL_BUDGET = 1 << 20
+
+# The words of a core's state.
+_PC, _LAYER, _DEPTH, _ISSUED = range(4)
+_NEEDS = _ISSUED + QUEUE_COUNT  # [waiting queue][awaited queue]
+_REGISTERS = _NEEDS + QUEUE_COUNT * QUEUE_COUNT
+_FRAMES = _REGISTERS + isa.REGISTER_COUNT  # [depth][PC of the LOOP or CALL, value, stop]
+_MARKS = _FRAMES + 3 * MAX_NESTING  # [counter][lag]: commands issued * QUEUE_COUNT + queue
+_MARKS_KEPT = MAX_LAG + 1
+STATE_WORDS = _MARKS + COUNTER_COUNT * _MARKS_KEPT
+
+# The columns of `Code.instructions`; A, B and C hold an instruction's plain numbers.
+_OPCODE, _FIRST_TERM, _TERM_COUNT, _A, _B, _C = range(6)
+_CONSTANT = -1  # in place of a register in `Code.terms`
+
+_LAST_COMMAND = isa.OPCODES[isa.Vector]
+_SET, _LOOP, _END, _CALL, _RETURN, _SIGNAL, _WAIT, _BARRIER = (
+    isa.OPCODES[kind]
+    for kind in (
+        isa.Set,
+        isa.Loop,
+        isa.End,
+        isa.Call,
+        isa.Return,
+        isa.Signal,
+        isa.Wait,
+        isa.Barrier,
+    )
+)
+_ARITHMETIC = list(isa.Arithmetic)
+_ADD, _MIN, _MAX, _DIV, _MOD = range(len(_ARITHMETIC))
+
+
+class Code(NamedTuple):
+    """Instructions as tables. Jumps are relative, so tables can be joined."""
+
+    instructions: np.ndarray
+    terms: np.ndarray  # word of the command, register, coefficient; each word's constant first
+
+
+def tabulate(instructions: Sequence[isa.Instruction]) -> Code:
+    """Lay out well-formed code for `advance`."""
+    rows: list[list[int]] = []
+    terms: list[tuple[int, int, int]] = []
+    open_loops: list[int] = []
+    for pc, instruction in enumerate(instructions):
+        first_term = len(terms)
+        for word, field in _fields(instruction):
+            terms.append((word, _CONSTANT, field.constant))
+            terms.extend((word, isa.register_number(name), c) for name, c in field.terms)
+        numbers = [*_numbers(instruction, pc), 0, 0, 0][:3]
+        rows.append([isa.OPCODES[type(instruction)], first_term, len(terms) - first_term, *numbers])
+        if isinstance(instruction, isa.Loop):
+            open_loops.append(pc)
+        elif isinstance(instruction, isa.End):
+            loop_pc = open_loops.pop()
+            rows[loop_pc][_C] = pc - loop_pc
+    return Code(np.array(rows, np.int64), np.array(terms, np.int64).reshape(-1, 3))
+
+
+def join(codes: Sequence[Code]) -> tuple[Code, list[int]]:
+    """Several programs as one, and the PC at which each starts."""
+    entries = np.cumsum([0, *(len(code.instructions) for code in codes)]).tolist()
+    instructions = np.concatenate([code.instructions for code in codes])
+    for code, later in zip(codes, entries[1:], strict=True):
+        instructions[later:, _FIRST_TERM] += len(code.terms)
+    return Code(instructions, np.concatenate([code.terms for code in codes])), entries[:-1]
+
+
+def _fields(instruction: isa.Instruction) -> Iterator[tuple[int, Affine]]:
+    match instruction:
+        case isa.Set(left=first, right=second) | isa.Loop(start=first, stop=second):
+            yield from enumerate((first, second), STARTS)
+        case isa.Load() | isa.Store() | isa.Matmul() | isa.Vector():
+            yield from enumerate(instruction.extents, EXTENTS)
+            yield from enumerate((operand.address for operand in instruction.operands), ADDRESSES)
+            if not isinstance(instruction, isa.Matmul):
+                yield from enumerate(instruction.starts, STARTS)
+            if not isinstance(instruction, isa.Transfer):
+                yield ACCUMULATE, instruction.accumulate
+
+
+def _numbers(instruction: isa.Instruction, pc: int) -> tuple[int, ...]:
+    match instruction:
+        case isa.Load() | isa.Store() | isa.Matmul() | isa.Vector():
+            return instruction.queue, len(instruction.extents)
+        case isa.Set(target, arithmetic):
+            return isa.register_number(target), _ARITHMETIC.index(arithmetic)
+        case isa.Loop(counter, step=step):
+            return isa.register_number(counter), step
+        case isa.Call(target):
+            return (target - pc,)
+        case isa.Signal(counter, queue):
+            return queue, counter
+        case isa.Wait(queue, counter, lag):
+            return queue, counter, lag
+        case isa.Layer(number):
+            return (number,)
+    return ()
+
+
+def fault(instructions: Sequence[isa.Instruction], pc: int) -> Error:
+    """The error for a FAULTED command."""
+    if isinstance(instructions[pc], isa.Set):
+        return Error(f"Instruction {pc} divides by zero. Correct the program.")
+    return Error(f"Instruction {pc} nests loops and calls over {MAX_NESTING} deep. Nest fewer.")
+
+
+@jit
+def reset(state: np.ndarray, entry_pc: int, core: int) -> None:
+    """Make `state` that of the job's core number `core`, about to run from `entry_pc`."""
+    for word in range(STATE_WORDS):
+        state[word] = 0
+    state[_PC] = entry_pc
+    state[_REGISTERS] = core
+
+
+@jit
+def advance(code: Code, state: np.ndarray, command: np.ndarray) -> int:
+    """Run until there is something for the caller to do, and describe it in `command`."""
+    table = code.instructions
+    for _ in range(_CONTROL_BUDGET):
+        pc = state[_PC]
+        opcode = table[pc, _OPCODE]
+        a, b, c = table[pc, _A], table[pc, _B], table[pc, _C]
+        command[PC] = pc
+        command[LAYER] = state[_LAYER]
+        _resolve(code.terms, table[pc, _FIRST_TERM], table[pc, _TERM_COUNT], state, command)
+        state[_PC] = pc + 1
+        if opcode <= _LAST_COMMAND:
+            _dispatch(state, command, a, b)
+            return DISPATCHED
+        if opcode == _SET:
+            if b >= _DIV and command[STARTS + 1] == 0:
+                return FAULTED
+            state[_REGISTERS + a] = _calculate(b, command[STARTS], command[STARTS + 1])
+        elif opcode == _WAIT:
+            _wait(state, a, b, c)
+        elif opcode == _SIGNAL:
+            _signal(state, a, b)
+        elif opcode == _END:
+            _end_iteration(table, state)
+        elif opcode == _LOOP and command[STARTS] >= command[STARTS + 1]:
+            state[_PC] = pc + c + 1
+        elif opcode == _LOOP:
+            state[_REGISTERS + a] = command[STARTS]
+            if not _push_frame(state, pc, command[STARTS], command[STARTS + 1]):
+                return FAULTED
+        elif opcode == _CALL:
+            state[_PC] = pc + a
+            if not _push_frame(state, pc, 0, 0):
+                return FAULTED
+        elif opcode == _RETURN:
+            if state[_DEPTH] == 0:
+                state[_PC] = pc
+                return ENDED
+            state[_DEPTH] -= 1
+            state[_PC] = state[_FRAMES + 3 * state[_DEPTH]] + 1
+        elif opcode == _BARRIER:
+            return AT_BARRIER
+        else:
+            state[_LAYER] = a
+    return PAUSED
+
+
+@jit
+def advance_many(code: Code, state: np.ndarray, commands: np.ndarray) -> tuple[int, int]:
+    """Fill rows of `commands`; returns how many, and why it stopped (described in the next row)."""
+    for count in range(len(commands) - 1):
+        reason = advance(code, state, commands[count])
+        if reason != DISPATCHED:
+            return count, reason
+    return len(commands) - 1, PAUSED
+
+
+@jit
+def _resolve(
+    terms: np.ndarray, first: int, count: int, state: np.ndarray, command: np.ndarray
+) -> None:
+    for term in range(first, first + count):
+        word, register, coefficient = terms[term, 0], terms[term, 1], terms[term, 2]
+        if register == _CONSTANT:
+            command[word] = coefficient
+        else:
+            command[word] += coefficient * state[_REGISTERS + register]
+
+
+@jit
+def _dispatch(state: np.ndarray, command: np.ndarray, queue: int, loop_count: int) -> None:
+    command[QUEUE] = queue
+    for awaited in range(QUEUE_COUNT):
+        command[NEEDS + awaited] = state[_NEEDS + queue * QUEUE_COUNT + awaited]
+    for loop in range(loop_count):
+        command[EXTENTS + loop] = max(command[EXTENTS + loop], 0)
+    state[_ISSUED + queue] += 1
+
+
+@jit
+def _calculate(arithmetic: int, left: int, right: int) -> int:
+    if arithmetic == _ADD:
+        return left + right
+    if arithmetic == _MIN:
+        return min(left, right)
+    if arithmetic == _MAX:
+        return max(left, right)
+    return left // right if arithmetic == _DIV else left % right
+
+
+@jit
+def _signal(state: np.ndarray, queue: int, counter: int) -> None:
+    newest = _MARKS + counter * _MARKS_KEPT
+    for lag in range(MAX_LAG, 0, -1):
+        state[newest + lag] = state[newest + lag - 1]
+    state[newest] = state[_ISSUED + queue] * QUEUE_COUNT + queue
+
+
+@jit
+def _wait(state: np.ndarray, queue: int, counter: int, lag: int) -> None:
+    if counter < QUEUE_COUNT:
+        awaited, needed = counter, state[_ISSUED + counter] - lag
+    else:
+        mark = state[_MARKS + counter * _MARKS_KEPT + lag]
+        awaited, needed = mark % QUEUE_COUNT, mark // QUEUE_COUNT
+    word = _NEEDS + queue * QUEUE_COUNT + awaited
+    state[word] = max(state[word], needed)
+
+
+@jit
+def _push_frame(state: np.ndarray, pc: int, value: int, stop: int) -> bool:
+    if state[_DEPTH] == MAX_NESTING:
+        return False
+    frame = _FRAMES + 3 * state[_DEPTH]
+    state[frame], state[frame + 1], state[frame + 2] = pc, value, stop
+    state[_DEPTH] += 1
+    return True
+
+
+@jit
+def _end_iteration(table: np.ndarray, state: np.ndarray) -> None:
+    # The frame keeps its own count, so a loop ends whatever its body does to the register.
+    frame = _FRAMES + 3 * (state[_DEPTH] - 1)
+    loop_pc = state[frame]
+    value = state[frame + 1] + table[loop_pc, _B]
+    if state[frame + 1] < value < state[frame + 2]:
+        state[frame + 1] = value
+        state[_REGISTERS + table[loop_pc, _A]] = value
+        state[_PC] = loop_pc + 1
+    else:
+        state[_DEPTH] -= 1

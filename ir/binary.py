@@ -1,0 +1,51 @@
+"""A compiled program: all that the simulator needs."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from npucc.configs.load import load_config
+from npucc.configs.schema import Config
+from npucc.errors import Error
+from npucc.ir.isa import Instruction
+from npucc.ir.manifest import Manifest
+
+
+@dataclass(frozen=True, eq=False)
+class Binary:
+    manifest: Manifest
+    code: tuple[Instruction, ...]  # every core starts at instruction 0
+    # The first `constant_bytes` of DRAM. None in a binary that can only be timed.
+    constants: np.ndarray | None = None
+    # Example values of the inputs that addresses depend on, so that gathers are timed truly.
+    steering_inputs: Mapping[str, np.ndarray] = field(default_factory=dict)
+
+    @cached_property
+    def config(self) -> Config:
+        """The chip that this was compiled for."""
+        return load_config(self.manifest.config)
+
+    def check_runs_on(self, config: Config) -> None:
+        """Refuse a chip of another architecture, or with too little DRAM."""
+        compiled_for = self.config.architecture()
+        differences = [
+            f"{key} is {value}, not {compiled_for[key]}"
+            for key, value in config.architecture().items()
+            if value != compiled_for[key]
+        ]
+        if differences:
+            raise Error(
+                f"The binary was compiled for another architecture: in '{config.name}', "
+                f"{'; '.join(differences)}. Compile the model again for this chip."
+            )
+        check_fits_dram(self.manifest.dram_bytes, config)
+
+
+def check_fits_dram(needed_bytes: int, config: Config) -> None:
+    if needed_bytes > config.dram.capacity_bytes:
+        raise Error(
+            f"The model needs {needed_bytes:,} bytes of DRAM and '{config.name}' has "
+            f"{config.dram.capacity_bytes:,}. Raise dram.capacity, or use a smaller batch or dtype."
+        )

@@ -1,0 +1,313 @@
+"""The instruction set. `INSTRUCTIONS` is the one table behind encoding and decoding.
+
+Every core runs the same code, and starts with its number in r0. Its sequencer carries out the
+control instructions itself and hands the others to four in-order queues, which run side by side.
+An instruction sees the effects of all earlier ones on its own queue; across queues only WAIT and
+BARRIER give an order.
+
+A field of type `Affine` is a sum of registers times constants, read when the instruction is
+handed to its queue. The tile level uses the same queue instructions, with names for registers.
+"""
+
+from dataclasses import dataclass
+from enum import Enum, IntEnum
+from typing import ClassVar
+
+from npucc.ir.affine import Affine
+from npucc.ir.dtypes import DType
+from npucc.ir.scalar import Body, Combiner
+
+REGISTER_COUNT = 256
+COUNTER_COUNT = 128
+MAX_LAG = 7
+MAX_LOOPS = 12  # axes of a transfer, loops of a MATMUL or VECTOR
+MAX_OPERANDS = 12
+MAX_NESTING = 32  # loops and calls open at once
+CORE_REGISTER = "r0"
+
+
+def register_name(number: int) -> str:
+    return f"r{number}"
+
+
+def register_number(name: str) -> int:
+    return int(name[1:])
+
+
+class Queue(IntEnum):
+    LOAD = 0
+    MATRIX = 1
+    VECTOR = 2
+    STORE = 3
+
+
+class Role(Enum):
+    """What a loop is to the product result[m, n] += lhs[m, k] * rhs[k, n]."""
+
+    BATCH = "b"
+    M = "m"
+    N = "n"
+    K = "k"
+
+
+class Arithmetic(Enum):
+    """What SET does with its two fields. DIV and MOD round towards minus infinity."""
+
+    ADD = "add"
+    MIN = "min"
+    MAX = "max"
+    DIV = "div"
+    MOD = "mod"
+
+
+@dataclass(frozen=True, slots=True)
+class Operand:
+    """Strided memory: one stride, in elements, for each loop or axis of the instruction.
+
+    At the tile level `address` counts from the start of `buffer`. In code it is the whole address
+    (in the scratchpad, or in the job's DRAM), and `buffer` is only a label for people and checks.
+    """
+
+    buffer: str
+    address: Affine  # bytes
+    dtype: DType
+    strides: tuple[int, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Axis:
+    """One axis of a transfer: position i of the tile is position start + step * i of the tensor.
+
+    Tensor positions outside 0..limit-1 are padding, and cause no traffic.
+    """
+
+    extent: Affine
+    start: Affine
+    step: int
+    limit: int
+
+
+@dataclass(frozen=True, slots=True)
+class Gather:
+    """Adds index * stride elements to each tensor address; the indices lie in the scratchpad.
+
+    An index outside 0..limit-1 is a fault.
+    """
+
+    indices: Operand
+    stride: int
+    limit: int
+
+
+@dataclass(frozen=True, slots=True)
+class Transfer:
+    """What LOAD and STORE share. Axes are walked in order, the last one fastest.
+
+    Elements travel together only while they are adjacent in the tensor and the last axis is
+    contiguous in the tile, so a transfer that transposes pays a burst for each element.
+    """
+
+    axes: tuple[Axis, ...]
+    tensor: Operand  # in DRAM
+    tile: Operand  # in the scratchpad
+    gather: Gather | None
+
+    @property
+    def extents(self) -> tuple[Affine, ...]:
+        return tuple(axis.extent for axis in self.axes)
+
+    @property
+    def starts(self) -> tuple[Affine, ...]:
+        return tuple(axis.start for axis in self.axes)
+
+    @property
+    def operands(self) -> tuple[Operand, ...]:
+        return (self.tensor, self.tile, *([self.gather.indices] if self.gather else []))
+
+
+@dataclass(frozen=True, slots=True)
+class Load(Transfer):
+    """Copy a box of a tensor into a tile. Padding reads as `fill`."""
+
+    queue: ClassVar[Queue] = Queue.LOAD
+    fill: int = 0  # a literal of the tile's type
+
+    @property
+    def reads(self) -> tuple[Operand, ...]:
+        return (self.tensor, *self.operands[2:])
+
+    @property
+    def writes(self) -> tuple[Operand, ...]:
+        return (self.tile,)
+
+
+@dataclass(frozen=True, slots=True)
+class Store(Transfer):
+    """Copy a tile into a box of a tensor. Padding is dropped.
+
+    With a combiner, each element is read, merged and written back, in order.
+    """
+
+    queue: ClassVar[Queue] = Queue.STORE
+    combiner: Combiner | None = None
+
+    @property
+    def reads(self) -> tuple[Operand, ...]:
+        return self.operands[1:]
+
+    @property
+    def writes(self) -> tuple[Operand, ...]:
+        return (self.tensor,)
+
+
+@dataclass(frozen=True, slots=True)
+class Matmul:
+    """result = lhs * rhs, summed over the K loops, on the systolic arrays.
+
+    The hardware flattens the loops of each role and folds the product onto the arrays. The result
+    is added to what the tile held if `accumulate` is not 0.
+    """
+
+    queue: ClassVar[Queue] = Queue.MATRIX
+    extents: tuple[Affine, ...]
+    roles: tuple[Role, ...]
+    result: Operand
+    lhs: Operand
+    rhs: Operand
+    accumulate: Affine
+    counts_macs: bool = True  # whether these are multiply-accumulates of the model
+
+    @property
+    def operands(self) -> tuple[Operand, ...]:
+        return (self.result, self.lhs, self.rhs)
+
+    @property
+    def reads(self) -> tuple[Operand, ...]:
+        return (self.lhs, self.rhs)
+
+    @property
+    def writes(self) -> tuple[Operand, ...]:
+        return (self.result,)
+
+
+@dataclass(frozen=True, slots=True)
+class Vector:
+    """Apply a scalar body at every point of the loops, on the vector unit.
+
+    An output with a combiner is reduced over the loops where its stride is 0, and merged with what
+    the tile held if `accumulate` is not 0. `starts` gives each loop's first `index`.
+    """
+
+    queue: ClassVar[Queue] = Queue.VECTOR
+    extents: tuple[Affine, ...]
+    starts: tuple[Affine, ...]
+    outputs: tuple[Operand, ...]
+    combiners: tuple[Combiner | None, ...]
+    inputs: tuple[Operand, ...]
+    body: Body
+    accumulate: Affine
+    counts_macs: bool = False  # whether each point is a multiply-accumulate of the model
+
+    @property
+    def operands(self) -> tuple[Operand, ...]:
+        return self.outputs + self.inputs
+
+    @property
+    def reads(self) -> tuple[Operand, ...]:
+        return self.inputs
+
+    @property
+    def writes(self) -> tuple[Operand, ...]:
+        return self.outputs
+
+
+@dataclass(frozen=True, slots=True)
+class Set:
+    """target = arithmetic(left, right)."""
+
+    target: str
+    arithmetic: Arithmetic
+    left: Affine
+    right: Affine
+
+
+@dataclass(frozen=True, slots=True)
+class Loop:
+    """Run up to the matching END with `counter` at start, start + step, ... while below stop."""
+
+    counter: str
+    start: Affine
+    stop: Affine
+    step: int = 1
+
+
+@dataclass(frozen=True, slots=True)
+class End:
+    """Close the innermost open LOOP."""
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """Run the code at instruction number `target` up to its RETURN. Registers are shared."""
+
+    target: int
+
+
+@dataclass(frozen=True, slots=True)
+class Return:
+    """Go back to the caller. With no caller, the core ends once its queues are empty."""
+
+
+@dataclass(frozen=True, slots=True)
+class Signal:
+    """Add a mark to `counter`. The mark is reached when all that `queue` holds so far is done."""
+
+    counter: int
+    queue: Queue
+
+
+@dataclass(frozen=True, slots=True)
+class Wait:
+    """Hold back later instructions of `queue` until all but the last `lag` marks are reached.
+
+    Counters 0 to 3 belong to the queues: each instruction on a queue adds a mark to its counter.
+    Only earlier marks can be waited for, so a core cannot deadlock itself.
+    """
+
+    queue: Queue
+    counter: int
+    lag: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Barrier:
+    """Stop until this core's queues are empty and every core of the job has got this far."""
+
+
+@dataclass(frozen=True, slots=True)
+class Layer:
+    """Count what follows towards layer `number` of the manifest."""
+
+    number: int
+
+
+Command = Load | Store | Matmul | Vector
+Instruction = Command | Set | Loop | End | Call | Return | Signal | Wait | Barrier | Layer
+
+# An instruction's opcode is its position: only append.
+INSTRUCTIONS: tuple[type[Instruction], ...] = (
+    Load,
+    Store,
+    Matmul,
+    Vector,
+    Set,
+    Loop,
+    End,
+    Call,
+    Return,
+    Signal,
+    Wait,
+    Barrier,
+    Layer,
+)
+OPCODES = {kind: opcode for opcode, kind in enumerate(INSTRUCTIONS)}

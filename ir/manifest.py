@@ -1,0 +1,72 @@
+"""What a binary says about itself."""
+
+from math import prod
+
+from pydantic import BaseModel, ConfigDict, JsonValue, NonNegativeInt
+
+from npucc.ir.dtypes import DType
+
+FORMAT_VERSION = 1
+
+
+class _Record(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+class Tensor(_Record):
+    """A dense tensor in the job's DRAM."""
+
+    name: str
+    dtype: DType
+    shape: tuple[NonNegativeInt, ...]
+    strides: tuple[NonNegativeInt, ...]  # in elements
+    address: NonNegativeInt
+
+    @property
+    def size_bytes(self) -> int:
+        return prod(self.shape) * self.dtype.size_bytes
+
+
+class Allocation(_Record):
+    """A range of DRAM, and the first and last layer during which it is live."""
+
+    name: str
+    address: NonNegativeInt
+    size_bytes: NonNegativeInt
+    first_layer: int
+    last_layer: int
+
+
+class Layer(_Record):
+    """One run of one kernel."""
+
+    name: str  # the module path
+    operators: tuple[str, ...] = ()
+    source: str = ""  # file and line
+    schedule: str = ""
+    steers_addresses: bool = False  # it gathers or scatters, or computes indices for one that does
+
+
+class Origin(_Record):
+    """Enough to compile the model again."""
+
+    model: str = ""
+    options: dict[str, JsonValue] = {}
+    seed: int | None = None
+
+
+class Manifest(_Record):
+    format_version: int = FORMAT_VERSION
+    npucc_version: str
+    origin: Origin = Origin()
+    config: dict[str, JsonValue]  # the chip it was compiled for
+    inputs: tuple[Tensor, ...] = ()
+    outputs: tuple[Tensor, ...] = ()
+    # How the module nests its tensors, in the form of `npucc.compiler.frontend.nesting`.
+    input_nesting: JsonValue = None
+    output_nesting: JsonValue = None
+    layers: tuple[Layer, ...] = (Layer(name="main"),)
+    allocations: tuple[Allocation, ...] = ()
+    constant_bytes: NonNegativeInt = 0  # weights lie at the start of DRAM and are read-only
+    dram_bytes: NonNegativeInt  # all the DRAM it uses, weights included
+    scratchpad_bytes: NonNegativeInt  # the most it uses on any core

@@ -1,0 +1,165 @@
+"""The scalar programs that generic ops and VECTOR instructions apply to every element.
+
+One table gives each operation's meaning and cost; `evaluate` is their only implementation.
+"""
+
+import struct
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any, Literal
+
+import numpy as np
+
+from npucc.ir.dtypes import DType
+
+CostKind = Literal["free", "simple", "multiply", "divide", "transcendental"]
+
+
+@dataclass(frozen=True)
+class Operation:
+    arity: int
+    cost: CostKind  # a key of the config's `vector.costs`
+    function: Callable[..., Any] | None = None
+
+
+def _special(name: str) -> Callable[..., Any]:
+    def call(*arguments: np.ndarray) -> np.ndarray:
+        import scipy.special  # slow to import, and few programs need it
+
+        return getattr(scipy.special, name)(*arguments)
+
+    return call
+
+
+# Binaries store an operation's position: only append.
+OPERATIONS: dict[str, Operation] = {
+    "input": Operation(0, "free"),  # an element of the operand that the literal numbers
+    "constant": Operation(0, "free"),
+    "index": Operation(0, "simple"),  # the position along the loop that the literal numbers
+    "cast": Operation(1, "simple"),
+    "add": Operation(2, "simple", np.add),
+    "sub": Operation(2, "simple", np.subtract),
+    "mul": Operation(2, "multiply", np.multiply),
+    "div": Operation(2, "divide", np.true_divide),
+    "floordiv": Operation(2, "divide", np.floor_divide),
+    "mod": Operation(2, "divide", np.remainder),  # takes the divisor's sign
+    "fmod": Operation(2, "divide", np.fmod),  # takes the dividend's sign
+    "pow": Operation(2, "transcendental", np.power),
+    "max": Operation(2, "simple", np.maximum),
+    "min": Operation(2, "simple", np.minimum),
+    "neg": Operation(1, "simple", np.negative),
+    "abs": Operation(1, "simple", np.abs),
+    "floor": Operation(1, "simple", np.floor),
+    "ceil": Operation(1, "simple", np.ceil),
+    "round": Operation(1, "simple", np.rint),  # halves go to even
+    "trunc": Operation(1, "simple", np.trunc),
+    "eq": Operation(2, "simple", np.equal),
+    "ne": Operation(2, "simple", np.not_equal),
+    "lt": Operation(2, "simple", np.less),
+    "le": Operation(2, "simple", np.less_equal),
+    "and": Operation(2, "simple", np.bitwise_and),
+    "or": Operation(2, "simple", np.bitwise_or),
+    "xor": Operation(2, "simple", np.bitwise_xor),
+    "not": Operation(1, "simple", np.invert),
+    "select": Operation(3, "simple", np.where),
+    "sqrt": Operation(1, "transcendental", np.sqrt),
+    "rsqrt": Operation(1, "transcendental", lambda x: 1 / np.sqrt(x)),
+    "exp": Operation(1, "transcendental", np.exp),
+    "log": Operation(1, "transcendental", np.log),
+    "sin": Operation(1, "transcendental", np.sin),
+    "cos": Operation(1, "transcendental", np.cos),
+    "tanh": Operation(1, "transcendental", np.tanh),
+    "erf": Operation(1, "transcendental", _special("erf")),
+}
+COMPARISONS = frozenset({"eq", "ne", "lt", "le"})
+
+
+class Combiner(Enum):
+    """How values that land on one output element are merged. Only append."""
+
+    ADD = "add"
+    MUL = "mul"
+    MAX = "max"
+    MIN = "min"
+
+    @property
+    def ufunc(self) -> Any:
+        return OPERATIONS[self.value].function
+
+    def identity(self, dtype: DType) -> int | float:
+        if self in (Combiner.ADD, Combiner.MUL):
+            return int(self is Combiner.MUL)
+        if dtype.is_float:
+            lowest, highest = -np.inf, np.inf
+        elif dtype is DType.BOOL:
+            lowest, highest = 0, 1
+        else:
+            lowest, highest = np.iinfo(dtype.numpy).min, np.iinfo(dtype.numpy).max
+        return lowest if self is Combiner.MAX else highest
+
+
+def to_literal(value: int | float, dtype: DType) -> int:
+    """A number as an int. Floats become their float64 bits, so NaN and -0.0 compare exactly."""
+    if dtype.is_float:
+        return struct.unpack("<q", struct.pack("<d", value))[0]
+    return int(bool(value)) if dtype is DType.BOOL else int(value)
+
+
+def from_literal(literal: int, dtype: DType) -> np.ndarray:
+    number = struct.unpack("<d", struct.pack("<q", literal))[0] if dtype.is_float else literal
+    with np.errstate(over="ignore"):
+        return np.asarray(number).astype(dtype.numpy)
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    """One operation. Its arguments are the positions of earlier steps."""
+
+    operation: str
+    dtype: DType
+    arguments: tuple[int, ...] = ()
+    literal: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Body:
+    """Straight-line code. Each result is the position of a step, one for each output."""
+
+    steps: tuple[Step, ...]
+    results: tuple[int, ...]
+
+    @property
+    def loops_indexed(self) -> set[int]:
+        return {step.literal for step in self.steps if step.operation == "index"}
+
+
+def evaluate(
+    body: Body, inputs: Sequence[np.ndarray], starts: Sequence[int], extents: Sequence[int]
+) -> list[np.ndarray]:
+    """Run `body` over a block of iterations. Inputs and results broadcast to `extents`."""
+    last_use = {argument: i for i, step in enumerate(body.steps) for argument in step.arguments}
+    values: dict[int, np.ndarray] = {}
+    with np.errstate(all="ignore"):
+        for position, step in enumerate(body.steps):
+            arguments = [values[argument] for argument in step.arguments]
+            match step.operation:
+                case "input":
+                    value = inputs[step.literal]
+                case "constant":
+                    value = from_literal(step.literal, step.dtype)
+                case "index":
+                    start, extent = starts[step.literal], extents[step.literal]
+                    trailing = [1] * (len(extents) - step.literal - 1)
+                    value = np.arange(start, start + extent).reshape(-1, *trailing)
+                case "cast":
+                    value = arguments[0].astype(step.dtype.numpy)
+                case name:
+                    function = OPERATIONS[name].function
+                    assert function is not None
+                    value = function(*arguments)
+            values[position] = np.asarray(value).astype(step.dtype.compute.numpy, copy=False)
+            for argument in step.arguments:
+                if last_use[argument] == position and argument not in body.results:
+                    values.pop(argument, None)
+    return [values[result] for result in body.results]
