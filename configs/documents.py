@@ -1,0 +1,133 @@
+"""YAML as people type it, read into plain data that remembers where each value came from."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import yaml
+
+from npucc.errors import Error
+from npucc.files import PathLike, read_text
+
+KeyPath = tuple[str | int, ...]
+
+MAX_FILE_BYTES = 2**20
+MAX_DEPTH = 32
+MAX_VALUES = 100_000
+
+_INDENT = re.compile(r"^[ \t]+", re.MULTILINE)
+_PASTED = str.maketrans({"\u00a0": " ", "\u202f": " ", "\u200b": None, "\ufeff": None})
+_TAG = "tag:yaml.org,2002:"
+
+
+@dataclass(frozen=True)
+class Document:
+    """Nested dicts and lists, with the place ("chip.yaml, line 3") of each key and item."""
+
+    data: Any
+    source: str
+    places: Mapping[KeyPath, str] = field(default_factory=dict)
+
+    def place(self, path: KeyPath) -> str:
+        """Where `path` was given or, failing that, its nearest parent."""
+        parents = (path[:length] for length in range(len(path), 0, -1))
+        return next((self.places[at] for at in parents if at in self.places), self.source)
+
+
+def dotted(path: KeyPath) -> str:
+    """`("tenants", 0, "name")` as `tenants[0].name`."""
+    parts = (f"[{part}]" if isinstance(part, int) else f".{part}" for part in path)
+    return "".join(parts).removeprefix(".")
+
+
+def read_yaml(path: PathLike) -> Document:
+    """Read a YAML file. See `parse_yaml`."""
+    return parse_yaml(read_text(path, limit_bytes=MAX_FILE_BYTES), str(path))
+
+
+def parse_yaml(text: str, source: str) -> Document:
+    """Parse YAML, leaving every scalar but null as text for the schema to convert.
+
+    YAML's own guesses would read `010` as 8, `no` as false and `1:30` as 90.
+    """
+    text = _INDENT.sub(lambda indent: indent[0].expandtabs(8), text.translate(_PASTED))
+    builder = _Builder(source)
+    try:
+        roots = yaml.compose_all(text.replace("\t", " "), yaml.SafeLoader)
+        filled = [root for root in roots if root.tag != _TAG + "null"]
+    except yaml.MarkedYAMLError as error:
+        raise Error(_syntax_message(error, source)) from None
+    except yaml.reader.ReaderError as error:
+        line = text.count("\n", 0, error.position) + 1
+        raise Error(f"{source}, line {line}: remove the control character.") from None
+    except RecursionError:
+        raise Error(f"{source}: nested more than {MAX_DEPTH} levels deep.") from None
+    if len(filled) > 1:
+        raise Error(f"{builder.place(filled[1])}: a second YAML document begins. Keep only one.")
+    return Document(builder.build(filled[0], ()) if filled else None, source, builder.places)
+
+
+def _syntax_message(error: yaml.MarkedYAMLError, source: str) -> str:
+    line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+    context = ""
+    if error.context and error.context_mark:
+        context = f" ({error.context} from line {error.context_mark.line + 1})"
+    return (
+        f"{source}{line}: not valid YAML: {error.problem}{context}. "
+        "Check the indentation, the quotes and that a blank follows each colon."
+    )
+
+
+class _Builder:
+    """Expands the node graph within limits, since aliases can make it huge or cyclic."""
+
+    def __init__(self, source: str) -> None:
+        self.source = source
+        self.places: dict[KeyPath, str] = {}
+        self.values = 0
+
+    def place(self, node: yaml.Node) -> str:
+        return f"{self.source}, line {node.start_mark.line + 1}"
+
+    def build(self, node: yaml.Node, path: KeyPath, depth: int = 0) -> Any:
+        self.values += 1
+        if depth > MAX_DEPTH:
+            raise Error(f"{self.place(node)}: nested more than {MAX_DEPTH} levels deep.")
+        if self.values > MAX_VALUES:
+            raise Error(f"{self.source}: more than {MAX_VALUES:,} values once aliases expand.")
+        if not re.fullmatch(_TAG + "[a-z]+", node.tag):
+            raise Error(f"{self.place(node)}: YAML tags are not supported. Remove '{node.tag}'.")
+        if isinstance(node, yaml.MappingNode):
+            return self._mapping(node, path, depth + 1)
+        if isinstance(node, yaml.SequenceNode):
+            items = list(enumerate(node.value))
+            self.places.update({(*path, index): self.place(item) for index, item in items})
+            return [self.build(item, (*path, index), depth + 1) for index, item in items]
+        return None if node.tag == _TAG + "null" else node.value
+
+    def _mapping(self, node: yaml.MappingNode, path: KeyPath, depth: int) -> dict[str, Any]:
+        merged: dict[str, Any] = {}
+        own: dict[str, Any] = {}
+        for key, value in sorted(node.value, key=lambda pair: pair[0].tag != _TAG + "merge"):
+            if not isinstance(key, yaml.ScalarNode):
+                raise Error(f"{self.place(key)}: a key must be a plain word.")
+            at = (*path, key.value)
+            if key.tag == _TAG + "merge":
+                bases = value.value if isinstance(value, yaml.SequenceNode) else [value]
+                if not all(isinstance(base, yaml.MappingNode) for base in bases):
+                    raise Error(f"{self.place(key)}: '<<' must be followed by keys and values.")
+                for base in reversed(bases):
+                    merged |= self.build(base, path, depth)
+            elif key.value in own:
+                raise Error(given_twice(at, self.place(key), self.places[at]))
+            else:
+                self.places[at] = self.place(key)
+                own[key.value] = self.build(value, at, depth)
+        return merged | own
+
+
+def given_twice(path: KeyPath, place: str, first_place: str) -> str:
+    """The message for a repeated key."""
+    first = f" (first in {first_place})" if first_place != place else ""
+    return f"{place}: '{dotted(path)}' is given twice{first}. Keep one."

@@ -1,0 +1,163 @@
+"""Loading a config: a preset or file, what it extends, and overrides on top."""
+
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from npucc.configs.documents import Document, KeyPath, dotted, parse_yaml, read_yaml
+from npucc.configs.schema import Config
+from npucc.configs.units import Section
+from npucc.configs.validation import canonical_key, normalise_keys, validate
+from npucc.errors import Error, suggestion
+from npucc.files import PathLike
+
+DEFAULT_PRESET = "tpuv3-core"
+ConfigSource = PathLike | Mapping[str, Any] | Config
+
+_PRESETS = Path(__file__).with_name("presets")
+_NOT_INHERITED = ("name", "description")
+_MAX_EXTENDS = 64
+
+
+def preset_names() -> list[str]:
+    """The built-in configs."""
+    return sorted(path.stem for path in _PRESETS.glob("*.yaml"))
+
+
+def load_config(
+    source: ConfigSource = DEFAULT_PRESET, overrides: Mapping[str, object] | None = None
+) -> Config:
+    """A preset's name, a YAML file, plain data or a config, with `overrides` by dotted key."""
+    if isinstance(source, Config):
+        if not overrides:
+            return source
+        source = source.to_dict()
+    if isinstance(source, Mapping):
+        layers = _layers(Document(source, "config"), Path(), ())
+    elif isinstance(source, str | os.PathLike):
+        layers = _file_layers(_locate(source, Path(), ""), ())
+    else:
+        raise Error(f"A config is a preset's name, a file or a dict, not {type(source).__name__}.")
+    if overrides is not None:
+        layers.append(_override_layer(overrides))
+    return _resolve(layers, layers[-1 if overrides is None else -2].source)
+
+
+def dump_config(config: Config) -> str:
+    """YAML that loads to an equal config."""
+    return yaml.safe_dump(config.to_dict(), sort_keys=False, allow_unicode=True, width=100)
+
+
+def parse_overrides(settings: Iterable[str]) -> dict[str, str]:
+    """The values of repeated `--set KEY=VALUE` options. The last one for a key holds."""
+    overrides = {}
+    for setting in settings:
+        key, equals, value = setting.partition("=")
+        if not equals or not key.strip() or not value.strip():
+            raise Error(f"--set {setting}: expected KEY=VALUE, such as array.rows=64.")
+        overrides[canonical_key(key)] = value.strip()
+    return overrides
+
+
+def _locate(source: PathLike, folder: Path, prefix: str) -> Path:
+    """The file of a preset, or of a path relative to `folder`. A preset's name wins."""
+    if isinstance(source, str) and source.strip().lower() in preset_names():
+        return _PRESETS / f"{source.strip().lower()}.yaml"
+    path = folder / os.path.expanduser(source)
+    if os.path.exists(path) and os.fspath(source):
+        return path
+    if path.suffix or os.sep in os.fspath(source):
+        raise Error(f"{prefix}The config file {path} does not exist.")
+    raise Error(
+        f"{prefix}'{source}' is neither a preset nor a file."
+        f"{suggestion(os.fspath(source), preset_names())} Presets: {', '.join(preset_names())}."
+    )
+
+
+def _file_layers(path: Path, extended_by: tuple[Path, ...]) -> list[Document]:
+    if path.resolve() in map(Path.resolve, extended_by):
+        circle = " -> ".join(map(str, (*extended_by, path)))
+        raise Error(f"'extends' goes round in a circle: {circle}. Remove one of them.")
+    if len(extended_by) > _MAX_EXTENDS:
+        raise Error(f"{extended_by[0]}: 'extends' goes through more than {_MAX_EXTENDS} files.")
+    layers = _layers(read_yaml(path), path.parent, (*extended_by, path))
+    layers[-1].data.setdefault("name", path.stem[:200])
+    return layers
+
+
+class _ConfigFile(Config):
+    """The keys of a file. Only its key names are used: no file has to be complete by itself."""
+
+    extends: str
+
+
+def _layers(document: Document, folder: Path, files: tuple[Path, ...]) -> list[Document]:
+    """The document and all that it extends, the base first."""
+    document = normalise_keys(_ConfigFile, document)
+    if "extends" not in document.data:
+        return [document]
+    base, place = document.data.pop("extends"), document.place(("extends",))
+    if not isinstance(base, str | os.PathLike):
+        raise Error(f"{place}: 'extends' takes one preset or file, such as {DEFAULT_PRESET}.")
+    layers = _file_layers(_locate(base, folder, f"{place}: "), files)
+    for key in _NOT_INHERITED:
+        layers[-1].data.pop(key, None)
+    return [*layers, document]
+
+
+def _override_layer(overrides: Mapping[str, object]) -> Document:
+    if not isinstance(overrides, Mapping):
+        raise Error("Overrides are a dict of dotted keys, such as {'array.rows': 64}.")
+    data = {key: _override_value(key, value) for key, value in overrides.items()}
+    return normalise_keys(Config, Document(data, "--set"))
+
+
+def _override_value(key: str, value: object) -> object:
+    """Text is taken as it is, unless it is YAML's null or an inline mapping."""
+    if isinstance(value, str) and (value.startswith("{") or value.lower() in ("null", "~")):
+        return parse_yaml(value.lower(), f"--set {key}").data
+    return value
+
+
+def _resolve(layers: list[Document], source: str) -> Config:
+    data: dict[str, Any] = {}
+    given_in: dict[KeyPath, int] = {}
+    places: dict[KeyPath, str] = {}
+    for index, layer in enumerate(layers):
+        _merge(data, layer.data)
+        given_in |= dict.fromkeys(layer.places, index)
+        places |= layer.places
+    _drop_nulls(data)
+    document = Document(data, source, places)
+    config = validate(Config, document)
+    for name, section in config:
+        for key, decider in section.unused_keys().items() if isinstance(section, Section) else ():
+            if data[name].pop(key, None) is None:
+                continue
+            if given_in[name, key] >= given_in.get((name, decider), 0):
+                setting = config.to_dict()[name].get(decider, "unset")
+                raise Error(
+                    f"{places[name, key]}: '{dotted((name, key))}' has no effect while "
+                    f"'{name}.{decider}' is {setting}. Remove it, or change '{name}.{decider}'."
+                )
+    return validate(Config, document)
+
+
+def _merge(into: dict[str, Any], layer: Mapping[str, Any]) -> None:
+    for key, value in layer.items():
+        if isinstance(value, dict) and isinstance(into.get(key), dict):
+            _merge(into[key], value)
+        else:
+            into[key] = value
+
+
+def _drop_nulls(data: dict[str, Any]) -> None:
+    """Null unsets a key, so that its default holds or it is reported as missing."""
+    for key, value in list(data.items()):
+        if value is None:
+            del data[key]
+        elif isinstance(value, dict):
+            _drop_nulls(value)

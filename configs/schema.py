@@ -1,0 +1,149 @@
+"""The hardware that a program is compiled for and timed on."""
+
+from typing import Annotated, Any, Literal, Self, get_args
+
+from pydantic import Field, field_validator, model_validator
+
+from npucc.configs.dram import Dram
+from npucc.configs.units import SIZE, AnyCase, Bytes, Count, Hertz, Number, Section
+
+FORMAT_VERSION = 1
+ArrayDtype = Literal["fp32", "bf16", "fp16", "int8"]
+Dataflow = Literal["ws", "os", "is"]
+
+_Cycles = Annotated[Count, Field(ge=0, le=10**9)]
+_Slots = Annotated[Number, Field(ge=1 / 1024, le=4096)]
+_Rate = Annotated[Number, Field(ge=1 / 1024, le=1024)]
+
+
+class Array(Section):
+    """The systolic arrays of one core."""
+
+    rows: Count = Field(ge=1, le=4096, description="Rows of processing elements (PEs)")
+    cols: Count = Field(ge=1, le=4096, description="Columns of PEs")
+    count: Count = Field(ge=1, le=256, description="Arrays in a core")
+    dataflow: Annotated[Dataflow, AnyCase] = Field(
+        description="What stays in the PEs: weights, outputs or inputs"
+    )
+    overlap_loads: bool = Field(
+        description="Whether a fold's weight load and fill overlap the previous fold"
+    )
+    rates: dict[str, _Rate] = Field(
+        description="MACs per PE per cycle for each of `fp32`, `bf16`, `fp16` and `int8` that the "
+        "chip has; `null` removes an inherited one",
+        json_schema_extra={"keys": list(get_args(ArrayDtype))},
+    )
+
+    @field_validator("rates")
+    @classmethod
+    def _known_dtypes(cls, rates: dict[str, float]) -> dict[str, float]:
+        dtypes = get_args(ArrayDtype)
+        if not rates or not set(rates) <= set(dtypes):
+            raise ValueError(f"give the rate of at least one of {', '.join(dtypes)}, and no other")
+        return {dtype: rates[dtype] for dtype in dtypes if dtype in rates}
+
+    def __hash__(self) -> int:
+        return hash(self.model_dump_json())  # `rates` is a dict, and configs key caches
+
+
+class VectorCosts(Section):
+    """ALU slots that one element takes."""
+
+    simple: _Slots = Field(description="ALU slots per add, compare, select, cast or bit operation")
+    multiply: _Slots = Field(description="ALU slots per multiplication")
+    divide: _Slots = Field(description="ALU slots per division")
+    transcendental: _Slots = Field(description="ALU slots per exp, log, tanh, erf or root")
+    cross_lane: _Slots = Field(description="ALU slots per element that is reduced across lanes")
+    transpose: _Slots = Field(description="ALU slots per element that is transposed on chip")
+
+
+class Vector(Section):
+    """The vector unit of one core."""
+
+    lanes: Count = Field(ge=1, le=2**20, description="Elements worked on side by side")
+    alus: Count = Field(ge=1, le=64, description="ALUs in a lane")
+    latency_cycles: _Cycles = Field(description="Pipeline latency of a vector instruction")
+    costs: VectorCosts
+
+
+class Scratchpad(Section):
+    """The on-chip memory of one core."""
+
+    size_bytes: Bytes = Field(alias="size", ge=64, le=2**32, description="Capacity per core")
+    bytes_per_cycle: Count = Field(
+        ge=1, le=2**24, description="What each engine can move to or from it in a cycle"
+    )
+
+
+class Dma(Section):
+    """The load and store queues of one core."""
+
+    issue_cycles: _Cycles = Field(description="Cost of starting one transfer")
+    in_flight_bytes: Bytes = Field(
+        alias="in_flight", ge=1, le=2**30, description="Bytes that a queue may have under way"
+    )
+
+
+class Config(Section):
+    """One chip. Build it with `npucc.configs.load.load_config`."""
+
+    format_version: Count = Field(FORMAT_VERSION, description="Version of this file format")
+    name: str = Field(
+        "custom",
+        min_length=1,
+        max_length=200,
+        description="Shown in reports; a file's name if unset, and never inherited",
+    )
+    description: str = Field("", max_length=2000, description="Free text; never inherited")
+    cores: Count = Field(ge=1, le=1024, description="Cores, which share the DRAM")
+    clock_hz: Hertz = Field(alias="clock", ge=1e6, le=1e11, description="Core clock")
+    launch_cycles: _Cycles = Field(description="Fixed cost of starting a job")
+    barrier_cycles: _Cycles = Field(description="Cost of a barrier, after the last core arrives")
+    queue_depth: Count = Field(ge=1, le=4096, description="Instructions in each engine's queue")
+    array: Array
+    vector: Vector
+    scratchpad: Scratchpad
+    dma: Dma
+    dram: Dram
+
+    @field_validator("format_version")
+    @classmethod
+    def _readable_version(cls, version: int) -> int:
+        if version != FORMAT_VERSION:
+            raise ValueError(f"this npucc reads version {FORMAT_VERSION} only")
+        return version
+
+    @model_validator(mode="after")
+    def _a_burst_fits_in_flight(self) -> Self:
+        if self.dma.in_flight_bytes < self.dram.burst_bytes:
+            raise ValueError(
+                f"dma.in_flight ({SIZE.format(self.dma.in_flight_bytes)}) is less than one burst "
+                f"of dram.standard ({SIZE.format(self.dram.burst_bytes)}), so no transfer could "
+                "start; raise it"
+            )
+        return self
+
+    def architecture(self) -> dict[str, int | str]:
+        """The keys that a binary is compiled for. All others may change without recompiling."""
+        return {
+            "cores": self.cores,
+            "array.rows": self.array.rows,
+            "array.cols": self.array.cols,
+            "array.count": self.array.count,
+            "array.dataflow": self.array.dataflow,
+            "vector.lanes": self.vector.lanes,
+            "scratchpad.size": self.scratchpad.size_bytes,
+        }
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain data, under the file's keys, that `load_config` turns into an equal config."""
+        unused = {
+            name: {
+                attribute
+                for attribute, field in type(section).model_fields.items()
+                if (field.alias or attribute) in section.unused_keys()
+            }
+            for name, section in self
+            if isinstance(section, Section)
+        }
+        return self.model_dump(mode="json", by_alias=True, exclude_none=True, exclude=unused)
