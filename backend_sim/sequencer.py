@@ -29,7 +29,7 @@ QUEUE = 2
 ACCUMULATE = 3  # MATMUL and VECTOR only
 NEEDS = 4  # for each queue, how many of its commands must be done before this one starts
 EXTENTS = NEEDS + QUEUE_COUNT  # for each loop or axis; never negative
-STARTS = EXTENTS + MAX_LOOPS
+STARTS = EXTENTS + MAX_LOOPS  # for each axis or ramp
 ADDRESSES = STARTS + MAX_LOOPS  # in bytes, for each of the instruction's `operands`
 COMMAND_WORDS = ADDRESSES + MAX_OPERANDS
 

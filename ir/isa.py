@@ -20,7 +20,7 @@ from npucc.ir.scalar import Body, Combiner
 REGISTER_COUNT = 256
 COUNTER_COUNT = 128
 MAX_LAG = 7
-MAX_LOOPS = 12  # axes of a transfer, loops of a MATMUL or VECTOR
+MAX_LOOPS = 12  # axes of a transfer, loops of a MATMUL or VECTOR, ramps of a VECTOR
 MAX_OPERANDS = 12
 MAX_NESTING = 32  # loops and calls open at once
 CORE_REGISTER = "r0"
@@ -191,22 +191,34 @@ class Matmul:
 
 
 @dataclass(frozen=True, slots=True)
+class Ramp:
+    """The integer start + sum(slope * position along the loop)."""
+
+    start: Affine
+    slopes: tuple[int, ...]
+
+
+@dataclass(frozen=True, slots=True)
 class Vector:
     """Apply a scalar body at every point of the loops, on the vector unit.
 
     An output with a combiner is reduced over the loops where its stride is 0, and merged with what
-    the tile held if `accumulate` is not 0. `starts` gives each loop's first `index`.
+    the tile held if `accumulate` is not 0. The body's `index` steps read the `ramps`.
     """
 
     queue: ClassVar[Queue] = Queue.VECTOR
     extents: tuple[Affine, ...]
-    starts: tuple[Affine, ...]
     outputs: tuple[Operand, ...]
     combiners: tuple[Combiner | None, ...]
     inputs: tuple[Operand, ...]
+    ramps: tuple[Ramp, ...]
     body: Body
     accumulate: Affine
     counts_macs: bool = False  # whether each point is a multiply-accumulate of the model
+
+    @property
+    def starts(self) -> tuple[Affine, ...]:
+        return tuple(ramp.start for ramp in self.ramps)
 
     @property
     def operands(self) -> tuple[Operand, ...]:

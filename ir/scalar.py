@@ -4,9 +4,10 @@ One table gives each operation's meaning and cost; `evaluate` is their only impl
 """
 
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum
+from functools import cache
 from typing import Any, Literal
 
 import numpy as np
@@ -32,11 +33,11 @@ def _special(name: str) -> Callable[..., Any]:
     return call
 
 
-# Binaries store an operation's position: only append.
+# Binaries store these names.
 OPERATIONS: dict[str, Operation] = {
     "input": Operation(0, "free"),  # an element of the operand that the literal numbers
     "constant": Operation(0, "free"),
-    "index": Operation(0, "simple"),  # the position along the loop that the literal numbers
+    "index": Operation(0, "simple"),  # the function of the loops that the literal numbers
     "cast": Operation(1, "simple"),
     "add": Operation(2, "simple", np.add),
     "sub": Operation(2, "simple", np.subtract),
@@ -129,15 +130,21 @@ class Body:
     steps: tuple[Step, ...]
     results: tuple[int, ...]
 
-    @property
-    def loops_indexed(self) -> set[int]:
-        return {step.literal for step in self.steps if step.operation == "index"}
+
+def ramp(start: int, slopes: Sequence[int], extents: Sequence[int]) -> np.ndarray:
+    """start + sum(slope * position) over a block, of size 1 along loops with no slope."""
+    values = np.full([1] * len(extents), start, np.int64)
+    for axis, (slope, extent) in enumerate(zip(slopes, extents, strict=True)):
+        if slope:
+            trailing = [1] * (len(extents) - axis - 1)
+            values = values + slope * np.arange(extent).reshape(-1, *trailing)
+    return values
 
 
 def evaluate(
-    body: Body, inputs: Sequence[np.ndarray], starts: Sequence[int], extents: Sequence[int]
+    body: Body, inputs: Sequence[np.ndarray], indices: Sequence[np.ndarray]
 ) -> list[np.ndarray]:
-    """Run `body` over a block of iterations. Inputs and results broadcast to `extents`."""
+    """Run `body` over a block of iterations, to which inputs, indices and results broadcast."""
     last_use = {argument: i for i, step in enumerate(body.steps) for argument in step.arguments}
     values: dict[int, np.ndarray] = {}
     with np.errstate(all="ignore"):
@@ -149,9 +156,7 @@ def evaluate(
                 case "constant":
                     value = from_literal(step.literal, step.dtype)
                 case "index":
-                    start, extent = starts[step.literal], extents[step.literal]
-                    trailing = [1] * (len(extents) - step.literal - 1)
-                    value = np.arange(start, start + extent).reshape(-1, *trailing)
+                    value = indices[step.literal]
                 case "cast":
                     value = arguments[0].astype(step.dtype.numpy)
                 case name:
@@ -163,3 +168,51 @@ def evaluate(
                 if last_use[argument] == position and argument not in body.results:
                     values.pop(argument, None)
     return [values[result] for result in body.results]
+
+
+def body_faults(body: Body, input_dtypes: Sequence[DType], index_count: int) -> Iterator[str]:
+    """What is wrong with `body`, given what it can read."""
+    for position, step in enumerate(body.steps):
+        name, operation = step.operation, OPERATIONS.get(step.operation)
+        if operation is None:
+            yield f"there is no scalar operation '{name}'"
+        elif len(step.arguments) != operation.arity:
+            yield f"'{name}' takes {operation.arity} arguments"
+        elif not all(0 <= argument < position for argument in step.arguments):
+            yield f"'{name}' uses a value that is not defined before it"
+        elif name == "index" and not 0 <= step.literal < index_count:
+            yield f"there is no index {step.literal}"
+        elif name == "input" and not 0 <= step.literal < len(input_dtypes):
+            yield f"there is no input {step.literal}"
+        elif name == "input" and step.dtype != input_dtypes[step.literal]:
+            yield f"input {step.literal} is not {step.dtype.value}"
+        elif operation.function and not _accepts(name, step.dtype, _types(body, step)):
+            given = ", ".join(dtype.value for dtype in _types(body, step))
+            yield f"'{name}' cannot make {step.dtype.value} from {given}"
+    if not all(0 <= result < len(body.steps) for result in body.results):
+        yield "a result is not defined"
+
+
+def _types(body: Body, step: Step) -> tuple[DType, ...]:
+    return tuple(body.steps[argument].dtype.compute for argument in step.arguments)
+
+
+@cache
+def _accepts(name: str, result: DType, arguments: tuple[DType, ...]) -> bool:
+    if name == "select":
+        return arguments == (DType.BOOL, result.compute, result.compute)
+    if len(set(arguments)) > 1 or result.compute != result_type(name, arguments[0]):
+        return False
+    function = OPERATIONS[name].function
+    assert function is not None
+    try:
+        with np.errstate(all="ignore"):
+            trial = function(*(np.ones(1, dtype.numpy) for dtype in arguments))
+    except TypeError:
+        return False
+    return trial.dtype.kind == result.compute.numpy.kind
+
+
+def result_type(name: str, argument: DType) -> DType:
+    """The type that an operation gives, from that of its last argument."""
+    return DType.BOOL if name in COMPARISONS else argument.compute

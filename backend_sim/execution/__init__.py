@@ -1,0 +1,1 @@
+"""Executing a binary: its instructions, on real addresses, with numpy."""

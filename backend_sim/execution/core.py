@@ -1,0 +1,155 @@
+"""What each queue instruction does to memory."""
+
+from collections.abc import Sequence
+from math import prod
+
+import numpy as np
+
+from npucc.backend_sim.execution.memory import Dram, Memory
+from npucc.backend_sim.sequencer import ACCUMULATE, ADDRESSES, EXTENTS, STARTS
+from npucc.errors import Error
+from npucc.ir import isa, scalar
+from npucc.ir.isa import Role
+
+
+class Core:
+    """One core's scratchpad, and a count of what it has done."""
+
+    def __init__(self, dram: Dram, scratchpad_bytes: int) -> None:
+        self._dram = dram
+        self._scratchpad = Memory.fresh("the program's scratchpad", scratchpad_bytes)
+        self.macs = 0
+        self.requested_bytes = 0
+        self.indices: list[np.ndarray] = []  # of each gather, for the timing engine
+
+    def run(self, instruction: isa.Command, command: Sequence[int]) -> None:
+        extents = command[EXTENTS : EXTENTS + len(instruction.operands[0].strides)]
+        if 0 in extents:
+            return
+        addresses = command[ADDRESSES:]
+        with np.errstate(all="ignore"):
+            match instruction:
+                case isa.Load() | isa.Store():
+                    self._transfer(instruction, extents, command[STARTS:], addresses)
+                    return
+                case isa.Matmul():
+                    self._matmul(instruction, extents, addresses, command[ACCUMULATE] != 0)
+                case isa.Vector():
+                    starts, accumulate = command[STARTS:], command[ACCUMULATE] != 0
+                    self._vector(instruction, extents, starts, addresses, accumulate)
+        self.macs += prod(extents) * instruction.counts_macs
+
+    def _tile(self, operand: isa.Operand, address: int, extents: Sequence[int]) -> np.ndarray:
+        """The operand, with size 1 along the loops that do not move it."""
+        shape = [e if stride else 1 for e, stride in zip(extents, operand.strides, strict=True)]
+        return self._scratchpad.array(address, operand.dtype.numpy, shape, operand.strides)
+
+    def _transfer(
+        self,
+        transfer: isa.Load | isa.Store,
+        extents: Sequence[int],
+        starts: Sequence[int],
+        addresses: Sequence[int],
+    ) -> None:
+        dtype = transfer.tile.dtype
+        inside, shape, strides, address = [], [], [], addresses[0]
+        for axis, extent, start, stride in zip(
+            transfer.axes, extents, starts, transfer.tensor.strides, strict=False
+        ):
+            first = min(max(0, -(start // axis.step)), extent)
+            stop = max(first, min(extent, -((start - axis.limit) // axis.step)))
+            inside.append(slice(first, stop))
+            shape.append(stop - first)
+            strides.append(stride * axis.step)
+            address += (start + first * axis.step) * stride * dtype.size_bytes
+        tile = self._scratchpad.array(addresses[1], dtype.numpy, extents, transfer.tile.strides)
+        if isinstance(transfer, isa.Load) and shape != list(extents):
+            tile[...] = scalar.from_literal(transfer.fill, dtype)
+        tile = tile[(*inside, ...)]
+
+        where: tuple[object, ...] = (...,)
+        if transfer.gather:
+            # The index becomes an extra axis of the tensor; the axes that pick it go in front.
+            indices = self._indices(transfer.gather, addresses[2], extents)
+            picking = [axis for axis, s in enumerate(transfer.gather.indices.strides) if s]
+            order = picking + [axis for axis in range(len(shape)) if axis not in picking]
+            indices = indices.reshape([extents[a] for a in picking])[*(inside[a] for a in picking)]
+            where = (indices, *np.indices(np.shape(indices), sparse=True))
+            tile = tile.transpose(order)
+            shape = [transfer.gather.limit, *(shape[axis] for axis in order)]
+            strides = [transfer.gather.stride, *(strides[axis] for axis in order)]
+
+        self.requested_bytes += tile.nbytes
+        if isinstance(transfer, isa.Load):
+            source = self._dram.holding(address).array(address, dtype.numpy, shape, strides)
+            tile[...] = source[where]  # type: ignore[index]
+            return
+        target = self._dram.writable.array(address, dtype.numpy, shape, strides)
+        if transfer.combiner is None:
+            target[where] = tile  # type: ignore[index]
+            return
+        self.requested_bytes += tile.nbytes
+        if transfer.gather:
+            transfer.combiner.ufunc.at(target, where, tile)
+        else:
+            transfer.combiner.ufunc(target, tile, out=target)
+
+    def _indices(self, gather: isa.Gather, address: int, extents: Sequence[int]) -> np.ndarray:
+        indices = self._tile(gather.indices, address, extents).astype(np.int64, order="C").ravel()
+        outside = indices[(indices < 0) | (indices >= gather.limit)]
+        if len(outside):
+            raise Error(f"index {outside[0]} is outside 0..{gather.limit - 1}; check the inputs")
+        self.indices.append(indices)
+        return indices
+
+    def _matmul(
+        self, matmul: isa.Matmul, extents: Sequence[int], addresses: Sequence[int], accumulate: bool
+    ) -> None:
+        loops = {role: [i for i, r in enumerate(matmul.roles) if r is role] for role in Role}
+
+        def grouped(operand: isa.Operand, address: int, *roles: Role) -> np.ndarray:
+            order = [loop for role in roles for loop in loops[role]]
+            shape, strides = [extents[i] for i in order], [operand.strides[i] for i in order]
+            return self._scratchpad.array(address, operand.dtype.numpy, shape, strides)
+
+        batch, m, n, k = (prod(extents[loop] for loop in loops[role]) for role in Role)
+        result = grouped(matmul.result, addresses[0], Role.BATCH, Role.M, Role.N)
+        lhs = grouped(matmul.lhs, addresses[1], Role.BATCH, Role.M, Role.K).reshape(batch, m, k)
+        rhs = grouped(matmul.rhs, addresses[2], Role.BATCH, Role.K, Role.N).reshape(batch, k, n)
+        # BLAS has no integers, but float64 holds every sum of narrow integers exactly.
+        is_narrow = matmul.lhs.dtype.size_bytes == 1
+        through = np.float64 if is_narrow else matmul.result.dtype.numpy
+        product = lhs.astype(through, copy=False) @ rhs.astype(through, copy=False)
+        if is_narrow:
+            product = product.astype(np.int64).astype(result.dtype)
+        if accumulate:
+            result += product.reshape(result.shape)
+        else:
+            result[...] = product.reshape(result.shape)
+
+    def _vector(
+        self,
+        vector: isa.Vector,
+        extents: Sequence[int],
+        starts: Sequence[int],
+        addresses: Sequence[int],
+        accumulate: bool,
+    ) -> None:
+        tiles = [
+            self._tile(o, a, extents) for o, a in zip(vector.operands, addresses, strict=False)
+        ]
+        outputs, inputs = tiles[: len(vector.outputs)], tiles[len(vector.outputs) :]
+        ramps = [
+            scalar.ramp(s, r.slopes, extents) for s, r in zip(starts, vector.ramps, strict=False)
+        ]
+        results = scalar.evaluate(vector.body, inputs, ramps)
+        for tile, combiner, values in zip(outputs, vector.combiners, results, strict=True):
+            reduced = tuple(axis for axis, size in enumerate(tile.shape) if size < extents[axis])
+            values = np.broadcast_to(values, extents)
+            if combiner:
+                values = combiner.ufunc.reduce(values, axis=reduced, keepdims=True)
+                if accumulate:
+                    values = combiner.ufunc(values, tile)
+            elif reduced:  # the last write stands
+                values = values[*(slice(-size, None) for size in tile.shape)]
+            tile[...] = values

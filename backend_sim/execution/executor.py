@@ -1,0 +1,133 @@
+"""Runs a binary's commands in program order, one core after another between barriers."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from npucc import progress
+from npucc.backend_sim import sequencer
+from npucc.backend_sim.execution.core import Core
+from npucc.backend_sim.execution.memory import Dram
+from npucc.errors import Error
+from npucc.ir import isa
+from npucc.ir.binary import Binary
+from npucc.ir.manifest import Tensor
+
+_COMMANDS_AT_ONCE = 256
+
+# Called after each barrier with the number of the layer that it ends.
+Observer = Callable[[int, Dram], None]
+
+
+@dataclass(frozen=True)
+class Execution:
+    outputs: list[np.ndarray]
+    macs: int
+    requested_bytes: int
+    index_streams: tuple[np.ndarray, ...]  # for each core; see `sequencer`
+
+
+def execute(
+    binary: Binary, inputs: Sequence[np.ndarray], observer: Observer | None = None
+) -> Execution:
+    """Run the whole program on inputs given in the manifest's order."""
+    tensors = binary.manifest.inputs
+    if len(inputs) != len(tensors):
+        names = ", ".join(tensor.name for tensor in tensors)
+        raise Error(f"The program takes {len(tensors)} inputs ({names}), not {len(inputs)}.")
+    dram = _dram_with(binary, {t.name: array for t, array in zip(tensors, inputs, strict=True)})
+    cores = _run(binary, dram, [True] * len(binary.manifest.layers), observer)
+    return Execution(
+        outputs=[dram.tensor(tensor).copy(order="K") for tensor in binary.manifest.outputs],
+        macs=sum(core.macs for core in cores),
+        requested_bytes=sum(core.requested_bytes for core in cores),
+        index_streams=_index_streams(cores),
+    )
+
+
+def example_index_streams(binary: Binary) -> tuple[np.ndarray, ...] | None:
+    """The indices that the example inputs lead to, executing only the layers that bear on them.
+
+    None if the program has no gather, or no weights to compute its indices from.
+    """
+    steering = [layer.steers_addresses for layer in binary.manifest.layers]
+    if binary.constants is None or not any(steering):
+        return None
+    return _index_streams(_run(binary, _dram_with(binary, binary.steering_inputs), steering, None))
+
+
+def _dram_with(binary: Binary, inputs: Mapping[str, np.ndarray]) -> Dram:
+    dram = Dram(binary)
+    for tensor in binary.manifest.inputs:
+        if tensor.name in inputs:
+            _check_input(tensor, inputs[tensor.name])
+            dram.tensor(tensor)[...] = inputs[tensor.name]
+    return dram
+
+
+def _check_input(tensor: Tensor, array: np.ndarray) -> None:
+    if array.shape != tensor.shape or array.dtype != tensor.dtype.numpy:
+        raise Error(
+            f"Input '{tensor.name}' must be {tensor.dtype.numpy} of shape {list(tensor.shape)}, "
+            f"not {array.dtype} of shape {list(array.shape)}. Convert it, or compile the model "
+            "again with such an example."
+        )
+
+
+def _run(
+    binary: Binary, dram: Dram, is_wanted: Sequence[bool], observer: Observer | None
+) -> list[Core]:
+    code = sequencer.tabulate(binary.code)
+    cores = [Core(dram, binary.manifest.scratchpad_bytes) for _ in range(binary.config.cores)]
+    runs = [_run_core(binary, code, n, core, is_wanted) for n, core in enumerate(cores)]
+    last_wanted = max(number for number, wanted in enumerate(is_wanted) if wanted)
+    with progress.task("Executing", total=last_wanted + 1) as advance:
+        while True:
+            layers = [next(run, None) for run in runs]
+            if all(layer is None for layer in layers):
+                return cores
+            if layers[0] is None or None in layers:
+                waiting = [number for number, layer in enumerate(layers) if layer is not None]
+                raise Error(
+                    f"The program cannot finish: core {waiting[0]} waits at a barrier for core "
+                    f"{layers.index(None)}, which has ended. Every core must reach every barrier."
+                )
+            if observer:
+                observer(layers[0], dram)
+            if layers[0] > last_wanted:
+                return cores
+            advance()
+
+
+def _run_core(
+    binary: Binary, code: sequencer.Code, number: int, core: Core, is_wanted: Sequence[bool]
+) -> Iterator[int]:
+    """Execute one core's commands, yielding its layer at each barrier."""
+    state = np.empty(sequencer.STATE_WORDS, np.int64)
+    rows = np.zeros((_COMMANDS_AT_ONCE + 1, sequencer.COMMAND_WORDS), np.int64)
+    sequencer.reset(state, 0, number)
+    while True:
+        count, reason = sequencer.advance_many(code, state, rows)
+        for command in rows[:count].tolist():
+            pc, layer = command[sequencer.PC], command[sequencer.LAYER]
+            instruction = binary.code[pc]
+            assert isinstance(instruction, isa.Command)
+            try:
+                if is_wanted[layer]:
+                    core.run(instruction, command)
+            except Error as error:
+                raise Error(
+                    f"In layer '{binary.manifest.layers[layer].name}' (instruction {pc}, core "
+                    f"{number}): {error}."
+                ) from error
+        if reason == sequencer.ENDED:
+            return
+        if reason == sequencer.FAULTED:
+            raise sequencer.fault(binary.code, rows[count, sequencer.PC])
+        if reason == sequencer.AT_BARRIER:
+            yield int(rows[count, sequencer.LAYER])
+
+
+def _index_streams(cores: Sequence[Core]) -> tuple[np.ndarray, ...]:
+    return tuple(np.concatenate([np.empty(0, np.int64), *core.indices]) for core in cores)

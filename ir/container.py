@@ -1,0 +1,109 @@
+"""The `.npu` file: an uncompressed zip with fixed timestamps, and nothing in it that can run.
+
+`manifest.json`, `code.bin`, `constants.bin` unless compiled without weights, and `steering/N.bin`
+for the example values of input N, if addresses depend on it.
+"""
+
+import json
+import mmap
+import struct
+import zipfile
+import zlib
+from collections.abc import Mapping
+
+import numpy as np
+import pydantic
+
+from npucc import files
+from npucc.errors import Error
+from npucc.ir.binary import Binary
+from npucc.ir.encoding import decode, encode
+from npucc.ir.manifest import FORMAT_VERSION, Manifest
+from npucc.ir.verify_code import verify_code
+
+_LOCAL_HEADER = struct.Struct("<26xHH")  # ends with the lengths of the name and the extra field
+
+
+def save_binary(binary: Binary, path: files.PathLike) -> None:
+    members: dict[str, bytes | np.ndarray] = {
+        "manifest.json": binary.manifest.model_dump_json().encode(),
+        "code.bin": encode(binary.code),
+    }
+    if binary.constants is not None:
+        members["constants.bin"] = binary.constants
+    for number, tensor in enumerate(binary.manifest.inputs):
+        if tensor.name in binary.steering_inputs:
+            members[f"steering/{number}.bin"] = binary.steering_inputs[tensor.name].tobytes()
+    with files.atomic_write(path) as file, zipfile.ZipFile(file, "w") as archive:
+        for name, data in members.items():
+            is_large = len(data) >= zipfile.ZIP64_LIMIT
+            with archive.open(zipfile.ZipInfo(name), "w", force_zip64=is_large) as member:
+                member.write(data)  # type: ignore[arg-type]
+
+
+def load_binary(path: files.PathLike) -> Binary:
+    """Open and verify a binary. Its weights stay in the file until they are used."""
+    members = _map_members(path)
+    try:
+        _check_version(json.loads(members["manifest.json"].tobytes()))
+        manifest = Manifest.model_validate_json(members["manifest.json"].tobytes())
+        code = decode(members["code.bin"].tobytes())
+        verify_code(code, len(manifest.layers))
+        binary = Binary(manifest, code, members.get("constants.bin"), _steering(manifest, members))
+        binary.check_runs_on(binary.config)
+        if binary.constants is not None and len(binary.constants) != manifest.constant_bytes:
+            raise ValueError("constants.bin is not as long as the manifest says")
+    except KeyError as error:
+        raise _damaged(path, f"it has no {error.args[0]}") from error
+    except pydantic.ValidationError as error:
+        first = error.errors()[0]
+        where = ".".join(map(str, ("manifest", *first["loc"])))
+        raise _damaged(path, f"{where}: {first['msg'].lower()}") from error
+    except (ValueError, RecursionError) as error:
+        raise _damaged(path, str(error)) from error
+    except Error as error:
+        raise Error(f"{path}: {error}") from error
+    return binary
+
+
+def _map_members(path: files.PathLike) -> dict[str, np.ndarray]:
+    """Each member's bytes, mapped in place, with its checksum tested."""
+    members = {}
+    with files.os_errors("read", path), open(path, "rb") as file:
+        try:
+            entries = zipfile.ZipFile(file).infolist()
+            whole = np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
+            for entry in entries:
+                lengths = _LOCAL_HEADER.unpack_from(whole.data, entry.header_offset)
+                start = entry.header_offset + _LOCAL_HEADER.size + sum(lengths)
+                members[entry.filename] = whole[start : start + entry.file_size]
+                if entry.compress_type != zipfile.ZIP_STORED:
+                    raise _damaged(path, f"{entry.filename} is compressed")
+                if zlib.crc32(members[entry.filename].data) != entry.CRC:
+                    raise _damaged(path, f"{entry.filename} fails its checksum")
+        except (zipfile.BadZipFile, NotImplementedError, ValueError, struct.error) as error:
+            raise _damaged(path, "it is cut short, or of another kind") from error
+    return members
+
+
+def _check_version(manifest: object) -> None:
+    version = manifest.get("format_version") if isinstance(manifest, dict) else None
+    if not isinstance(version, int):
+        raise ValueError("its manifest has no format_version")
+    if version > FORMAT_VERSION:
+        raise Error(
+            f"It has format version {version}, and this npucc reads up to {FORMAT_VERSION}. "
+            "Upgrade npucc."
+        )
+
+
+def _steering(manifest: Manifest, members: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    return {
+        tensor.name: data.view(tensor.dtype.numpy).reshape(tensor.shape)
+        for number, tensor in enumerate(manifest.inputs)
+        if (data := members.get(f"steering/{number}.bin")) is not None
+    }
+
+
+def _damaged(path: files.PathLike, cause: str) -> Error:
+    return Error(f"{path} is not a sound .npu binary: {cause}. Write it again with npucc compile.")

@@ -1,0 +1,166 @@
+"""The graph level: immutable tensors, and one structured op over them.
+
+A convolution is `y[n, h, w, o] += x[n, 2h + r - 3, 2w + s - 3, c] * k[o, c, r, s]`, and every other
+operator is a few ops of the same form. Passes read the coordinates, never an operator's name.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from npucc.ir.affine import Affine
+from npucc.ir.scalar import Body, Combiner
+from npucc.ir.schedule import Schedule
+from npucc.ir.view import Value, View
+
+# Gives a constant's elements when they are first needed; None when there are no weights.
+LazyArray = Callable[[], np.ndarray] | None
+
+
+@dataclass(frozen=True, slots=True)
+class Location:
+    """Where in the model an op came from."""
+
+    module: str = ""
+    operator: str = ""
+    file: str = ""
+    line: int = 0
+
+    @property
+    def source(self) -> str:
+        return f"{self.file}:{self.line}" if self.file else ""
+
+    def __str__(self) -> str:
+        module = f" in module '{self.module}'" if self.module else ""
+        return f"{self.operator or 'an op'}{module}" + (f" ({self.source})" if self.file else "")
+
+
+@dataclass(frozen=True, slots=True)
+class Lookup:
+    """Moves an access by index * stride elements. An index outside 0..limit-1 is an error."""
+
+    indices: Access
+    stride: int
+    limit: int
+
+
+@dataclass(frozen=True, slots=True)
+class Access:
+    """Which element of a view each iteration touches. Reads outside the view give `fill`."""
+
+    view: View
+    coords: tuple[Affine, ...]
+    fill: int = 0  # a literal of the view's type
+    lookup: Lookup | None = None
+
+    @property
+    def value(self) -> Value:
+        return self.view.value
+
+    def rewrite(self, loops: Mapping[str, Affine], values: Mapping[Value, Value]) -> Access:
+        """The access with some loops and values replaced."""
+        view, lookup = self.view, self.lookup
+        if view.value in values:
+            view = replace(view, value=values[view.value])
+        if lookup:
+            lookup = replace(lookup, indices=lookup.indices.rewrite(loops, values))
+        coords = tuple(coord.substitute(loops) for coord in self.coords) if loops else self.coords
+        return Access(view, coords, self.fill, lookup)
+
+
+@dataclass(frozen=True, slots=True)
+class Generic:
+    """output = body(inputs), at every point of the loops.
+
+    With a combiner, points that share an output element are merged. The result starts as `init`
+    if there is one; otherwise elements that no point writes are undefined. The output access stays
+    inside its view, and its points overlap only by leaving loops out or through a lookup.
+    """
+
+    loops: tuple[tuple[str, int], ...]  # name and extent
+    inputs: tuple[Access, ...]
+    output: Access
+    body: Body
+    combiner: Combiner | None = None
+    init: Value | None = None
+    indices: tuple[Affine, ...] = ()  # what the body's `index` steps number
+    is_contraction: bool = False  # output += inputs[0] * inputs[1]; counts as the model's MACs
+    location: Location = field(default_factory=Location)
+
+    @property
+    def result(self) -> Value:
+        return self.output.value
+
+    def reads(self) -> Iterator[Value]:
+        """Every value that this op needs."""
+        for access in self.inputs:
+            yield access.value
+        for access in (*self.inputs, self.output):
+            if access.lookup:
+                yield access.lookup.indices.value
+        if self.init:
+            yield self.init
+
+    def rewrite(self, loops: Mapping[str, Affine], values: Mapping[Value, Value]) -> Generic:
+        """The op with some loops and values replaced in its accesses; `loops` is left as it is."""
+        return replace(
+            self,
+            inputs=tuple(access.rewrite(loops, values) for access in self.inputs),
+            output=self.output.rewrite(loops, values),
+            init=self.init and values.get(self.init, self.init),
+            indices=tuple(index.substitute(loops) for index in self.indices),
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Kernel:
+    """Ops that run together, tile by tile. Loops of the same name are the same loop.
+
+    A stage reads an earlier stage's result at exactly the elements where that one writes it. Only
+    `results` reach DRAM.
+    """
+
+    stages: tuple[Generic, ...]
+    results: tuple[Value, ...]
+    schedule: Schedule | None = None
+
+    @staticmethod
+    def of(op: Generic) -> Kernel:
+        return Kernel((op,), (op.result,))
+
+    @property
+    def extents(self) -> dict[str, int]:
+        return {name: extent for stage in self.stages for name, extent in stage.loops}
+
+    @property
+    def operands(self) -> tuple[Value, ...]:
+        """The values that it takes from outside."""
+        own = {stage.result for stage in self.stages}
+        return tuple({v: None for stage in self.stages for v in stage.reads() if v not in own})
+
+    @property
+    def location(self) -> Location:
+        """That of the stage that says most about the kernel: a contraction, else a reduction."""
+        return max(self.stages, key=lambda s: (s.is_contraction, s.combiner is not None)).location
+
+
+@dataclass(frozen=True, slots=True)
+class Port:
+    """An input or output of the model: a whole value, with its axes in any order."""
+
+    name: str
+    view: View
+
+
+@dataclass(frozen=True)
+class Graph:
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    constants: Mapping[Value, LazyArray]
+    kernels: tuple[Kernel, ...]  # in the order in which they run
+
+    def ops(self) -> Iterator[Generic]:
+        return (stage for kernel in self.kernels for stage in kernel.stages)

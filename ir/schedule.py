@@ -1,0 +1,37 @@
+"""How a kernel is cut into tiles and laid over the cores."""
+
+from dataclasses import dataclass
+from enum import Enum
+
+
+class Engine(Enum):
+    """Where a stage runs."""
+
+    VECTOR = "vector"
+    ARRAY = "array"  # the first input is the product's left side
+    ARRAY_SWAPPED = "array_swapped"  # the second is, which changes what stays in the array
+
+
+@dataclass(frozen=True, slots=True)
+class Nest:
+    """One hardware loop over all the tiles of some loops, the last fastest; cores share its range."""
+
+    loops: tuple[str, ...]
+    cores: int = 1
+
+
+@dataclass(frozen=True, slots=True)
+class Schedule:
+    tiles: tuple[tuple[str, int], ...]  # loop and tile size; a loop not named is one tile
+    nests: tuple[Nest, ...]  # outermost first; every tiled loop is in one
+    engines: tuple[Engine, ...]  # one for each stage
+    depth: int = 2  # slots in a buffer that passes between queues
+
+    def __str__(self) -> str:
+        sizes = dict(self.tiles)
+        nests = [
+            " ".join(f"{loop}:{sizes[loop]}" for loop in nest.loops)
+            + (f" on {nest.cores} cores" if nest.cores > 1 else "")
+            for nest in self.nests
+        ]
+        return f"tiles {' > '.join(nests)}, depth {self.depth}" if nests else "one tile"

@@ -1,0 +1,123 @@
+"""What makes code well formed. The simulator's compiled loops rely on it, and check no bounds."""
+
+from collections.abc import Iterator, Sequence
+
+from npucc.errors import Error
+from npucc.ir import isa
+from npucc.ir.affine import Affine
+from npucc.ir.dtypes import DType
+from npucc.ir.scalar import body_faults
+
+_REGISTERS = frozenset(map(isa.register_name, range(isa.REGISTER_COUNT)))
+
+
+class CodeError(Error):
+    def __init__(self, pc: int, cause: str) -> None:
+        super().__init__(f"Instruction {pc} is ill-formed: {cause}.")
+        self.pc, self.cause = pc, cause
+
+
+def verify_code(code: Sequence[isa.Instruction], layer_count: int) -> None:
+    """Raise a CodeError for the first fault."""
+    depths = _loop_depths(code)
+    for pc, instruction in enumerate(code):
+        for cause in instruction_faults(instruction):
+            raise CodeError(pc, cause)
+        for name in variables(instruction):
+            if name not in _REGISTERS:
+                raise CodeError(pc, f"there is no register {name}")
+        match instruction:
+            case isa.Call(target) if not 0 <= target < len(code) or depths[target]:
+                raise CodeError(pc, f"{target} is not an instruction outside every loop")
+            case isa.Return() if depths[pc]:
+                raise CodeError(pc, "RETURN cannot leave a loop")
+            case isa.Layer(number) if not 0 <= number < layer_count:
+                raise CodeError(pc, f"the manifest has no layer {number}")
+    if not code or not isinstance(code[-1], isa.Return):
+        raise CodeError(max(len(code) - 1, 0), "the code must end with RETURN")
+
+
+def _loop_depths(code: Sequence[isa.Instruction]) -> list[int]:
+    depths, open_loops = [], []
+    for pc, instruction in enumerate(code):
+        depths.append(len(open_loops))
+        if isinstance(instruction, isa.Loop):
+            open_loops.append(pc)
+        elif isinstance(instruction, isa.End):
+            if not open_loops:
+                raise CodeError(pc, "END has no LOOP")
+            open_loops.pop()
+    if open_loops:
+        raise CodeError(open_loops[-1], "LOOP has no END")
+    return depths
+
+
+def variables(instruction: isa.Instruction) -> Iterator[str]:
+    """The registers that an instruction reads or writes."""
+    fields: list[Affine] = []
+    match instruction:
+        case isa.Set(name, _, first, second) | isa.Loop(name, first, second):
+            fields = [Affine.of(name), first, second]
+        case isa.Load() | isa.Store() | isa.Matmul() | isa.Vector():
+            fields = [*instruction.extents, *(each.address for each in instruction.operands)]
+            if not isinstance(instruction, isa.Matmul):
+                fields += instruction.starts
+            if not isinstance(instruction, isa.Transfer):
+                fields.append(instruction.accumulate)
+    return (name for field in fields for name in field.variables)
+
+
+def instruction_faults(instruction: isa.Instruction) -> Iterator[str]:
+    """What is wrong with one instruction on its own, at the tile level or in code."""
+    if isinstance(instruction, isa.Command):
+        rank = len(instruction.extents)
+        if rank > isa.MAX_LOOPS or len(instruction.operands) > isa.MAX_OPERANDS:
+            yield f"the limits are {isa.MAX_LOOPS} loops and {isa.MAX_OPERANDS} operands"
+        if any(len(operand.strides) != rank for operand in instruction.operands):
+            yield f"each operand needs one stride for each of the {rank} loops"
+    match instruction:
+        case isa.Load() | isa.Store():
+            yield from _transfer_faults(instruction)
+        case isa.Matmul():
+            yield from _matmul_faults(instruction)
+        case isa.Vector():
+            yield from _vector_faults(instruction)
+        case isa.Loop(step=step) if step < 1:
+            yield "a loop's step must be positive"
+        case isa.Signal(counter) if not len(isa.Queue) <= counter < isa.COUNTER_COUNT:
+            yield f"SIGNAL takes a counter from {len(isa.Queue)} to {isa.COUNTER_COUNT - 1}"
+        case isa.Wait(counter=counter) if not 0 <= counter < isa.COUNTER_COUNT:
+            yield f"WAIT takes a counter from 0 to {isa.COUNTER_COUNT - 1}"
+        case isa.Wait(lag=lag) if not 0 <= lag <= isa.MAX_LAG:
+            yield f"WAIT takes a lag from 0 to {isa.MAX_LAG}"
+
+
+def _transfer_faults(transfer: isa.Transfer) -> Iterator[str]:
+    if transfer.tensor.dtype != transfer.tile.dtype:
+        yield "a transfer cannot change the element type"
+    if any(axis.step < 1 or axis.limit < 0 for axis in transfer.axes):
+        yield "each axis needs a positive step, and a limit that is not negative"
+    if transfer.gather and transfer.gather.indices.dtype not in (DType.I32, DType.I64):
+        yield "indices must be i32 or i64"
+    if transfer.gather and transfer.gather.limit < 1:
+        yield "a gather's limit must be positive"
+
+
+def _matmul_faults(matmul: isa.Matmul) -> Iterator[str]:
+    if len(matmul.roles) != len(matmul.extents):
+        yield "each loop needs one role"
+    if matmul.lhs.dtype != matmul.rhs.dtype or matmul.result.dtype != matmul.lhs.dtype.accumulator:
+        yield "the two sides must have one type, and the result its accumulator type"
+    for operand, role in zip(matmul.operands, (isa.Role.K, isa.Role.N, isa.Role.M), strict=True):
+        if any(s and r is role for s, r in zip(operand.strides, matmul.roles, strict=False)):
+            yield f"'{operand.buffer}' cannot move along a loop of role {role.value}"
+
+
+def _vector_faults(vector: isa.Vector) -> Iterator[str]:
+    if not 0 < len(vector.outputs) == len(vector.combiners) == len(vector.body.results):
+        yield "it needs an output, and for each output one result and one combiner or none"
+    if len(vector.ramps) > isa.MAX_LOOPS:
+        yield f"the limit is {isa.MAX_LOOPS} ramps"
+    if any(len(ramp.slopes) != len(vector.extents) for ramp in vector.ramps):
+        yield "each ramp needs one slope for each loop"
+    yield from body_faults(vector.body, [each.dtype for each in vector.inputs], len(vector.ramps))
