@@ -12,10 +12,12 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.extending import register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _SIMULATOR = Path(__file__).parent
+_CONSTANTS_FILE = "state.py"  # compiled code holds the values of the constants it names
 _JITTED_FROM_IR = ("cycles.py", "isa.py")
 
 
@@ -35,13 +37,22 @@ def jit(function: Function) -> Function:
         numba.config.CACHE_DIR = users_folder
 
 
+def jit_inner(function: Function) -> Function:
+    """Let compiled code call a function, which stays plain Python for everyone else.
+
+    It gets no entry point from Python and no cache file, which makes the first run much quicker.
+    Division by zero is not checked.
+    """
+    return cast(Function, register_jitable(_nrt=False, error_model="numpy")(function))
+
+
 @cache
 def _cache_folder() -> Path | None:
     """Where compiled code is kept, or None if that place cannot be written."""
     digest = hashlib.sha256(numba.__version__.encode())
-    sources = [path.read_bytes() for path in sorted(_SIMULATOR.rglob("*.py"))]
-    for source in sources:
-        if b"@jit" in source:
+    for path in sorted(_SIMULATOR.rglob("*.py")):
+        source = path.read_bytes()
+        if b"@jit" in source or path.name == _CONSTANTS_FILE:
             digest.update(source)
     for name in _JITTED_FROM_IR:
         digest.update((_SIMULATOR.parent / "ir" / name).read_bytes())

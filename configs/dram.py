@@ -1,14 +1,99 @@
-"""The `dram` section of a config."""
+"""The `dram` section of a config, and the standards in `dram_standards/` that it names."""
 
+import math
+import re
 from collections.abc import Mapping
-from typing import Annotated, Literal
+from functools import cache
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, field_validator, model_validator
 
-from npucc.configs.units import AnyCase, Bytes, BytesPerSecond, Count, Hertz, Seconds, Section
+from npucc.configs.documents import read_yaml
+from npucc.configs.units import (
+    FREQUENCY,
+    SIZE,
+    AnyCase,
+    Bytes,
+    BytesPerSecond,
+    Count,
+    Hertz,
+    Seconds,
+    Section,
+)
+from npucc.configs.validation import validate
+from npucc.errors import Error, suggestion
 
-# Standard -> (bytes per channel and DRAM clock, default clock in Hz, bytes per burst)
-_STANDARDS = {"hbm2": (32, 1e9, 64), "lpddr5": (16, 800e6, 32)}
+ADDRESS_FIELDS = ("column", "channel", "bank_group", "bank", "row")
+MAX_BANK_GROUPS = 8
+MAX_BANKS_PER_GROUP = 8
+
+_STANDARDS = Path(__file__).with_name("dram_standards")
+_DEVICES = Path(__file__).with_name("dram_devices")
+_IDEAL_KEYS = ("bandwidth", "latency")
+_BANKED_KEYS = (
+    "controller_latency",
+    "address_map",
+    "interleave",
+    "hash_channels",
+    "hash_banks",
+    "queue_bursts",
+    "run_bursts",
+    "starvation_limit",
+)
+# Much slower, and rounding to whole cycles would leave no time between refreshes.
+_MAX_SLOWDOWN = 16
+
+
+class CommandTiming(Section):
+    """Least distances between commands, in cycles, under their JEDEC names."""
+
+    cl: Count
+    cwl: Count
+    rcd_read: Count
+    rcd_write: Count
+    rp: Count
+    ras: Count
+    rtp: Count
+    wr: Count
+    rtw: Count
+    wtr_s: Count
+    wtr_l: Count
+    rrd_s: Count
+    rrd_l: Count
+    faw: Count
+    rfc: Count
+    refi: Count
+
+
+class Standard(Section):
+    """One channel of a kind of DRAM. Bursts of one bank group are two burst times apart."""
+
+    description: str
+    clock_hz: Hertz = Field(alias="clock")
+    burst_bytes: Bytes = Field(alias="burst")
+    row_bytes: Bytes = Field(alias="row")
+    bank_groups: Count = Field(ge=2, le=MAX_BANK_GROUPS)
+    banks_per_group: Count = Field(ge=1, le=MAX_BANKS_PER_GROUP)
+    burst_cycles: Count = Field(ge=1)
+    timing: CommandTiming
+
+    @field_validator("burst_bytes", "row_bytes", "bank_groups", "banks_per_group")
+    @classmethod
+    def _is_power_of_two(cls, count: int) -> int:
+        if count.bit_count() != 1:
+            raise ValueError("it must be a power of two")
+        return count
+
+
+def standard_names() -> list[str]:
+    """The built-in standards."""
+    return sorted(path.stem for path in _STANDARDS.glob("*.yaml"))
+
+
+@cache
+def load_standard(name: str) -> Standard:
+    return validate(Standard, read_yaml(_STANDARDS / f"{name}.yaml"))
 
 
 class Dram(Section):
@@ -17,7 +102,9 @@ class Dram(Section):
     model: Annotated[Literal["banked", "ideal"], AnyCase] = Field(
         description="Channels, banks, rows and refresh, or a plain bandwidth and latency"
     )
-    standard: Annotated[Literal["hbm2", "lpddr5"], AnyCase] = Field(description="DRAM standard")
+    standard: Annotated[str, AnyCase] = Field(
+        description=f"The kind of DRAM: {', '.join(standard_names())}"
+    )
     channels: Count = Field(ge=1, le=1024, description="Independent channels")
     clock_hz: Hertz | None = Field(
         None, alias="clock", ge=1e6, le=1e11, description="Overrides the standard's clock"
@@ -31,20 +118,136 @@ class Dram(Section):
         description="Ideal model only; the channels' peak if unset",
     )
     latency_seconds: Seconds = Field(
-        0.0, alias="latency", ge=0, le=1, description="Ideal model only"
+        0.0, alias="latency", ge=0, le=1, description="Ideal model only; added to every request"
+    )
+    controller_latency_seconds: Seconds = Field(
+        0.0,
+        alias="controller_latency",
+        ge=0,
+        le=1,
+        description="Banked model only; the round trip between a core and a channel's queue",
+    )
+    address_map: str = Field(
+        "-".join(ADDRESS_FIELDS),
+        description="Banked model only; the fields of an address, lowest first and `row` last",
+    )
+    interleave_bytes: Bytes | None = Field(
+        None,
+        alias="interleave",
+        description="Banked model only; contiguous bytes kept in one row below the map's first "
+        "field, one burst if unset",
+    )
+    hash_channels: bool = Field(
+        True, description="Banked model only; whether upper address bits shuffle the channels"
+    )
+    hash_banks: bool = Field(
+        True, description="Banked model only; whether the row shuffles the banks"
+    )
+    queue_bursts: Count = Field(
+        128,
+        ge=1,
+        le=4096,
+        description="Banked model only; bursts in each channel's read queue, and in its write queue",
+    )
+    run_bursts: Count = Field(
+        32,
+        ge=1,
+        le=4096,
+        description="Banked model only; the most bursts simulated as one step; 1 is the reference",
+    )
+    starvation_seconds: Seconds = Field(
+        500e-9,
+        alias="starvation_limit",
+        ge=0,
+        le=1,
+        description="Banked model only; how long a queued read or write waits for the bus to turn",
     )
 
+    @field_validator("standard")
+    @classmethod
+    def _known_standard(cls, name: str) -> str:
+        if name not in standard_names():
+            raise ValueError(f"expected one of {', '.join(standard_names())}")
+        return name
+
+    @field_validator("address_map", mode="before")
+    @classmethod
+    def _every_field_once(cls, value: Any) -> str:
+        text = " ".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+        names = re.findall(r"\w+", text.lower())
+        if sorted(names) != sorted(ADDRESS_FIELDS) or names[-1] != "row":
+            raise ValueError(
+                f"name every field once, lowest first and row last, as in {'-'.join(ADDRESS_FIELDS)}"
+            )
+        return "-".join(names)
+
+    @model_validator(mode="after")
+    def _suits_the_standard(self) -> Self:
+        device, size = self.device, self.interleave_bytes
+        if size is not None and not (
+            size.bit_count() == 1 and device.burst_bytes <= size <= device.row_bytes
+        ):
+            raise ValueError(
+                f"interleave ({SIZE.format(size)}) must be a power of two from one burst "
+                f"({SIZE.format(device.burst_bytes)}) to one row ({SIZE.format(device.row_bytes)})"
+            )
+        if self.bus_clock_hz < device.clock_hz / _MAX_SLOWDOWN:
+            slowest = FREQUENCY.format(device.clock_hz / _MAX_SLOWDOWN)
+            raise ValueError(
+                f"{self.standard} needs a clock of at least {slowest}; for less bandwidth, use "
+                "fewer channels or the ideal model"
+            )
+        return self
+
     def unused_keys(self) -> Mapping[str, str]:
-        return {"bandwidth": "model", "latency": "model"} if self.model == "banked" else {}
+        return dict.fromkeys(_IDEAL_KEYS if self.model == "banked" else _BANKED_KEYS, "model")
+
+    @property
+    def device(self) -> Standard:
+        """What `standard` names."""
+        return load_standard(self.standard)
+
+    @property
+    def bus_clock_hz(self) -> float:
+        """The clock that the channels run at."""
+        return self.clock_hz or self.device.clock_hz
+
+    @property
+    def timing(self) -> CommandTiming:
+        """The standard's timing in cycles of this clock. A faster bus does not speed up the cells."""
+        ratio = self.bus_clock_hz / self.device.clock_hz
+        cycles = {name: math.ceil(round(value * ratio, 6)) for name, value in self.device.timing}
+        return CommandTiming.model_construct(None, **cycles)
 
     @property
     def peak_bytes_per_second(self) -> float:
         """What all channels together can carry."""
-        bytes_per_clock, clock_hz, _ = _STANDARDS[self.standard]
-        channels_peak = self.channels * bytes_per_clock * (self.clock_hz or clock_hz)
+        bytes_per_clock = self.burst_bytes / self.device.burst_cycles
+        channels_peak = self.channels * bytes_per_clock * self.bus_clock_hz
         return self.bandwidth_bytes_per_second or channels_peak
 
     @property
     def burst_bytes(self) -> int:
         """The smallest transfer on the bus."""
-        return _STANDARDS[self.standard][2]
+        return self.device.burst_bytes
+
+    @property
+    def fixed_latency_seconds(self) -> float:
+        """What a core waits for each request, beyond the time that the request spends in DRAM."""
+        return self.latency_seconds if self.model == "ideal" else self.controller_latency_seconds
+
+
+def device_names() -> list[str]:
+    """The built-in DRAM systems that belong to no chip."""
+    return sorted(path.stem for path in _DEVICES.glob("*.yaml"))
+
+
+def load_device(name: str) -> Dram:
+    """One of `device_names`."""
+    names = device_names()
+    if name.strip().lower() not in names:
+        raise Error(
+            f"There is no DRAM device '{name}'.{suggestion(name, names)} "
+            f"Devices: {', '.join(names)}."
+        )
+    return validate(Dram, read_yaml(_DEVICES / f"{name.strip().lower()}.yaml"))

@@ -1,0 +1,11 @@
+# One DDR4-3200 channel whose rows are contiguous, as in Ramulator by default.
+# Set up like the Ramulator 2.1 runs in tools/validation/dram_cases.yaml.
+model: banked
+standard: ddr4
+channels: 1
+capacity: 8GiB
+address_map: channel-column-bank_group-bank-row
+hash_channels: false
+hash_banks: false
+queue_bursts: 32
+starvation_limit: 1s  # Ramulator has none

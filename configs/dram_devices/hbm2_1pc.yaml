@@ -1,0 +1,11 @@
+# One HBM2 pseudo-channel.
+# Set up like the Ramulator 2.1 runs in tools/validation/dram_cases.yaml.
+model: banked
+standard: hbm2-pc
+channels: 1
+capacity: 512MiB
+address_map: bank_group-channel-column-bank-row
+hash_channels: false
+hash_banks: false
+queue_bursts: 32
+starvation_limit: 1s  # Ramulator has none
