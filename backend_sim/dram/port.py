@@ -130,8 +130,7 @@ def advance(memory: Memory, now: int) -> None:
 
 @jit_inner
 def take_finished(device: Record, requests: np.ndarray) -> int:
-    """The next request whose `finish` is known, or NONE."""
+    """The next request whose `finish` is known. There is one unless `first_finished` is NONE."""
     index = device["first_finished"]
-    if index != NONE:
-        device["first_finished"] = requests[index]["next"]
+    device["first_finished"] = requests[index]["next"]
     return index

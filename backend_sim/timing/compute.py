@@ -1,0 +1,70 @@
+"""What one MATMUL or VECTOR command costs and counts."""
+
+import numpy as np
+
+from npucc.backend_sim.dram.state import NONE, Record
+from npucc.backend_sim.jit import jit_inner
+from npucc.backend_sim.sequencer import EXTENTS, QUEUE
+from npucc.backend_sim.timing.state import MATRIX, ROLES
+from npucc.ir import cycles
+from npucc.ir.isa import Role
+
+_BATCH, _M, _N, _K = map(ROLES.index, (Role.BATCH, Role.M, Role.N, Role.K))
+_ALL_LOOPS = -1
+
+_matmul_cycles = jit_inner(cycles.matmul_cycles)
+_vector_cycles = jit_inner(cycles.vector_cycles)
+_port_cycles = jit_inner(cycles.port_cycles)
+
+
+@jit_inner
+def perform(
+    chip: Record, operation: Record, command: np.ndarray, counters: Record
+) -> tuple[int, int]:
+    """Count a command. Returns how long it holds its unit, and how long until it is done."""
+    points = count_points(operation, command, _ALL_LOOPS)
+    if points == 0:
+        return 0, 0
+    moved_bytes = 0
+    for operand in range(operation["operands"]):
+        elements = count_points(operation, command, operation["operand_loops"][operand])
+        moved_bytes += elements * operation["operand_bytes"][operand]
+    counters["scratchpad_bytes"] += moved_bytes
+    counters["vector_operations"] += points * operation["operations_per_point"]
+    if operation["mac_dtype"] != NONE:
+        counters["macs"][operation["mac_dtype"]] += points
+
+    if command[QUEUE] == MATRIX:
+        busy, latency = _array_cycles(chip, operation, command)
+    else:
+        busy = _vector_cycles(points, operation["slots_per_point"], chip["lanes"], chip["alus"])
+        latency = float(chip["vector_latency_cycles"])
+    busy = max(busy, _port_cycles(moved_bytes, chip["port_bytes_per_cycle"]))
+    return int(busy), int(busy + latency)
+
+
+@jit_inner
+def _array_cycles(chip: Record, operation: Record, command: np.ndarray) -> tuple[float, float]:
+    role_loops = operation["role_loops"]
+    return _matmul_cycles(
+        count_points(operation, command, role_loops[_BATCH]),
+        count_points(operation, command, role_loops[_M]),
+        count_points(operation, command, role_loops[_N]),
+        count_points(operation, command, role_loops[_K]),
+        chip["rows"],
+        chip["cols"],
+        chip["arrays"],
+        chip["dataflow"],
+        chip["overlap_loads"] != 0,
+        operation["rate"],
+    )
+
+
+@jit_inner
+def count_points(operation: Record, command: np.ndarray, loops: int) -> int:
+    """The product of the extents of the loops whose bits are set."""
+    points = 1
+    for loop in range(operation["loops"]):
+        if loops >> loop & 1:
+            points *= command[EXTENTS + loop]
+    return points

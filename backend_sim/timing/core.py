@@ -1,0 +1,129 @@
+"""One core's event: retire, dispatch, start, and meet the job's other cores."""
+
+import numpy as np
+
+from npucc.backend_sim import sequencer
+from npucc.backend_sim.dram.state import NEVER, NONE, Record
+from npucc.backend_sim.jit import jit_inner
+from npucc.backend_sim.sequencer import COMMAND_WORDS, LAYER, PC, QUEUE, QUEUE_COUNT
+from npucc.backend_sim.timing import accounts, events, unit
+from npucc.backend_sim.timing.compute import count_points
+from npucc.backend_sim.timing.state import (
+    BARRIER,
+    DRAINING,
+    ENDING,
+    FAULTED,
+    FETCHING,
+    FINISHED,
+    JOINED,
+    OUT_OF_INDICES,
+    PAUSED,
+    QUEUE_FULL,
+    Machine,
+)
+
+
+@jit_inner
+def step(machine: Machine, index: int) -> None:
+    """Do all that the core can do now, and schedule its next event."""
+    core, units, now = machine.cores[index], machine.units[index], machine.chip[0]["now"]
+    job = machine.jobs[core["job"]]
+    accounts.charge(core, units, machine.counters[job["first_layer"] + job["layer"]], now)
+    for queue in range(QUEUE_COUNT):
+        unit.retire(machine, index, queue)
+    _dispatch(machine, index)
+    next_time = now if core["status"] == PAUSED else NEVER
+    for queue in range(QUEUE_COUNT):
+        next_time = min(next_time, unit.work(machine, index, queue))
+    events.schedule(machine.events, index, next_time)
+
+    layer = _oldest_layer(units, machine.slots[index])
+    if layer == NEVER:
+        layer = _stop(machine, index)
+    if layer != core["layer"]:
+        core["layer"] = layer
+        accounts.follow_layer(job, machine.cores, machine.units, machine.counters, now)
+
+
+@jit_inner
+def _dispatch(machine: Machine, index: int) -> None:
+    """Run the sequencer until a queue is full or it has to stop. Dispatch takes no time."""
+    core = machine.cores[index]
+    command = core["command"]
+    while core["status"] in (FETCHING, QUEUE_FULL):
+        if core["status"] == FETCHING:
+            reason = sequencer.advance(machine.code, core["sequencer"], command)
+            core["status"] = _status_after(reason)
+            if core["status"] != QUEUE_FULL:
+                return
+        queue = machine.units[index, command[QUEUE]]
+        if queue["dispatched"] - queue["done"] == machine.chip[0]["queue_depth"]:
+            return
+        slot = unit.slot_of(machine.slots, index, command[QUEUE], queue["dispatched"])
+        if not _claim_indices(core, machine.operations[command[PC]], slot):
+            core["status"] = OUT_OF_INDICES
+            return
+        for word in range(COMMAND_WORDS):
+            slot["command"][word] = command[word]
+        queue["dispatched"] += 1
+        core["status"] = FETCHING
+
+
+@jit_inner
+def _claim_indices(core: Record, operation: Record, slot: Record) -> bool:
+    """Gathers take their indices here, since only dispatch is in program order."""
+    slot["first_index"] = core["next_index"]
+    if operation["gather_limit"]:
+        core["next_index"] += count_points(operation, core["command"], operation["index_loops"])
+    return not core["has_indices"] or core["next_index"] <= core["end_index"]
+
+
+@jit_inner
+def _status_after(reason: int) -> int:
+    if reason == sequencer.DISPATCHED:
+        return QUEUE_FULL  # until room is found for it
+    if reason == sequencer.AT_BARRIER:
+        return DRAINING
+    if reason == sequencer.ENDED:
+        return ENDING
+    return PAUSED if reason == sequencer.PAUSED else FAULTED
+
+
+@jit_inner
+def _oldest_layer(units: np.ndarray, slots: np.ndarray) -> int:
+    """The lowest layer at the head of a queue, or NEVER if all are empty."""
+    layer = NEVER
+    for queue in range(QUEUE_COUNT):
+        done = units[queue]["done"]
+        if done < units[queue]["dispatched"]:
+            layer = min(layer, slots[queue, done & (slots.shape[1] - 1)]["command"][LAYER])
+    return layer
+
+
+@jit_inner
+def _stop(machine: Machine, index: int) -> int:
+    """With empty queues, a core ends or joins a barrier if it is at one. Returns its layer."""
+    core = machine.cores[index]
+    if core["status"] == ENDING:
+        core["status"] = FINISHED
+        return NEVER
+    if core["status"] == DRAINING:
+        core["status"] = JOINED
+        for queue in range(QUEUE_COUNT):
+            machine.units[index, queue]["activity"] = BARRIER
+        _join(machine.chip[0], machine.jobs[core["job"]], machine.cores, machine.events)
+    return core["command"][LAYER]
+
+
+@jit_inner
+def _join(chip: Record, job: Record, cores: np.ndarray, heap: np.ndarray) -> None:
+    """The last core to arrive releases them all."""
+    job["joined"] += 1
+    if job["joined"] < job["cores"]:
+        return
+    job["joined"] = 0
+    member = job["first_core"]
+    while member != NONE:
+        cores[member]["status"] = FETCHING
+        events.schedule(heap, member, chip["now"] + chip["barrier_cycles"])
+        member = cores[member]["next_in_job"]

@@ -1,0 +1,80 @@
+"""A binary's instructions as the tables that the engine reads."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from npucc.backend_sim import sequencer
+from npucc.backend_sim.dram.state import NONE, Record
+from npucc.backend_sim.timing.state import DTYPES, OPERATION, ROLES
+from npucc.configs.schema import Config
+from npucc.errors import Error
+from npucc.ir import cycles, isa
+from npucc.ir.binary import Binary
+from npucc.ir.scalar import OPERATIONS
+
+
+class Tables(NamedTuple):
+    code: sequencer.Code
+    operations: np.ndarray
+
+
+# Studies time one binary many times. Each keeps its last tables, with the costs they were made for.
+_last_tables: WeakKeyDictionary[Binary, tuple[object, Tables]] = WeakKeyDictionary()
+
+
+def tables(binary: Binary, config: Config) -> Tables:
+    costs = (config.array.rates, config.vector.costs)
+    if binary not in _last_tables or _last_tables[binary][0] != costs:
+        operations = np.zeros(len(binary.code), OPERATION)
+        for pc, instruction in enumerate(binary.code):
+            match instruction:
+                case isa.Load() | isa.Store():
+                    _describe_transfer(operations[pc], instruction)
+                case isa.Matmul() | isa.Vector():
+                    _describe_compute(operations[pc], instruction, config)
+                case isa.Layer(number) if not 0 <= number < len(binary.manifest.layers):
+                    raise Error(f"Instruction {pc} names layer {number}. Add it to the manifest.")
+        _last_tables[binary] = costs, Tables(sequencer.tabulate(binary.code), operations)
+    return _last_tables[binary][1]
+
+
+def _describe_transfer(operation: Record, transfer: isa.Load | isa.Store) -> None:
+    axes, element_bytes = len(transfer.axes), transfer.tensor.dtype.size_bytes
+    operation["loops"] = axes
+    operation["element_bytes"] = element_bytes
+    operation["tile_element_bytes"] = transfer.tile.dtype.size_bytes
+    operation["read_first"] = isinstance(transfer, isa.Store) and transfer.combiner is not None
+    operation["steps"][:axes] = [axis.step for axis in transfer.axes]
+    operation["limits"][:axes] = [axis.limit for axis in transfer.axes]
+    operation["tensor_strides_bytes"][:axes] = [s * element_bytes for s in transfer.tensor.strides]
+    operation["tile_strides"][:axes] = transfer.tile.strides
+    if gather := transfer.gather:
+        operation["index_loops"] = _bits(gather.indices.strides)
+        operation["gather_stride_bytes"] = gather.stride * element_bytes
+        operation["gather_limit"] = max(gather.limit, 1)
+
+
+def _describe_compute(operation: Record, command: isa.Matmul | isa.Vector, config: Config) -> None:
+    operands = command.operands
+    operation["loops"] = len(command.extents)
+    operation["operands"] = len(operands)
+    operation["operand_loops"][: len(operands)] = [_bits(each.strides) for each in operands]
+    operation["operand_bytes"][: len(operands)] = [each.dtype.size_bytes for each in operands]
+    multiplied = (command.reads or operands)[0].dtype
+    operation["mac_dtype"] = DTYPES.index(multiplied) if command.counts_macs else NONE
+    if isinstance(command, isa.Matmul):
+        operation["rate"] = cycles.array_rate(config, multiplied)
+        operation["role_loops"] = [_bits(each is role for each in command.roles) for role in ROLES]
+    else:
+        body, combiners = command.body, command.combiners
+        strides = [operand.strides for operand in operands]
+        operation["slots_per_point"] = cycles.vector_slots(config, body, combiners, strides)
+        steps = sum(OPERATIONS[step.operation].cost != "free" for step in body.steps)
+        operation["operations_per_point"] = max(steps + sum(map(bool, combiners)), 1)
+
+
+def _bits(flags: Iterable[object]) -> int:
+    return sum(1 << position for position, flag in enumerate(flags) if flag)

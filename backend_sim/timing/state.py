@@ -1,0 +1,105 @@
+"""The records the timing engine works on. Times are in core cycles."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from npucc.backend_sim.dram.state import Memory, record
+from npucc.backend_sim.sequencer import COMMAND_WORDS, QUEUE_COUNT, STATE_WORDS, Code
+from npucc.ir.dtypes import DType
+from npucc.ir.isa import MAX_LOOPS, MAX_OPERANDS, Queue, Role
+
+LOAD, MATRIX, VECTOR, STORE = map(int, Queue)
+DMA_QUEUES = (LOAD, STORE)
+DTYPES = tuple(DType)
+ROLES = tuple(Role)
+
+# What a unit is doing. Below QUEUE_COUNT, its next command waits for that queue.
+PIPELINE, BARRIER, BUSY, IDLE = range(QUEUE_COUNT, QUEUE_COUNT + 4)
+ACTIVITIES = IDLE + 1
+
+# Where a core's sequencer stands.
+FETCHING, QUEUE_FULL, DRAINING, JOINED, ENDING, FINISHED = range(6)
+# These need Python: many control instructions in a row, a fault, an index stream that is too short.
+PAUSED, FAULTED, OUT_OF_INDICES = range(6, 9)
+
+# Why the loop returned to Python.
+ALL_QUIET, BUDGET_SPENT, NEEDS_ROOM, CORE_HALTED = range(4)
+
+CHIP = record(
+    "rows cols arrays dataflow overlap_loads lanes alus vector_latency_cycles port_bytes_per_cycle "
+    "queue_depth barrier_cycles issue_cycles in_flight_bursts request_bursts ring_requests "
+    "dram_latency_cycles dram_period_cycles "
+    # What changes.
+    "now",
+    core_cycles_per_dram_cycle=np.float64,
+)
+
+# What does not depend on registers in a LOAD, STORE, MATMUL or VECTOR.
+OPERATION = record(
+    "loops operands mac_dtype operations_per_point "
+    "element_bytes tile_element_bytes read_first index_loops gather_stride_bytes gather_limit",
+    rate=np.float64,  # MACs per PE and cycle
+    slots_per_point=np.float64,
+    role_loops=len(ROLES),  # these two have a bit for each loop
+    operand_loops=MAX_OPERANDS,
+    operand_bytes=MAX_OPERANDS,
+    steps=MAX_LOOPS,
+    limits=MAX_LOOPS,
+    tensor_strides_bytes=MAX_LOOPS,
+    tile_strides=MAX_LOOPS,
+)
+
+JOB = record("first_core cores base_address first_layer layer layer_since joined")
+
+CORE = record(
+    "job next_in_job status layer charged_until "
+    "has_indices next_index end_index",  # its part of `Machine.indices`
+    sequencer=STATE_WORDS,
+    command=COMMAND_WORDS,  # the last that the sequencer gave
+)
+
+# A queue and the engine behind it. Commands are counted from the start of the job.
+UNIT = record(
+    "dispatched started done free_at activity "
+    # DMA only: a ring of requests, and the walk over the transfer that started last.
+    "first_request sent returned bursts_in_flight passes_left "
+    "axes address run_bytes run_offset index_position",
+    port_free=np.float64,
+    counts=MAX_LOOPS,  # these four by axis, the fastest first
+    positions=MAX_LOOPS,
+    strides_bytes=MAX_LOOPS,
+    index_strides=MAX_LOOPS,
+)
+
+# A command holds its place in the queue until it is done. `merging` marks a STORE with a combiner
+# that has sent reads and no write yet.
+SLOT = record("counters first_index finish open_requests merging", command=COMMAND_WORDS)
+
+# The engine's side of the DRAM request with the same number.
+RECEIPT = record("core command_number returns_at")
+
+COUNTERS = record(
+    "start end cycles vector_operations scratchpad_bytes row_hits activations",
+    macs=len(DTYPES),
+    requested_bytes=2,  # these two by direction
+    bus_bytes=2,
+    unit_cycles=QUEUE_COUNT * ACTIVITIES,
+)
+
+
+class Machine(NamedTuple):
+    """A chip and the jobs on it. `chip` has one element; the lengths of rings are powers of two."""
+
+    chip: np.ndarray
+    code: Code
+    operations: np.ndarray  # by PC
+    indices: np.ndarray
+    jobs: np.ndarray
+    cores: np.ndarray
+    units: np.ndarray  # [core, queue]
+    slots: np.ndarray  # [core, queue, ring position]
+    receipts: np.ndarray
+    counters: np.ndarray  # each job's layers in turn
+    events: np.ndarray
+    memory: Memory

@@ -1,0 +1,110 @@
+"""One in-order queue and the engine behind it."""
+
+import numpy as np
+
+from npucc.backend_sim.dram.state import NEVER, NONE, Record
+from npucc.backend_sim.jit import jit_inner
+from npucc.backend_sim.sequencer import LAYER, NEEDS, PC, QUEUE_COUNT
+from npucc.backend_sim.timing import compute, dma
+from npucc.backend_sim.timing.state import BUSY, DMA_QUEUES, IDLE, PIPELINE, Machine
+
+
+@jit_inner
+def slot_of(slots: np.ndarray, core: int, queue: int, command_number: int) -> Record:
+    return slots[core, queue, command_number & (slots.shape[2] - 1)]
+
+
+@jit_inner
+def retire(machine: Machine, core: int, queue: int) -> None:
+    """Take back the requests that have returned, and drop the commands that are done."""
+    chip, unit, memory = machine.chip[0], machine.units[core, queue], machine.memory
+    while unit["returned"] < unit["sent"]:
+        index = dma.request_index(chip, unit, unit["returned"])
+        receipt = machine.receipts[index]
+        if receipt["returns_at"] > chip["now"]:
+            break
+        slot = slot_of(machine.slots, core, queue, receipt["command_number"])
+        counters = machine.counters[slot["counters"]]
+        dma.take_back(memory.device[0], unit, memory.requests[index], slot, counters)
+    while unit["done"] < unit["started"]:
+        slot = slot_of(machine.slots, core, queue, unit["done"])
+        if slot["open_requests"] or slot["finish"] > chip["now"]:
+            break
+        unit["done"] += 1
+
+
+@jit_inner
+def work(machine: Machine, core: int, queue: int) -> int:
+    """Start a command or send a request, if one can go. Returns when to look again."""
+    chip, unit = machine.chip[0], machine.units[core, queue]
+    now = chip["now"]
+    if unit["done"] == unit["dispatched"]:
+        unit["activity"] = IDLE
+        return NEVER
+    awaited = _awaited_queue(machine.units, machine.slots, core, queue)
+    if awaited == NONE and _has_next(unit) and unit["free_at"] <= now:
+        _start(machine, core, queue)
+        awaited = _awaited_queue(machine.units, machine.slots, core, queue)
+    can_go_on = awaited == NONE and _has_next(unit)
+    if unit["passes_left"]:
+        slot = slot_of(machine.slots, core, queue, unit["started"] - 1)
+        if unit["free_at"] <= now and dma.has_credit(chip, unit, slot):
+            dma.send_request(machine, machine.cores[core], unit, slot)
+        can_go_on = dma.has_credit(chip, unit, slot) if unit["passes_left"] else True
+
+    is_dma = queue in DMA_QUEUES
+    computing = not is_dma and unit["free_at"] > now
+    if computing or (is_dma and unit["done"] < unit["started"]):
+        unit["activity"] = BUSY
+    else:
+        unit["activity"] = PIPELINE if awaited in (NONE, queue) else awaited
+    next_start = max(unit["free_at"], now) if can_go_on or computing else NEVER
+    return min(next_start, _next_retirement(machine, core, queue))
+
+
+@jit_inner
+def _has_next(unit: Record) -> bool:
+    """Whether a command is queued, and no transfer is still being sent."""
+    return unit["started"] < unit["dispatched"] and unit["passes_left"] == 0
+
+
+@jit_inner
+def _awaited_queue(units: np.ndarray, slots: np.ndarray, core: int, queue: int) -> int:
+    """A queue that the next command still waits for, or NONE."""
+    unit = units[core, queue]
+    if unit["started"] < unit["dispatched"]:
+        command = slot_of(slots, core, queue, unit["started"])["command"]
+        for other in range(QUEUE_COUNT):
+            if units[core, other]["done"] < command[NEEDS + other]:
+                return other
+    return NONE
+
+
+@jit_inner
+def _start(machine: Machine, core: int, queue: int) -> None:
+    chip, unit = machine.chip[0], machine.units[core, queue]
+    slot = slot_of(machine.slots, core, queue, unit["started"])
+    command = slot["command"]
+    slot["counters"] = machine.jobs[machine.cores[core]["job"]]["first_layer"] + command[LAYER]
+    operation, counters = machine.operations[command[PC]], machine.counters[slot["counters"]]
+    unit["started"] += 1
+    if queue in DMA_QUEUES:
+        dma.start(chip, unit, operation, slot, counters)
+    else:
+        busy_cycles, total_cycles = compute.perform(chip, operation, command, counters)
+        unit["free_at"] = chip["now"] + busy_cycles
+        slot["finish"] = chip["now"] + total_cycles
+
+
+@jit_inner
+def _next_retirement(machine: Machine, core: int, queue: int) -> int:
+    unit = machine.units[core, queue]
+    time = NEVER
+    if unit["returned"] < unit["sent"]:
+        oldest = dma.request_index(machine.chip[0], unit, unit["returned"])
+        time = machine.receipts[oldest]["returns_at"]
+    if unit["done"] < unit["started"]:
+        slot = slot_of(machine.slots, core, queue, unit["done"])
+        if slot["open_requests"] == 0:
+            time = min(time, slot["finish"])
+    return time
