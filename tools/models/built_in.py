@@ -1,0 +1,68 @@
+"""Building the models of the catalogue."""
+
+import os
+import pkgutil
+import re
+
+import torch
+
+from npucc.errors import Error, suggestion
+from npucc.tools.models.catalogue import BUILT_INS, DEFAULT_OPTIONS, GEMM, BuiltIn
+from npucc.tools.models.request import Model, Request
+from npucc.tools.models.seeding import Blueprint, draw_weights
+
+_MAX_GEMM_SIZE = 2**30
+
+
+def load_named(request: Request) -> Model:
+    """A model of the catalogue, whatever the case and punctuation of its name."""
+    for name, entry in BUILT_INS.items():
+        if entry is not GEMM and _bare(name) == _bare(request.spec):
+            return _build(entry, request)
+    raise Error(
+        f"Unknown model '{request.spec}'.{suggestion(request.spec.lower(), BUILT_INS)} "
+        "Give a name from `npucc list models`, FILE.py:FUNCTION or MODULE:FUNCTION."
+    )
+
+
+def load_gemm(request: Request) -> Model:
+    """`gemm:MxKxN`."""
+    sizes = re.split(r"\s*[xX×]\s*", request.spec.partition(":")[2].strip())
+    if len(sizes) != 3 or not all(
+        re.fullmatch(r"[0-9]{1,10}", size) and 1 <= int(size) <= _MAX_GEMM_SIZE for size in sizes
+    ):
+        raise Error(
+            f"'{request.spec}' is not a GEMM. Write gemm:MxKxN with three sizes from 1 to "
+            f"{_MAX_GEMM_SIZE:,}, such as gemm:512x768x3072."
+        )
+    return _build(GEMM, request, **dict(zip("mkn", map(int, sizes), strict=True)))
+
+
+def _bare(name: str) -> str:
+    return re.sub(r"[-_]", "", name.lower())
+
+
+def _build(entry: BuiltIn, request: Request, **sizes: int) -> Model:
+    request.refuse_options_but(entry.options)
+    options = {name: request.options.get(name, DEFAULT_OPTIONS[name]) for name in entry.options}
+    builder = pkgutil.resolve_name(f"{__package__}.{entry.builder}")
+    with torch.device("meta"):
+        blueprint: Blueprint = builder(**entry.arguments, **options, **sizes)
+    inputs = tuple(example.meta() for example in blueprint.inputs)
+    if request.weights:
+        tensors = (*inputs, *blueprint.module.state_dict().values())
+        _refuse_if_beyond_host_memory(request.spec, sum(tensor.nbytes for tensor in tensors))
+        draw_weights(blueprint, request.seed)
+        inputs = tuple(example.draw(request.seed, i) for i, example in enumerate(blueprint.inputs))
+    return Model(blueprint.module.eval(), inputs, options=options)
+
+
+def _refuse_if_beyond_host_memory(spec: str, needed_bytes: int) -> None:
+    if not hasattr(os, "sysconf"):
+        return
+    host_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    if needed_bytes > host_bytes:
+        raise Error(
+            f"The weights and inputs of {spec} take {needed_bytes / 2**30:,.1f} GiB, and this "
+            f"computer has {host_bytes / 2**30:,.1f} GiB. Use --no-weights to time it without them."
+        )

@@ -1,0 +1,44 @@
+"""The built-in models, as data, so that listing them does not import torch."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+DEFAULT_OPTIONS = {"batch": 1, "seq": 128}
+
+
+@dataclass(frozen=True)
+class BuiltIn:
+    """A model of our own. `builder` is called with `arguments` and the `options` it takes."""
+
+    name: str
+    description: str
+    builder: str
+    """`MODULE:FUNCTION` within this package; it returns a `seeding.Blueprint`."""
+    options: tuple[str, ...] = ("batch",)
+    arguments: Mapping[str, object] = field(default_factory=dict)
+
+
+def _resnet(name: str, title: str, **arguments: object) -> BuiltIn:
+    return BuiltIn(name, f"{title} on 224×224 images", "resnet:resnet", arguments=arguments)
+
+
+GEMM = BuiltIn("gemm:MxKxN", "The product of two row-major inputs, M×K and K×N", "gemm:gemm", ())
+
+BUILT_INS = {
+    model.name: model
+    for model in (
+        _resnet("resnet18", "ResNet-18", depths=(2, 2, 2, 2), bottleneck=False),
+        _resnet("resnet50", "ResNet-50", depths=(3, 4, 6, 3)),
+        _resnet("resnet101", "ResNet-101", depths=(3, 4, 23, 3)),
+        _resnet("resnext50_32x4d", "ResNeXt-50", depths=(3, 4, 6, 3), groups=32, group_width=4),
+        _resnet("resnext101_32x8d", "ResNeXt-101", depths=(3, 4, 23, 3), groups=32, group_width=8),
+        BuiltIn(
+            "bert-base",
+            "BERT-base: embeddings, 12 layers and the pooler, on token ids",
+            "transformer:bert",
+            ("batch", "seq"),
+        ),
+        BuiltIn("vit-base", "ViT-B/16 on 224×224 images", "transformer:vit"),
+        GEMM,
+    )
+}

@@ -1,0 +1,37 @@
+"""What is asked of a model loader, and what it gives back."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from torch import nn
+
+from npucc.errors import Error
+
+
+@dataclass(frozen=True)
+class Request:
+    """MODEL with its options."""
+
+    spec: str
+    options: Mapping[str, int]
+    """Those of `batch` and `seq` that the user gave."""
+    seed: int
+    weights: bool
+
+    def refuse_options_but(self, taken: Collection[str], advice: str = "") -> None:
+        """An option that the model cannot take is an error, not ignored."""
+        for option in self.options:
+            if option not in taken:
+                raise Error(f"{self.spec} takes no --{option}. Leave the option out{advice}.")
+
+
+@dataclass(frozen=True)
+class Model:
+    """A module with its example call, `module(*inputs, **kwargs)`."""
+
+    module: nn.Module
+    inputs: tuple[Any, ...]
+    kwargs: Mapping[str, Any] = field(default_factory=dict)
+    options: Mapping[str, int] = field(default_factory=dict)
+    """The `batch` and `seq` that it was built with, where it takes them."""

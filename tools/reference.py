@@ -1,0 +1,149 @@
+"""A model's outputs from eager PyTorch: as it is, in float64, and in float64 with other rounding.
+
+Every run is on a copy that shares the parameters, so the user's module and inputs never change
+and no second set of weights is held.
+"""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+import torch
+from torch import nn
+from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from npucc.errors import Error
+from npucc.tools.user_code import copy_with, tensors_of, user_code
+
+Convert = Callable[[torch.Tensor], torch.Tensor]
+
+_FLOAT64_BITS = 53
+_GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
+
+
+class Reference:
+    """Runs `module(*args, **kwargs)`. Outputs are named by their path, in pytree order."""
+
+    def __init__(self, module: nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        self._call = (module, tuple(args), dict(kwargs))
+        self._tensors = tensors_of(self._call)
+        if any(tensor.is_meta for tensor in self._tensors):
+            raise Error("A model without weights has no values to check.")
+        self._shared = {id(parameter): parameter for parameter in module.parameters()}
+        try:
+            self.outputs = self._run(torch.clone, _GuardParameters(self._shared.values()))
+        except Error as error:
+            if not isinstance(error.__cause__, _ParameterWriteError):
+                raise
+            self._shared = {}
+            self.outputs = self._run(torch.clone, _GuardParameters(()))
+
+    def in_float64(self) -> list[np.ndarray]:
+        """The outputs when every operation is done in float64."""
+        return list(self._run(_widen, _Widened(_widen, round_results=False)).values())
+
+    def perturbed(self, trial: int) -> list[np.ndarray]:
+        """As `in_float64`, with every input, weight and result moved by up to a rounding step.
+
+        The step is that of the model's coarsest dtype. Each trial moves the values differently.
+        """
+        steps = [torch.finfo(t.dtype).eps for t in self._tensors if t.is_floating_point()]
+        step = max(steps, default=torch.finfo(torch.float32).eps)
+        stretch = 1 + (trial + 1) * _GOLDEN_RATIO % 1
+
+        def perturb(tensor: torch.Tensor) -> torch.Tensor:
+            if not tensor.is_floating_point():
+                return tensor.clone()
+            return _round_on_stretched_grid(tensor.double(), step, stretch)
+
+        return list(self._run(perturb, _Widened(perturb, round_results=True)).values())
+
+    def _run(self, convert: Convert, mode: AbstractContextManager) -> dict[str, np.ndarray]:
+        with user_code("Running the model in PyTorch"), torch.no_grad():
+            module, args, kwargs = copy_with(
+                self._call, lambda t: t if id(t) in self._shared else convert(t.detach())
+            )
+            with torch.random.fork_rng(devices=[]):
+                state = torch.get_rng_state()
+                with mode:
+                    result = module(*args, **kwargs)
+                if not torch.equal(state, torch.get_rng_state()):
+                    raise Error(
+                        "The model draws random numbers, so its values cannot be checked. "
+                        "If that is dropout, call .eval() on the module."
+                    )
+        leaves, _ = pytree.tree_flatten_with_path(result)
+        return {
+            f"output{pytree.keystr(path)}": _to_numpy(leaf)
+            for path, leaf in leaves
+            if isinstance(leaf, torch.Tensor)
+        }
+
+
+def _to_numpy(tensor: torch.Tensor) -> np.ndarray:
+    if tensor.dtype == torch.bfloat16:
+        return tensor.detach().view(torch.int16).numpy().view(ml_dtypes.bfloat16)
+    return tensor.numpy(force=True)
+
+
+def _widen(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.to(torch.float64, copy=True) if tensor.is_floating_point() else tensor.clone()
+
+
+def _round_on_stretched_grid(values: torch.Tensor, step: float, stretch: float) -> torch.Tensor:
+    """Unlike noise, rounding keeps equal values equal, so `x == x.max()` still finds the maximum.
+
+    Whole numbers stay exact, since they serve as counts, masks and indices.
+    """
+    stretched = values * stretch
+    spread = stretched * (step * 2.0**_FLOAT64_BITS + 1)  # Veltkamp's splitting drops the low bits
+    rounded = (spread - (spread - stretched)) / stretch
+    return torch.where(rounded.isfinite() & (values != values.round()), rounded, values)
+
+
+class _ParameterWriteError(Exception):
+    """The model is about to change a parameter that it shares with the user's module."""
+
+
+class _GuardParameters(TorchDispatchMode):
+    def __init__(self, parameters: Any) -> None:
+        super().__init__()
+        self._storages = {parameter.untyped_storage().data_ptr() for parameter in parameters}
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        for position, formal in enumerate(func._schema.arguments):
+            if formal.alias_info and formal.alias_info.is_write:
+                actual = args[position] if position < len(args) else kwargs.get(formal.name)
+                written = {tensor.untyped_storage().data_ptr() for tensor in tensors_of(actual)}
+                if written & self._storages:
+                    raise _ParameterWriteError
+        return func(*args, **(kwargs or {}))
+
+
+class _Widened(TorchDispatchMode):
+    """Widens operands one operation at a time, which also overrides casts in the model's code."""
+
+    def __init__(self, convert: Convert, *, round_results: bool) -> None:
+        super().__init__()
+        self._convert = convert
+        self._round_results = round_results
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        args, kwargs = pytree.tree_map(self._widened, (args, kwargs or {}))
+        result = pytree.tree_map(self._widened, func(*args, **kwargs))
+        if self._round_results and not func.is_view:
+            for tensor in tensors_of(result):
+                if tensor.is_floating_point():
+                    tensor.copy_(self._convert(tensor))
+        return result
+
+    def _widened(self, value: Any) -> Any:
+        if isinstance(value, torch.dtype) and value.is_floating_point:
+            return torch.float64
+        if isinstance(value, torch.Tensor) and value.is_floating_point():
+            return value if value.dtype == torch.float64 else self._convert(value)
+        return value
