@@ -41,9 +41,9 @@ def dotted(path: KeyPath) -> str:
     return "".join(parts).removeprefix(".")
 
 
-def read_yaml(path: PathLike) -> Document:
-    """Read a YAML file. See `parse_yaml`."""
-    return parse_yaml(read_text(path, limit_bytes=MAX_FILE_BYTES), str(path))
+def read_yaml(path: PathLike, *, source: str | None = None) -> Document:
+    """Read a YAML file as `parse_yaml` does. Messages call it `source`, or else by its path."""
+    return parse_yaml(read_text(path, limit_bytes=MAX_FILE_BYTES), source or str(path))
 
 
 def parse_yaml(text: str, source: str) -> Document:

@@ -41,9 +41,10 @@ def load_config(
         layers = _file_layers(_locate(source, Path(), ""), ())
     else:
         raise Error(f"A config is a preset's name, a file or a dict, not {type(source).__name__}.")
+    origin = layers[-1].source
     if overrides is not None:
         layers.append(_override_layer(overrides))
-    return _resolve(layers, layers[-1 if overrides is None else -2].source)
+    return _resolve(layers, f"{origin} with --set" if overrides else origin)
 
 
 def dump_config(config: Config) -> str:
@@ -83,7 +84,9 @@ def _file_layers(path: Path, extended_by: tuple[Path, ...]) -> list[Document]:
         raise Error(f"'extends' goes round in a circle: {circle}. Remove one of them.")
     if len(extended_by) > _MAX_EXTENDS:
         raise Error(f"{extended_by[0]}: 'extends' goes through more than {_MAX_EXTENDS} files.")
-    layers = _layers(read_yaml(path), path.parent, (*extended_by, path))
+    is_preset = path.parent == _PRESETS
+    document = read_yaml(path, source=f"preset {path.stem}" if is_preset else None)
+    layers = _layers(document, path.parent, (*extended_by, path))
     layers[-1].data.setdefault("name", path.stem[:200])
     return layers
 

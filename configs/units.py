@@ -50,6 +50,8 @@ class Dimension:
     def format(self, value: float) -> str:
         """The shortest text that parses back to exactly this value."""
         exact = Fraction(str(value))
+        if not exact:
+            return "0" + next(unit for unit in self.written_units if self.units[unit] == 1)
         texts = [
             f"{Decimal(scaled.numerator) / scaled.denominator:f}{unit}"
             for unit in self.written_units

@@ -144,6 +144,8 @@ class _Normaliser:
         name = dotted((*path, *keys))
         if len(misplaced) == 1:
             hint = suggestion(misplaced[0], misplaced)
+        elif path:
+            hint = suggestion(keys[0], siblings)
         else:
             hint = suggestion(keys[0], siblings) or suggestion(name, map(dotted, everywhere))
         if siblings:
@@ -189,6 +191,8 @@ def _describe(schema: type[Section], document: Document, details: ErrorDetails) 
             field = _children(field).get(str(part), field)
     key, place, value = dotted(path), document.place(path), details["input"]
     if details["type"] == "missing":
+        # Its parent's line may be in a file that this one only extends.
+        place = document.place(path) if int in map(type, path) else document.source
         inner = ", ".join(_children(field))
         about = field.description or (inner and f"with {inner}")
         return f"{place}: the key '{key}' is missing. Add it{f' ({about})' if about else ''}."
