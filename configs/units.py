@@ -52,12 +52,13 @@ class Dimension:
         exact = Fraction(str(value))
         if not exact:
             return "0" + next(unit for unit in self.written_units if self.units[unit] == 1)
-        texts = [
-            f"{Decimal(scaled.numerator) / scaled.denominator:f}{unit}"
-            for unit in self.written_units
-            if abs(scaled := exact / self.units[unit]) >= 1 or unit == self.written_units[-1]
-        ]
-        return min((text for text in texts if self.parse(text) == value), key=len)
+        texts = []
+        for unit in self.written_units:
+            scaled = exact / self.units[unit]
+            number = Decimal(scaled.numerator) / scaled.denominator
+            if Fraction(number) == scaled and (abs(scaled) >= 1 or unit == self.written_units[-1]):
+                texts.append(f"{number:f}{unit}")
+        return min(texts, key=len)
 
     def _scale(self, unit: str) -> int | Fraction:
         if not unit:

@@ -4,8 +4,8 @@ Every run is on a copy that shares the parameters, so the user's module and inpu
 and no second set of weights is held.
 """
 
-import math
-from collections.abc import Callable, Mapping, Sequence
+import random
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -20,9 +20,6 @@ from npucc.errors import Error
 from npucc.tools.user_code import copy_with, tensors_of, user_code
 
 Convert = Callable[[torch.Tensor], torch.Tensor]
-
-_FLOAT64_BITS = 53
-_GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
 
 
 class Reference:
@@ -44,7 +41,7 @@ class Reference:
 
     def in_float64(self) -> list[np.ndarray]:
         """The outputs when every operation is done in float64."""
-        return list(self._run(_widen, _Widened(_widen, round_results=False)).values())
+        return list(self._run(_widen, _Widened(_widen)).values())
 
     def perturbed(self, trial: int) -> list[np.ndarray]:
         """As `in_float64`, with every input, weight and result moved by up to a rounding step.
@@ -53,14 +50,9 @@ class Reference:
         """
         steps = [torch.finfo(t.dtype).eps for t in self._tensors if t.is_floating_point()]
         step = max(steps, default=torch.finfo(torch.float32).eps)
-        stretch = 1 + (trial + 1) * _GOLDEN_RATIO % 1
-
-        def perturb(tensor: torch.Tensor) -> torch.Tensor:
-            if not tensor.is_floating_point():
-                return tensor.clone()
-            return _round_on_stretched_grid(tensor.double(), step, stretch)
-
-        return list(self._run(perturb, _Widened(perturb, round_results=True)).values())
+        rounding = _OtherRounding(step, trial)
+        mode = _Widened(rounding.operand, rounding.result)
+        return list(self._run(rounding.operand, mode).values())
 
     def _run(self, convert: Convert, mode: AbstractContextManager) -> dict[str, np.ndarray]:
         with user_code("Running the model in PyTorch"), torch.no_grad():
@@ -94,15 +86,38 @@ def _widen(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.to(torch.float64, copy=True) if tensor.is_floating_point() else tensor.clone()
 
 
-def _round_on_stretched_grid(values: torch.Tensor, step: float, stretch: float) -> torch.Tensor:
-    """Unlike noise, rounding keeps equal values equal, so `x == x.max()` still finds the maximum.
+class _OtherRounding:
+    """Rounds float64 values to the model's precision by way of a randomly stretched grid.
 
-    Whole numbers stay exact, since they serve as counts, masks and indices.
+    Unlike noise, this keeps equal values equal and copies exact, so `x == x.max()` still finds
+    the maximum. Whole numbers stay as they are, since they serve as counts, masks and indices.
     """
-    stretched = values * stretch
-    spread = stretched * (step * 2.0**_FLOAT64_BITS + 1)  # Veltkamp's splitting drops the low bits
-    rounded = (spread - (spread - stretched)) / stretch
-    return torch.where(rounded.isfinite() & (values != values.round()), rounded, values)
+
+    def __init__(self, step: float, seed: int) -> None:
+        self._step = step
+        self._random = random.Random(seed)
+        self._operand_stretch = self._random.uniform(1, 2)
+
+    def operand(self, tensor: torch.Tensor) -> torch.Tensor:
+        """An input or weight, moved the same way each time it is read."""
+        if not tensor.is_floating_point():
+            return tensor.clone()
+        return self._moved(tensor.double(), self._operand_stretch)
+
+    def result(self, values: torch.Tensor) -> torch.Tensor:
+        """A computed tensor, moved where it needs rounding, and anew for each operation."""
+        moved = self._moved(values, self._random.uniform(1, 2))
+        return torch.where(_rounded(values, self._step) == values, values, moved)
+
+    def _moved(self, values: torch.Tensor, stretch: float) -> torch.Tensor:
+        moved = _rounded(_rounded(values * stretch, 2 * self._step) / stretch, self._step)
+        return torch.where(moved.isfinite() & (values != values.round()), moved, values)
+
+
+def _rounded(values: torch.Tensor, step: float) -> torch.Tensor:
+    """To the precision whose neighbour of 1 is `1 + step`, by Veltkamp's splitting."""
+    spread = values * (step / torch.finfo(torch.float64).eps + 1)
+    return spread - (spread - values)
 
 
 class _ParameterWriteError(Exception):
@@ -110,7 +125,7 @@ class _ParameterWriteError(Exception):
 
 
 class _GuardParameters(TorchDispatchMode):
-    def __init__(self, parameters: Any) -> None:
+    def __init__(self, parameters: Iterable[nn.Parameter]) -> None:
         super().__init__()
         self._storages = {parameter.untyped_storage().data_ptr() for parameter in parameters}
 
@@ -127,18 +142,18 @@ class _GuardParameters(TorchDispatchMode):
 class _Widened(TorchDispatchMode):
     """Widens operands one operation at a time, which also overrides casts in the model's code."""
 
-    def __init__(self, convert: Convert, *, round_results: bool) -> None:
+    def __init__(self, convert: Convert, round_result: Convert | None = None) -> None:
         super().__init__()
         self._convert = convert
-        self._round_results = round_results
+        self._round_result = round_result
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         args, kwargs = pytree.tree_map(self._widened, (args, kwargs or {}))
         result = pytree.tree_map(self._widened, func(*args, **kwargs))
-        if self._round_results and not func.is_view:
+        if self._round_result and not func.is_view:
             for tensor in tensors_of(result):
                 if tensor.is_floating_point():
-                    tensor.copy_(self._convert(tensor))
+                    tensor.copy_(self._round_result(tensor))
         return result
 
     def _widened(self, value: Any) -> Any:
