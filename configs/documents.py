@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from itertools import combinations
 from typing import Any
 
 import yaml
@@ -16,7 +17,7 @@ MAX_FILE_BYTES = 2**20
 MAX_DEPTH = 32
 MAX_VALUES = 100_000
 
-_INDENT = re.compile(r"^[ \t]+", re.MULTILINE)
+_INDENT = re.compile(r"^[ \t]+(?=[^\s#])", re.MULTILINE)
 _PASTED = str.maketrans({"\u00a0": " ", "\u202f": " ", "\u200b": None, "\ufeff": None})
 _TAG = "tag:yaml.org,2002:"
 
@@ -51,10 +52,10 @@ def parse_yaml(text: str, source: str) -> Document:
 
     YAML's own guesses would read `010` as 8, `no` as false and `1:30` as 90.
     """
-    text = _INDENT.sub(lambda indent: indent[0].expandtabs(8), text.translate(_PASTED))
+    text = _expand_tabs(text.translate(_PASTED), source)
     builder = _Builder(source)
     try:
-        roots = yaml.compose_all(text.replace("\t", " "), yaml.SafeLoader)
+        roots = yaml.compose_all(text, yaml.SafeLoader)
         filled = [root for root in roots if root.tag != _TAG + "null"]
     except yaml.MarkedYAMLError as error:
         raise Error(_syntax_message(error, source)) from None
@@ -66,6 +67,17 @@ def parse_yaml(text: str, source: str) -> Document:
     if len(filled) > 1:
         raise Error(f"{builder.place(filled[1])}: a second YAML document begins. Keep only one.")
     return Document(builder.build(filled[0], ()) if filled else None, source, builder.places)
+
+
+def _expand_tabs(text: str, source: str) -> str:
+    """YAML forbids tabs. They are read wherever the nesting does not depend on their width."""
+    indents = {match[0]: match.start() for match in _INDENT.finditer(text)}
+    for pair in combinations(indents, 2) if "\t" in "".join(indents) else ():
+        widths = ([len(indent.expandtabs(size)) for indent in pair] for size in (2, 4, 8))
+        if len({(first > second) - (first < second) for first, second in widths}) > 1:
+            line = text.count("\n", 0, indents[pair[1]]) + 1
+            raise Error(f"{source}, line {line}: tabs and blanks are mixed. Indent with blanks.")
+    return _INDENT.sub(lambda indent: indent[0].expandtabs(8), text).replace("\t", " ")
 
 
 def _syntax_message(error: yaml.MarkedYAMLError, source: str) -> str:

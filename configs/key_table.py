@@ -1,5 +1,7 @@
-"""The table of keys in docs/configs.md. Print it with `python -m npucc.configs.key_table`."""
+"""The manual's table of keys. Renew it: `python -m npucc.configs.key_table docs/configs.md`."""
 
+import re
+import sys
 from typing import Literal, get_args, get_origin
 
 from pydantic.fields import FieldInfo
@@ -8,6 +10,7 @@ from npucc.configs.documents import dotted
 from npucc.configs.schema import Config
 from npucc.configs.units import Section
 from npucc.configs.validation import leaf_fields, limits
+from npucc.files import read_text, write_text
 
 
 def key_table(schema: type[Section] = Config) -> str:
@@ -30,4 +33,5 @@ def _values(field: FieldInfo) -> str:
 
 
 if __name__ == "__main__":
-    print(key_table())
+    page = sys.argv[1]
+    write_text(page, re.sub(r"\| Key \|.*(\n\|.*)*", lambda _: key_table(), read_text(page)))

@@ -1,7 +1,7 @@
 """A model's outputs from eager PyTorch: as it is, in float64, and in float64 with other rounding.
 
-Every run is on a copy that shares the parameters, so the user's module and inputs never change
-and no second set of weights is held.
+Every run is on a copy, so the user's module and inputs never change. The copy shares the
+parameters wherever it can, so that no second set of weights is held.
 """
 
 import random
@@ -41,7 +41,7 @@ class Reference:
 
     def in_float64(self) -> list[np.ndarray]:
         """The outputs when every operation is done in float64."""
-        return list(self._run(_widen, _Widened(_widen)).values())
+        return self._run_widened(_widen, None)
 
     def perturbed(self, trial: int) -> list[np.ndarray]:
         """As `in_float64`, with every input, weight and result moved by up to a rounding step.
@@ -51,8 +51,16 @@ class Reference:
         steps = [torch.finfo(t.dtype).eps for t in self._tensors if t.is_floating_point()]
         step = max(steps, default=torch.finfo(torch.float32).eps)
         rounding = _OtherRounding(step, trial)
-        mode = _Widened(rounding.operand, rounding.result)
-        return list(self._run(rounding.operand, mode).values())
+        return self._run_widened(rounding.operand, rounding.result)
+
+    def _run_widened(self, convert: Convert, round_result: Convert | None) -> list[np.ndarray]:
+        if self._shared:
+            try:
+                return list(self._run(convert, _Widened(convert, round_result)).values())
+            except Error:
+                # Some layers, such as LSTM, compare dtypes before any operation can widen them.
+                self._shared = {}
+        return list(self._run(convert, _Widened(convert, round_result)).values())
 
     def _run(self, convert: Convert, mode: AbstractContextManager) -> dict[str, np.ndarray]:
         with user_code("Running the model in PyTorch"), torch.no_grad():

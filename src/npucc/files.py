@@ -83,7 +83,7 @@ def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
     """
     with os_errors("write", path):
         if _is_stream(path):
-            with open(path, "wb") as stream:
+            with open(path, "ab") as stream:
                 yield stream
             return
         target, temporary = _target_and_temporary(path)
@@ -122,7 +122,9 @@ def _is_stream(path: PathLike) -> bool:
         raise OSError(errno.EISDIR, os.strerror(errno.EISDIR))
     if mode is not None and not os.access(path, os.W_OK):
         raise OSError(errno.EACCES, os.strerror(errno.EACCES))
-    return mode is not None and not stat.S_ISREG(mode)
+    # Standard output may be redirected to a file, which is then not ours to replace.
+    is_descriptor = os.path.abspath(path).startswith(("/dev/stdout", "/dev/stderr", "/dev/fd/"))
+    return mode is not None and (is_descriptor or not stat.S_ISREG(mode))
 
 
 def _target_and_temporary(path: PathLike) -> tuple[Path, Path]:

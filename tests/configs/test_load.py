@@ -140,6 +140,7 @@ BOMB = "a0: &a0 [1, 1]\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}, *a{i}]\n" for 
         ("extends: chip.yaml", "circle"),
         ("a: [1\nb: 2", "line 2: not valid YAML"),
         ("a: !!python/name:len ''", "tags are not supported"),
+        ("array:\n  rates:\n\tfp32: 1", "line 3: tabs and blanks"),
         ("a: &a [*a]", "levels deep"),
         pytest.param("[" * 2000, "levels deep", id="nesting"),
         pytest.param(BOMB, "aliases", id="aliases"),
@@ -151,5 +152,5 @@ def test_bad_files_are_refused_with_their_place(text, message, tmp_path):
 
 
 def test_the_manual_has_the_current_key_table():
-    assert key_table() in MANUAL, "Paste in the output of: python -m npucc.configs.key_table"
+    assert key_table() in MANUAL, "Run: python -m npucc.configs.key_table docs/configs.md"
     assert all(field.description for _, field in leaf_fields(Config))

@@ -106,6 +106,13 @@ def test_casts_in_the_model_do_not_spoil_the_float64_run():
     assert 1e-5 < check(function, (x,), function(x).numpy()).reference_error < 1e-4
 
 
+def test_layers_that_compare_dtypes_run_in_float64_too():
+    lstm, x = nn.LSTM(4, 4), random(3, 1, 4)
+    output, state = lstm(x)
+    result = check_outputs(lstm, (x,), [tensor.detach().numpy() for tensor in (output, *state)])
+    assert result.passed and 0 < result.reference_error < 1e-6
+
+
 def test_a_model_without_a_float64_form_gets_the_stated_default():
     x = random(3)
     result = check(lambda x: x + x.view(torch.int32) * 0, (x,), x.numpy())
