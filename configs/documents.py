@@ -75,7 +75,8 @@ def _expand_tabs(text: str, source: str) -> str:
     for pair in combinations(indents, 2) if "\t" in "".join(indents) else ():
         widths = ([len(indent.expandtabs(size)) for indent in pair] for size in (2, 4, 8))
         if len({(first > second) - (first < second) for first, second in widths}) > 1:
-            line = text.count("\n", 0, indents[pair[1]]) + 1
+            tabbed = max(pair, key=lambda indent: indent.count("\t"))
+            line = text.count("\n", 0, indents[tabbed]) + 1
             raise Error(f"{source}, line {line}: tabs and blanks are mixed. Indent with blanks.")
     return _INDENT.sub(lambda indent: indent[0].expandtabs(8), text).replace("\t", " ")
 
