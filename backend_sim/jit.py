@@ -41,9 +41,11 @@ def jit_inner(function: Function) -> Function:
     """Let compiled code call a function, which stays plain Python for everyone else.
 
     It gets no entry point from Python and no cache file, which makes the first run much quicker.
+    It is always inlined, since passing a tuple of arrays costs more than most functions' work.
     Division by zero is not checked.
     """
-    return cast(Function, register_jitable(_nrt=False, error_model="numpy")(function))
+    register = register_jitable(_nrt=False, error_model="numpy", forceinline=True)
+    return cast(Function, register(function))
 
 
 @cache

@@ -18,13 +18,14 @@ from npucc.configs.units import (
     BytesPerSecond,
     Count,
     Hertz,
+    Number,
     Seconds,
     Section,
 )
 from npucc.configs.validation import validate
 from npucc.errors import Error, suggestion
 
-ADDRESS_FIELDS = ("column", "channel", "bank_group", "bank", "row")
+ADDRESS_FIELDS = ("channel", "bank_group", "column", "bank", "row")
 MAX_BANK_GROUPS = 8
 MAX_BANKS_PER_GROUP = 8
 
@@ -39,6 +40,9 @@ _BANKED_KEYS = (
     "hash_banks",
     "queue_bursts",
     "run_bursts",
+    "protect_row_hits",
+    "write_high",
+    "write_low",
     "starvation_limit",
 )
 # Much slower, and rounding to whole cycles would leave no time between refreshes.
@@ -121,7 +125,7 @@ class Dram(Section):
         0.0, alias="latency", ge=0, le=1, description="Ideal model only; added to every request"
     )
     controller_latency_seconds: Seconds = Field(
-        0.0,
+        50e-9,
         alias="controller_latency",
         ge=0,
         le=1,
@@ -131,11 +135,10 @@ class Dram(Section):
         "-".join(ADDRESS_FIELDS),
         description="Banked model only; the fields of an address, lowest first and `row` last",
     )
-    interleave_bytes: Bytes | None = Field(
-        None,
+    interleave_bytes: Bytes = Field(
+        512,
         alias="interleave",
-        description="Banked model only; contiguous bytes kept in one row below the map's first "
-        "field, one burst if unset",
+        description="Banked model only; contiguous bytes that stay in one row, below the map",
     )
     hash_channels: bool = Field(
         True, description="Banked model only; whether upper address bits shuffle the channels"
@@ -147,13 +150,28 @@ class Dram(Section):
         128,
         ge=1,
         le=4096,
-        description="Banked model only; bursts in each channel's read queue, and in its write queue",
+        description="Banked model only; bursts in a channel's read queue, and in its write queue",
     )
     run_bursts: Count = Field(
         32,
         ge=1,
         le=4096,
         description="Banked model only; the most bursts simulated as one step; 1 is the reference",
+    )
+    protect_row_hits: bool = Field(
+        True, description="Banked model only; whether a row stays open while queued bursts hit it"
+    )
+    write_high: Number = Field(
+        0.8,
+        gt=0,
+        le=1,
+        description="Banked model only; the fill of the write queue at which writes take the bus",
+    )
+    write_low: Number = Field(
+        0.0,
+        ge=0,
+        lt=1,
+        description="Banked model only; the fill of the write queue at which reads take it back",
     )
     starvation_seconds: Seconds = Field(
         500e-9,
@@ -177,16 +195,14 @@ class Dram(Section):
         names = re.findall(r"\w+", text.lower())
         if sorted(names) != sorted(ADDRESS_FIELDS) or names[-1] != "row":
             raise ValueError(
-                f"name every field once, lowest first and row last, as in {'-'.join(ADDRESS_FIELDS)}"
+                f"name each field once, lowest first and row last, as in {'-'.join(ADDRESS_FIELDS)}"
             )
         return "-".join(names)
 
     @model_validator(mode="after")
     def _suits_the_standard(self) -> Self:
         device, size = self.device, self.interleave_bytes
-        if size is not None and not (
-            size.bit_count() == 1 and device.burst_bytes <= size <= device.row_bytes
-        ):
+        if not (size.bit_count() == 1 and device.burst_bytes <= size <= device.row_bytes):
             raise ValueError(
                 f"interleave ({SIZE.format(size)}) must be a power of two from one burst "
                 f"({SIZE.format(device.burst_bytes)}) to one row ({SIZE.format(device.row_bytes)})"
@@ -196,6 +212,14 @@ class Dram(Section):
             raise ValueError(
                 f"{self.standard} needs a clock of at least {slowest}; for less bandwidth, use "
                 "fewer channels or the ideal model"
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _watermarks_in_order(self) -> Self:
+        if self.write_low >= self.write_high:
+            raise ValueError(
+                f"write_low ({self.write_low:g}) must be less than write_high ({self.write_high:g})"
             )
         return self
 
@@ -214,7 +238,7 @@ class Dram(Section):
 
     @property
     def timing(self) -> CommandTiming:
-        """The standard's timing in cycles of this clock. A faster bus does not speed up the cells."""
+        """The standard's timing in cycles of this clock. The cells keep their own speed."""
         ratio = self.bus_clock_hz / self.device.clock_hz
         cycles = {name: math.ceil(round(value * ratio, 6)) for name, value in self.device.timing}
         return CommandTiming.model_construct(None, **cycles)

@@ -44,6 +44,19 @@ def activate(device: Record, channel: Record, run: Record) -> None:
 
 
 @jit_inner
+def precharge_before(device: Record, channel: Record, run: Record, deadline: int) -> bool:
+    """Close the row that is in the run's way, if that can be done before `deadline`."""
+    bank = run["bank"]
+    seen = max(run["ready"], channel["turned_at"])
+    closed = max(seen + device["rp"], channel["bank_activate_ready"][bank])
+    if closed - device["rp"] >= deadline:
+        return False
+    channel["open_row"][bank] = NONE
+    channel["bank_activate_ready"][bank] = closed
+    return True
+
+
+@jit_inner
 def transfer(device: Record, channel: Record, run: Record, start: int, bursts: int) -> int:
     """Issue the run's next bursts from `start` on. Returns when the last data has moved."""
     direction, bank, group = run["direction"], run["bank"], 2 * run["group"]

@@ -30,7 +30,7 @@ def admit(device: Record, channel: Record, runs: np.ndarray) -> None:
 
 @jit_inner
 def serve_next(device: Record, channel: Record, runs: np.ndarray, requests: np.ndarray) -> None:
-    """Serve one queued run, or do the refresh that falls due before it."""
+    """Serve one queued run, or do the refresh or precharge that comes before it."""
     _choose_direction(device, channel, runs[channel["first"]])
     previous, index, start = _choose_run(device, channel, runs)
     if start >= channel["next_refresh"]:
@@ -41,6 +41,8 @@ def serve_next(device: Record, channel: Record, runs: np.ndarray, requests: np.n
     if channel["open_row"][run["bank"]] != run["row"]:
         banks.activate(device, channel, run)
         request["activations"] += 1
+    elif not device["protect_row_hits"] and _row_is_lost(device, channel, runs, run, start):
+        return
     bursts = run["bursts"]
     if start + (bursts - 1) * device["group_cycles"] >= channel["next_refresh"]:
         bursts = (channel["next_refresh"] - 1 - start) // device["group_cycles"] + 1
@@ -90,6 +92,21 @@ def _choose_run(device: Record, channel: Record, runs: np.ndarray) -> tuple[int,
                 best_previous, best, best_ready = previous, index, ready
         previous, index = index, run["next"]
     return best_previous, best, best_ready
+
+
+@jit_inner
+def _row_is_lost(
+    device: Record, channel: Record, runs: np.ndarray, hit: Record, start: int
+) -> bool:
+    """Close a row if a run that wants another could do so while the hit waits for the bus."""
+    index = channel["first"]
+    while index != channel["first_waiting"]:
+        run = runs[index]
+        is_rival = run["bank"] == hit["bank"] and run["row"] != hit["row"]
+        if is_rival and run["direction"] == hit["direction"]:
+            return banks.precharge_before(device, channel, run, start)
+        index = run["next"]
+    return False
 
 
 @jit_inner

@@ -3,6 +3,7 @@
 Times are in DRAM clock cycles unless a name says otherwise.
 """
 
+import math
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -34,7 +35,8 @@ DEVICE = record(
     "piece_bytes interleave_shift channels channel_bits channel_shift hash_channels hash_banks "
     "group_shift group_bits bank_shift bank_bits row_shift "
     # The controller.
-    "run_bursts queue_bursts write_high_bursts write_low_bursts starvation_cycles "
+    "run_bursts queue_bursts protect_row_hits write_high_bursts write_low_bursts "
+    "starvation_cycles "
     # Least distances between commands.
     "burst_cycles group_cycles rp rc rtw write_to_read write_to_read_in_group "
     "rrd_s rrd_l faw rfc refi "
@@ -95,7 +97,7 @@ def new_memory(dram: Dram, *, requests: int, ideal_clock_hz: float) -> Memory:
 
 
 def with_room(memory: Memory, runs: int) -> Memory:
-    """The same DRAM, with a pool that can take `runs` more. The pool grows only with the backlog."""
+    """The same DRAM, with a pool that can take `runs` more."""
     needed = int(memory.device[0]["queued_runs"]) + runs
     if needed <= len(memory.runs):
         return memory
@@ -111,9 +113,8 @@ def _log2(count: int) -> int:
 def _address_map(dram: Dram) -> dict[str, Any]:
     """Bit positions count from the interleave, in an address whose channel is taken out."""
     standard = dram.device
-    interleave_bytes = dram.interleave_bytes or dram.burst_bytes
     bits = {
-        "column": _log2(standard.row_bytes // interleave_bytes),
+        "column": _log2(standard.row_bytes // dram.interleave_bytes),
         "channel": 0,
         "bank_group": _log2(standard.bank_groups),
         "bank": _log2(standard.banks_per_group),
@@ -123,8 +124,8 @@ def _address_map(dram: Dram) -> dict[str, Any]:
     shift = {name: sum(bits[lower] for lower in order[: order.index(name)]) for name in order}
     return {
         "burst_shift": _log2(dram.burst_bytes),
-        "piece_bytes": standard.row_bytes if order[0] == "column" else interleave_bytes,
-        "interleave_shift": _log2(interleave_bytes),
+        "piece_bytes": standard.row_bytes if order[0] == "column" else dram.interleave_bytes,
+        "interleave_shift": _log2(dram.interleave_bytes),
         "channels": dram.channels,
         "channel_bits": _log2(dram.channels),
         "channel_shift": shift["channel"],
@@ -143,9 +144,9 @@ def _controller(dram: Dram) -> dict[str, Any]:
         "is_ideal": dram.model == "ideal",
         "run_bursts": dram.run_bursts,
         "queue_bursts": dram.queue_bursts,
-        # Ramulator's watermarks: drain writes from four fifths of the queue down to one fifth.
-        "write_high_bursts": dram.queue_bursts * 4 // 5 + 1,
-        "write_low_bursts": dram.queue_bursts // 5,
+        "protect_row_hits": dram.protect_row_hits,
+        "write_high_bursts": math.ceil(dram.queue_bursts * dram.write_high),
+        "write_low_bursts": math.floor(dram.queue_bursts * dram.write_low),
         "starvation_cycles": round(dram.starvation_seconds * dram.bus_clock_hz),
     }
 

@@ -10,7 +10,7 @@ from npucc.ir import cycles
 from npucc.ir.isa import Role
 
 _BATCH, _M, _N, _K = map(ROLES.index, (Role.BATCH, Role.M, Role.N, Role.K))
-_ALL_LOOPS = -1
+ALL_LOOPS = -1
 
 _matmul_cycles = jit_inner(cycles.matmul_cycles)
 _vector_cycles = jit_inner(cycles.vector_cycles)
@@ -22,7 +22,7 @@ def perform(
     chip: Record, operation: Record, command: np.ndarray, counters: Record
 ) -> tuple[int, int]:
     """Count a command. Returns how long it holds its unit, and how long until it is done."""
-    points = count_points(operation, command, _ALL_LOOPS)
+    points = count_points(operation, command, ALL_LOOPS)
     if points == 0:
         return 0, 0
     moved_bytes = 0

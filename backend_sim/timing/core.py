@@ -7,7 +7,7 @@ from npucc.backend_sim.dram.state import NEVER, NONE, Record
 from npucc.backend_sim.jit import jit_inner
 from npucc.backend_sim.sequencer import COMMAND_WORDS, LAYER, PC, QUEUE, QUEUE_COUNT
 from npucc.backend_sim.timing import accounts, events, unit
-from npucc.backend_sim.timing.compute import count_points
+from npucc.backend_sim.timing.compute import ALL_LOOPS, count_points
 from npucc.backend_sim.timing.state import (
     BARRIER,
     DRAINING,
@@ -73,7 +73,7 @@ def _dispatch(machine: Machine, index: int) -> None:
 def _claim_indices(core: Record, operation: Record, slot: Record) -> bool:
     """Gathers take their indices here, since only dispatch is in program order."""
     slot["first_index"] = core["next_index"]
-    if operation["gather_limit"]:
+    if operation["gather_limit"] and count_points(operation, core["command"], ALL_LOOPS):
         core["next_index"] += count_points(operation, core["command"], operation["index_loops"])
     return not core["has_indices"] or core["next_index"] <= core["end_index"]
 

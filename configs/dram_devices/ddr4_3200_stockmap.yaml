@@ -5,7 +5,10 @@ standard: ddr4
 channels: 1
 capacity: 8GiB
 address_map: channel-column-bank_group-bank-row
+interleave: 64B
 hash_channels: false
 hash_banks: false
 queue_bursts: 32
+protect_row_hits: false
+write_low: 0.2
 starvation_limit: 1s  # Ramulator has none

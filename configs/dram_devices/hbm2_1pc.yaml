@@ -5,7 +5,10 @@ standard: hbm2-pc
 channels: 1
 capacity: 512MiB
 address_map: bank_group-channel-column-bank-row
+interleave: 32B
 hash_channels: false
 hash_banks: false
 queue_bursts: 32
+protect_row_hits: false
+write_low: 0.2
 starvation_limit: 1s  # Ramulator has none

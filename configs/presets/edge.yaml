@@ -35,9 +35,11 @@ scratchpad:
   bytes_per_cycle: 512    # guess: two fp32 operands for every lane
 dma:
   issue_cycles: 8         # guess
-  in_flight: 16KiB        # guess: covers the DRAM's latency at its full rate
+  in_flight: 32KiB        # guess: covers the DRAM's latency at its full rate
 dram:
   model: banked
   standard: lpddr5
   channels: 4             # 12.8 GB/s each, 51.2 GB/s in all
   capacity: 8GiB          # guess
+  interleave: 512B        # guess
+  controller_latency: 50ns  # guess

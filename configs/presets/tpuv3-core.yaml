@@ -37,10 +37,12 @@ scratchpad:
   bytes_per_cycle: 8192   # guess: two vector registers of 128 x 8 x 32 bits
 dma:
   issue_cycles: 16        # guess
-  in_flight: 128KiB       # guess: covers the DRAM's latency at its full rate
+  in_flight: 512KiB       # guess: keeps a whole chip's channels busy
 dram:
   model: banked
   standard: hbm2          # [S]
   channels: 16            # [S]
   clock: 940MHz           # [S]: 32 bytes per channel and core cycle, 481.28 GB/s in all
   capacity: 16GiB         # half of the chip's 32 GiB (Google Cloud TPU documentation)
+  interleave: 1KiB        # guess
+  controller_latency: 100ns  # guess
