@@ -16,6 +16,10 @@ from numba.extending import register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+# numba's type stubs know neither the private `_nrt` option nor the settings' names.
+_njit: Any = numba.njit
+_settings: Any = numba.config
+
 _SIMULATOR = Path(__file__).parent
 _CONSTANTS_FILE = "state.py"  # compiled code holds the values of the constants it names
 _JITTED_FROM_IR = ("cycles.py", "isa.py")
@@ -28,13 +32,13 @@ def jit(function: Function) -> Function:
     """
     folder = _cache_folder()
     if folder is None:
-        return cast(Function, numba.njit(function, _nrt=False, nogil=True))
+        return cast(Function, _njit(function, _nrt=False, nogil=True))
     # numba reads the folder once, here; putting it back leaves the user's own functions alone.
-    users_folder, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
+    users_folder, _settings.CACHE_DIR = _settings.CACHE_DIR, str(folder)
     try:
-        return cast(Function, numba.njit(function, _nrt=False, nogil=True, cache=True))
+        return cast(Function, _njit(function, _nrt=False, nogil=True, cache=True))
     finally:
-        numba.config.CACHE_DIR = users_folder
+        _settings.CACHE_DIR = users_folder
 
 
 def jit_inner(function: Function) -> Function:
@@ -59,7 +63,7 @@ def _cache_folder() -> Path | None:
     for name in _JITTED_FROM_IR:
         digest.update((_SIMULATOR.parent / "ir" / name).read_bytes())
     try:
-        root = numba.config.CACHE_DIR or os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+        root = _settings.CACHE_DIR or os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
         folder = Path(root) / "npucc" / digest.hexdigest()[:16]
         folder.mkdir(parents=True, exist_ok=True)
     except (OSError, RuntimeError):

@@ -144,7 +144,7 @@ class Dram(Section):
         True, description="Banked model only; whether upper address bits shuffle the channels"
     )
     hash_banks: bool = Field(
-        True, description="Banked model only; whether the row shuffles the banks"
+        True, description="Banked model only; whether upper address bits shuffle the banks"
     )
     queue_bursts: Count = Field(
         128,

@@ -20,6 +20,9 @@ def locate(device: Record, address: int) -> tuple[int, int, int, int]:
     bank = (in_group << device["group_bits"]) | group
     if device["hash_banks"]:
         bank ^= _scatter(row, device["group_bits"] + device["bank_bits"])
+        # A tile that steps through one row's columns should change group too.
+        above_group = _low_bits(local, device["row_shift"]) >> device["group_shift"]
+        bank ^= _scatter(above_group >> device["group_bits"], device["group_bits"])
     return channel, _low_bits(bank, device["group_bits"]), bank, row
 
 
@@ -47,9 +50,9 @@ def _fold(value: int, bits: int) -> int:
 
 
 @jit_inner
-def _scatter(row: int, bits: int) -> int:
+def _scatter(value: int, bits: int) -> int:
     """A multiplicative hash. A second fold would give one channel's rows the same few banks."""
-    mixed = _low_bits((row & _LOW_31_BITS) * _GOLDEN_RATIO_32, 32)
+    mixed = _low_bits((value & _LOW_31_BITS) * _GOLDEN_RATIO_32, 32)
     return mixed >> (32 - bits)
 
 
