@@ -48,6 +48,9 @@ class Affine:
             return Affine()
         return Affine(self.constant * factor, tuple((n, c * factor) for n, c in self.terms))
 
+    __radd__ = __add__
+    __rmul__ = __mul__
+
     def substitute(self, values: Mapping[str, Affine]) -> Affine:
         """Replace the variables that `values` names and keep the others."""
         if not self.terms:

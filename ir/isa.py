@@ -9,9 +9,10 @@ A field of type `Affine` is a sum of registers times constants, read when the in
 handed to its queue. The tile level uses the same queue instructions, with names for registers.
 """
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, fields
 from enum import Enum, IntEnum
-from typing import ClassVar
+from typing import Any, ClassVar, TypeVar
 
 from npucc.ir.affine import Affine
 from npucc.ir.dtypes import DType
@@ -305,6 +306,7 @@ class Layer:
 
 Command = Load | Store | Matmul | Vector
 Instruction = Command | Set | Loop | End | Call | Return | Signal | Wait | Barrier | Layer
+Part = TypeVar("Part", bound=Instruction)
 
 # An instruction's opcode is its position: only append.
 INSTRUCTIONS: tuple[type[Instruction], ...] = (
@@ -323,3 +325,22 @@ INSTRUCTIONS: tuple[type[Instruction], ...] = (
     Layer,
 )
 OPCODES = {kind: opcode for opcode, kind in enumerate(INSTRUCTIONS)}
+
+
+def map_fields(
+    part: Part, field: Callable[[Affine], Affine], operand: Callable[[Operand], Operand]
+) -> Part:
+    """An instruction with `operand` applied to its operands, and `field` to its other Affines."""
+
+    def mapped(value: Any) -> Any:
+        if isinstance(value, Affine):
+            return field(value)
+        if isinstance(value, Operand):
+            return operand(value)
+        if isinstance(value, tuple):
+            return tuple(map(mapped, value))
+        if isinstance(value, Instruction | Axis | Gather | Ramp):
+            return type(value)(*(mapped(getattr(value, each.name)) for each in fields(value)))
+        return value
+
+    return mapped(part)

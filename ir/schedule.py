@@ -14,7 +14,7 @@ class Engine(Enum):
 
 @dataclass(frozen=True, slots=True)
 class Nest:
-    """One hardware loop over all the tiles of some loops, the last fastest; cores share its range."""
+    """One hardware loop over the tiles of some loops, the last fastest. Cores share its range."""
 
     loops: tuple[str, ...]
     cores: int = 1
@@ -26,6 +26,8 @@ class Schedule:
     nests: tuple[Nest, ...]  # outermost first; every tiled loop is in one
     engines: tuple[Engine, ...]  # one for each stage
     depth: int = 2  # slots in a buffer that passes between queues
+    # Loads, numbered in order of first use, whose tiles all stay on chip to be used again.
+    retained: tuple[int, ...] = ()
 
     def __str__(self) -> str:
         sizes = dict(self.tiles)

@@ -1,0 +1,1 @@
+"""From the tile level to a binary."""

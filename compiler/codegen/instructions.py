@@ -1,0 +1,88 @@
+"""Functions and launches become one instruction stream: names turn into registers and addresses."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from npucc.errors import Error
+from npucc.ir import isa
+from npucc.ir.affine import Affine
+from npucc.ir.isa import Arithmetic
+from npucc.ir.tile import CORE, Alloc, Block, For, Function, TileProgram
+
+_FIRST_ARGUMENT_REGISTER = 1
+
+
+def generate_code(
+    program: TileProgram, addresses: Mapping[str, int]
+) -> tuple[isa.Instruction, ...]:
+    """The launches, then each function once. Arguments are DRAM addresses, in r1 and up."""
+    launch_length = sum(len(launch.arguments) + 3 for launch in program.launches) + 1
+    entries: dict[str, int] = {}
+    functions: list[isa.Instruction] = []
+    for function in program.functions:
+        entries[function.name] = launch_length + len(functions)
+        functions += [*_FunctionWriter(function).block(function.body), isa.Return()]
+    launches: list[isa.Instruction] = []
+    for number, launch in enumerate(program.launches):
+        launches.append(isa.Layer(number))
+        for register, name in enumerate(launch.arguments, _FIRST_ARGUMENT_REGISTER):
+            address = Affine(addresses[name])
+            launches.append(isa.Set(isa.register_name(register), Arithmetic.ADD, address, Affine()))
+        launches += [isa.Call(entries[launch.function]), isa.Barrier()]
+    return (*launches, isa.Return(), *functions)
+
+
+class _FunctionWriter:
+    def __init__(self, function: Function) -> None:
+        self._function_name = function.name
+        self._next_register = _FIRST_ARGUMENT_REGISTER
+        self._indices = {CORE: Affine.of(isa.CORE_REGISTER)}
+        self._bases = {name: Affine.of(self._new_register()) for name in function.parameters}
+
+    def block(self, block: Block) -> Iterator[isa.Instruction]:
+        for statement in block:
+            match statement:
+                case Alloc():
+                    yield from self._alloc(statement)
+                case For(counter, start, stop, step, body):
+                    start, stop = self._field(start), self._field(stop)
+                    yield isa.Loop(self._define(counter), start, stop, step)
+                    yield from self.block(body)
+                    yield isa.End()
+                case isa.Set(target, arithmetic, left, right):
+                    left, right = self._field(left), self._field(right)
+                    yield isa.Set(self._define(target), arithmetic, left, right)
+                case isa.Signal() | isa.Wait():
+                    yield statement
+                case _:
+                    yield isa.map_fields(statement, self._field, self._operand)
+
+    def _alloc(self, alloc: Alloc) -> Iterator[isa.Instruction]:
+        if alloc.address is None:
+            raise Error(f"'{alloc.name}' has no address. Run the pass 'allocate-scratchpad' first.")
+        self._bases[alloc.name] = Affine(alloc.address)
+        if alloc.depth > 1:
+            # A ring may start at any slot, so its register needs no first value.
+            slot = self._new_register()
+            self._bases[alloc.name] += Affine.of(slot) * alloc.slot_bytes
+            yield isa.Set(slot, Arithmetic.MOD, Affine.of(slot) + 1, Affine(alloc.depth))
+
+    def _field(self, field: Affine) -> Affine:
+        return field.substitute(self._indices)
+
+    def _operand(self, operand: isa.Operand) -> isa.Operand:
+        return replace(operand, address=self._bases[operand.buffer] + self._field(operand.address))
+
+    def _define(self, name: str) -> str:
+        register = self._new_register()
+        self._indices[name] = Affine.of(register)
+        return register
+
+    def _new_register(self) -> str:
+        if self._next_register == isa.REGISTER_COUNT:
+            raise Error(
+                f"'{self._function_name}' needs more than {isa.REGISTER_COUNT} registers. "
+                "Split it into smaller functions."
+            )
+        self._next_register += 1
+        return isa.register_name(self._next_register - 1)

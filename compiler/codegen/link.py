@@ -1,0 +1,110 @@
+"""Puts code, manifest and weights together."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from pydantic import JsonValue
+
+import npucc
+from npucc.compiler.codegen.instructions import generate_code
+from npucc.compiler.codegen.steering import find_steering
+from npucc.compiler.tile_passes.allocate import buffer_lifetimes
+from npucc.configs.schema import Config
+from npucc.errors import Error
+from npucc.ir.binary import Binary
+from npucc.ir.graph import Port
+from npucc.ir.manifest import Allocation, Layer, Manifest, Origin, Tensor
+from npucc.ir.tile import Alloc, TileProgram, walk
+from npucc.ir.verify_code import verify_code
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """What a binary records about its model, beyond the IR."""
+
+    origin: Origin = field(default_factory=Origin)
+    input_nesting: JsonValue = None
+    output_nesting: JsonValue = None
+    example_inputs: Sequence[np.ndarray] | None = None  # one for each input port
+    has_weights: bool = True
+
+
+def link(program: TileProgram, config: Config, provenance: Provenance) -> Binary:
+    addresses = {}
+    for buffer in program.buffers:
+        if buffer.address is None:
+            raise Error(f"'{buffer.name}' has no address. Run the pass 'allocate-dram' first.")
+        addresses[buffer.name] = buffer.address
+    steers, steering_buffers = find_steering(program)
+    layers = tuple(
+        launch.layer.model_copy(update={"steers_addresses": is_steering})
+        for launch, is_steering in zip(program.launches, steers, strict=True)
+    )
+    allocations = _allocations(program, addresses)
+    manifest = Manifest(
+        npucc_version=npucc.__version__,
+        origin=provenance.origin,
+        config=config.to_dict(),
+        inputs=tuple(_tensor(port, addresses) for port in program.inputs),
+        outputs=tuple(_tensor(port, addresses) for port in program.outputs),
+        input_nesting=provenance.input_nesting,
+        output_nesting=provenance.output_nesting,
+        layers=layers or (Layer(name="main"),),
+        allocations=allocations,
+        constant_bytes=max(
+            (addresses[v.name] + v.size_bytes for v in program.constants), default=0
+        ),
+        dram_bytes=max((each.address + each.size_bytes for each in allocations), default=0),
+        scratchpad_bytes=_scratchpad_bytes(program),
+    )
+    code = generate_code(program, addresses)
+    verify_code(code, len(manifest.layers))
+    if not provenance.has_weights or None in program.constants.values():
+        return Binary(manifest, code)
+    examples = zip(program.inputs, provenance.example_inputs or (), strict=False)
+    steering_inputs = {
+        p.name: a.copy() for p, a in examples if p.view.value.name in steering_buffers
+    }
+    return Binary(
+        manifest, code, _pack(program, addresses, manifest.constant_bytes), steering_inputs
+    )
+
+
+def _tensor(port: Port, addresses: Mapping[str, int]) -> Tensor:
+    view = port.view
+    address = addresses[view.value.name]
+    return Tensor(
+        name=port.name, dtype=view.dtype, shape=view.shape, strides=view.strides, address=address
+    )
+
+
+def _allocations(program: TileProgram, addresses: Mapping[str, int]) -> tuple[Allocation, ...]:
+    lives = buffer_lifetimes(program)
+    return tuple(
+        Allocation(
+            name=buffer.name,
+            address=addresses[buffer.name],
+            size_bytes=buffer.value.size_bytes,
+            first_layer=lives[buffer.name][0],
+            last_layer=lives[buffer.name][1],
+        )
+        for buffer in program.buffers
+    )
+
+
+def _scratchpad_bytes(program: TileProgram) -> int:
+    statements = (statement for function in program.functions for statement in walk(function.body))
+    allocs = (statement for statement in statements if isinstance(statement, Alloc))
+    return max(((alloc.address or 0) + alloc.size_bytes for alloc in allocs), default=0)
+
+
+def _pack(program: TileProgram, addresses: Mapping[str, int], size_bytes: int) -> np.ndarray:
+    image = np.zeros(size_bytes, np.uint8)
+    for value, load in program.constants.items():
+        assert load is not None
+        start = addresses[value.name]
+        image[start : start + value.size_bytes].view(value.dtype.numpy).reshape(value.shape)[
+            ...
+        ] = load()
+    return image

@@ -1,0 +1,1 @@
+"""From a PyTorch module to a graph. The only part of the compiler that imports torch."""

@@ -1,0 +1,232 @@
+"""The few ways of building graph ops, over which every operator is written.
+
+Tensors are handled as views, so moving data costs nothing until some op reads or writes it. Each
+result is laid out in memory like its largest operand.
+"""
+
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import count
+
+import numpy as np
+
+from npucc.compiler.frontend.scalars import Number, Scalar, Trace
+from npucc.ir import isa
+from npucc.ir.affine import Affine
+from npucc.ir.dtypes import DType
+from npucc.ir.graph import Access, Generic, LazyArray, Location, Lookup
+from npucc.ir.scalar import Combiner, to_literal
+from npucc.ir.view import Value, View, memory_order
+
+
+class Unsupported(Exception):
+    """This use of an operator cannot run on the NPU. The message says what about it."""
+
+
+@dataclass(frozen=True)
+class Position:
+    """As an operand, each element's position along an axis."""
+
+    axis: int
+
+
+Operand = View | Position | Number | None
+ElementFunction = Callable[..., Scalar | Number]
+
+
+def at(view: View, coords: Iterable[Affine | int | str], fill: Number = 0) -> Access:
+    """The element of `view` at coordinates over named loops; `fill` outside it."""
+    return Access(view, tuple(map(Affine.of, coords)), to_literal(fill, view.dtype))
+
+
+def axis_loops(shape: Sequence[int]) -> dict[str, int]:
+    return {f"i{axis}": size for axis, size in enumerate(shape)}
+
+
+def order_like(*views: View) -> tuple[int, ...]:
+    """The memory order of the view that moves along most axes; its other axes stay in place."""
+    layouts = (view.expand(view.shape).strides for view in views)
+    strides = max(layouts, key=lambda layout: sum(map(bool, layout)))
+    moving = iter(axis for axis in memory_order(strides) if strides[axis])
+    return tuple(next(moving) if stride else axis for axis, stride in enumerate(strides))
+
+
+class Builder:
+    def __init__(self) -> None:
+        self.ops: list[Generic] = []
+        self.constants: dict[Value, LazyArray] = {}
+        self.location = Location()
+        self.name_stem = "value"
+        self._names: set[str] = set()
+
+    def new(
+        self, shape: Sequence[int], dtype: DType, order: Sequence[int] | None = None, name: str = ""
+    ) -> View:
+        """A new value for an op to write, its axes in memory in `order` (row-major by default)."""
+        name = re.sub(r"[^\w.]", "_", name or self.name_stem, flags=re.ASCII)
+        name = f"_{name}" if name[0].isdigit() else name
+        if name in self._names:
+            name = next(n for i in count(1) if (n := f"{name}.{i}") not in self._names)
+        self._names.add(name)
+        return View.laid_out(name, shape, dtype, range(len(shape)) if order is None else order)
+
+    def constant(self, shape: Sequence[int], dtype: DType, data: LazyArray, name: str = "") -> View:
+        view = self.new(shape, dtype, name=name)
+        self.constants[view.value] = data
+        return view
+
+    def generic(
+        self,
+        loops: Mapping[str, int],
+        function: ElementFunction,
+        operands: Sequence[Access | Affine | Number | None],
+        output: Access,
+        combiner: Combiner | None = None,
+        init: Value | None = None,
+        is_contraction: bool = False,
+    ) -> View:
+        """output = function(*operands) over the loops. An Affine operand is an i64 element."""
+        view = output.view
+        if 0 in loops.values():
+            return self._nothing_written(view, combiner, init)
+        once = {loop: Affine() for loop, extent in loops.items() if extent == 1}
+        if len(loops) - len(once) > isa.MAX_LOOPS:
+            raise Unsupported(f"with more than {isa.MAX_LOOPS} axes")
+        trace = Trace()
+        inputs: list[Access] = []
+        indices: list[Affine] = []
+
+        def element(operand: Access | Affine | Number | None) -> Scalar | Number | None:
+            if isinstance(operand, Access):
+                inputs.append(operand)
+                return trace.step("input", operand.view.dtype, literal=len(inputs) - 1)
+            if isinstance(operand, Affine):
+                indices.append(operand)
+                return trace.step("index", DType.I64, literal=len(indices) - 1)
+            return operand
+
+        body = trace.body(trace.lift(function(*map(element, operands)), view.dtype))
+        op = Generic(
+            loops=tuple((loop, extent) for loop, extent in loops.items() if extent > 1),
+            inputs=tuple(inputs),
+            output=output,
+            body=body,
+            combiner=combiner,
+            init=init,
+            indices=tuple(indices),
+            is_contraction=is_contraction,
+            location=self.location,
+        )
+        self.ops.append(op.rewrite(once, {}) if once else op)
+        return view
+
+    def _nothing_written(self, view: View, combiner: Combiner | None, init: Value | None) -> View:
+        value = view.value
+        if value.size == 0:
+            self.constants[value] = lambda: np.empty(value.shape, value.dtype.numpy)
+            return view
+        if init:
+            return replace(view, value=init)
+        start = combiner.identity(value.dtype) if combiner else 0
+        return replace(view, value=self.full(value.shape, start, value.dtype).value)
+
+    def pointwise(
+        self,
+        function: ElementFunction,
+        *operands: Operand,
+        dtype: DType,
+        shape: Sequence[int] | None = None,
+        order: Sequence[int] | None = None,
+    ) -> View:
+        """function(*operands) for each element; operands broadcast, to `shape` if it is given."""
+        shape, natural_order = _broadcast(operands, shape)
+        order = natural_order if order is None else order
+        loops = {f"i{axis}": shape[axis] for axis in order}
+        output = at(self.new(shape, dtype, order), axis_loops(shape))
+        return self.generic(loops, function, _over_axes(operands, shape), output)
+
+    def reduce(
+        self,
+        combiner: Combiner,
+        function: ElementFunction,
+        *operands: Operand,
+        axes: Sequence[int],
+        dtype: DType,
+    ) -> View:
+        """Merge function(*operands) along `axes`, which stay with size 1, in dtype.compute."""
+        shape, order = _broadcast(operands, None)
+        loops = {f"i{axis}": shape[axis] for axis in order}
+        kept = [1 if axis in axes else size for axis, size in enumerate(shape)]
+        coords = (Affine.of(0 if axis in axes else f"i{axis}") for axis in range(len(shape)))
+        output = at(self.new(kept, dtype.compute, order), coords)
+        return self.generic(loops, function, _over_axes(operands, shape), output, combiner)
+
+    def contract(self, loops: Mapping[str, int], lhs: Access, rhs: Access, output: Access) -> View:
+        """output += lhs * rhs. The output has the accumulator type of the two sides' one type."""
+        if lhs.view.dtype != rhs.view.dtype:
+            raise Unsupported(f"of {lhs.view.dtype.label} by {rhs.view.dtype.label}")
+        dtype = output.view.dtype
+
+        def product(left: Scalar, right: Scalar) -> Scalar:
+            return left.to(dtype) * right.to(dtype)
+
+        return self.generic(loops, product, [lhs, rhs], output, Combiner.ADD, is_contraction=True)
+
+    def full(self, shape: Sequence[int], number: Number, dtype: DType) -> View:
+        return self.pointwise(lambda: number, dtype=dtype, shape=shape)
+
+    def copy(self, view: View, order: Sequence[int] | None = None) -> View:
+        """The same elements in a value of their own, row-major unless `order` says otherwise."""
+        order = range(view.rank) if order is None else order
+        return self.pointwise(lambda x: x, view, dtype=view.dtype, order=order)
+
+    def cast(self, view: View, dtype: DType) -> View:
+        return view if view.dtype is dtype else self.pointwise(lambda x: x, view, dtype=dtype)
+
+    def reshape(self, view: View, shape: Sequence[int]) -> View:
+        """A view if strides can express it, else a view of a copy."""
+        reshaped = view.reshape(shape) or self.copy(view).reshape(shape)
+        assert reshaped is not None
+        return reshaped
+
+    def gather(self, table: View, axis: int, indices: View) -> View:
+        """`table` with `axis` replaced by the axes of `indices`, which pick along it."""
+        shape = (*table.shape[:axis], *indices.shape, *table.shape[axis + 1 :])
+        loops = axis_loops(shape)
+        names = list(loops)
+        picks, rest = names[axis : axis + indices.rank], names[:axis] + names[axis + indices.rank :]
+        source = at(table.select(axis, 0), rest)
+        lookup = Lookup(at(indices, picks), table.strides[axis], table.shape[axis])
+        output = at(self.new(shape, table.dtype), names)
+        return self.generic(loops, lambda x: x, [replace(source, lookup=lookup)], output)
+
+    def update(self, base: View | None, target: View, source: View) -> View:
+        """Write `source` to `target`, a part of a new value that otherwise equals base's value."""
+        loops = axis_loops(source.shape)
+        init = base.value if base else None
+        return self.generic(loops, lambda x: x, [at(source, loops)], at(target, loops), init=init)
+
+
+def _broadcast(
+    operands: Sequence[Operand], shape: Sequence[int] | None
+) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """The result's shape, and the memory order of the operand that spans most of it."""
+    views = [operand for operand in operands if isinstance(operand, View)]
+    shape = np.broadcast_shapes(*(view.shape for view in views)) if shape is None else tuple(shape)
+    order = order_like(*(view.expand(shape) for view in views)) if views else range(len(shape))
+    return shape, tuple(order)
+
+
+def _over_axes(
+    operands: Sequence[Operand], shape: Sequence[int]
+) -> list[Access | Affine | Number | None]:
+    names = list(axis_loops(shape))
+
+    def over_axes(operand: Operand) -> Access | Affine | Number | None:
+        if isinstance(operand, View):
+            trailing = zip(operand.shape, names[len(names) - operand.rank :], strict=True)
+            return at(operand, [Affine() if size == 1 else Affine.of(n) for size, n in trailing])
+        return Affine.of(names[operand.axis]) if isinstance(operand, Position) else operand
+
+    return [over_axes(operand) for operand in operands]

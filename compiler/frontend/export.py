@@ -1,0 +1,53 @@
+"""Captures a module as functional ATen operators, leaving whole the ones that have a lowering."""
+
+import logging
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, redirect_stderr
+from io import StringIO
+from traceback import extract_tb
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+
+from npucc import progress
+from npucc.compiler.frontend.locations import is_users_file
+from npucc.compiler.frontend.ops import LOWERINGS
+from npucc.errors import Error
+
+
+def export(
+    module: torch.nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any] | None = None
+) -> ExportedProgram:
+    with progress.task("Exporting from PyTorch"), _explained():
+        return decompose(torch.export.export(module, tuple(args), dict(kwargs or {})))
+
+
+def decompose(exported: ExportedProgram) -> ExportedProgram:
+    table = torch.export.default_decompositions()
+    for operator in LOWERINGS:
+        if operator in table:
+            table.pop(operator)
+    return exported.run_decompositions(table)
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    """Turn a failure to export, and torch's pages of logs about it, into one message."""
+    level = logging.root.manager.disable
+    logging.disable(logging.CRITICAL)
+    try:
+        with warnings.catch_warnings(action="ignore"), redirect_stderr(StringIO()):
+            yield
+    except Exception as error:
+        frames = [f for f in extract_tb(error.__traceback__) if is_users_file(f.filename)]
+        frames = [frame for frame in frames if frame.filename != __file__]
+        where = f" at {frames[-1].filename}:{frames[-1].lineno}" if frames else ""
+        cause = next(iter(str(error).strip().splitlines()), "").rstrip(".")
+        raise Error(
+            f"PyTorch cannot export the model{where}: {type(error).__name__}: {cause}. It must run "
+            "on its example inputs, with no control flow or shape that depends on their values."
+        ) from error
+    finally:
+        logging.disable(level)

@@ -1,0 +1,25 @@
+"""Where in the user's model a graph node came from."""
+
+import re
+from pathlib import Path
+
+import torch
+
+from npucc.ir.graph import Location
+
+_FRAME = re.compile(r'File "([^"]+)", line (\d+)')
+_TORCH_FOLDER = str(Path(torch.__file__).parent / "_")[:-1]
+
+
+def is_users_file(file: str) -> bool:
+    return not file.startswith((_TORCH_FOLDER, "<")) and Path(file).name != "contextlib.py"
+
+
+def locate(node: torch.fx.Node) -> Location:
+    """The innermost module, and the innermost line outside torch. Files go by name alone."""
+    modules = [path for path, _ in node.meta.get("nn_module_stack", {}).values()]
+    frames = [f for f in _FRAME.findall(node.meta.get("stack_trace") or "") if is_users_file(f[0])]
+    file, line = frames[-1] if frames else ("", 0)
+    operator = getattr(node.target, "overloadpacket", node.target)
+    name = getattr(operator, "__name__", str(operator)).strip("_")
+    return Location(modules[-1] if modules else "", name, Path(file).name, int(line))

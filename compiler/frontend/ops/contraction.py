@@ -1,0 +1,118 @@
+"""Matrix products and convolutions."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from npucc.compiler.frontend.builder import Builder, Unsupported, at
+from npucc.compiler.frontend.ops.registry import Result, aten, lowers, per_axis
+from npucc.compiler.frontend.scalars import Number, Scalar
+from npucc.ir.affine import Affine
+from npucc.ir.dtypes import DType
+from npucc.ir.view import View
+
+
+def product(b: Builder, lhs: View, rhs: View, order: Sequence[int] | None = None) -> View:
+    """lhs @ rhs over the last two axes, the others broadcast, in the accumulator type."""
+    batch_shape = np.broadcast_shapes(lhs.shape[:-2], rhs.shape[:-2])
+    batch = {f"b{axis}": size for axis, size in enumerate(batch_shape)}
+    (m, k), n = lhs.shape[-2:], rhs.shape[-1]
+
+    def batched(side: View) -> list[int | str]:
+        loops = list(batch)[len(batch) - side.rank + 2 :]
+        return [loop if size > 1 else 0 for loop, size in zip(loops, side.shape, strict=False)]
+
+    output = b.new((*batch_shape, m, n), lhs.dtype.accumulator, order)
+    return b.contract(
+        batch | {"m": m, "n": n, "k": k},
+        at(lhs, [*batched(lhs), "m", "k"]),
+        at(rhs, [*batched(rhs), "k", "n"]),
+        at(output, [*batch, "m", "n"]),
+    )
+
+
+def with_bias(b: Builder, sums: View, bias: View | None, dtype: DType) -> View:
+    if bias is None:
+        return b.cast(sums, dtype)
+    return b.pointwise(lambda total, bias: total + bias, sums, bias, dtype=dtype)
+
+
+def _vectors_as_matrices(b: Builder, lhs: View, rhs: View, shape: Sequence[int]) -> View:
+    lhs = lhs.unsqueeze(0) if lhs.rank == 1 else lhs
+    rhs = rhs.unsqueeze(1) if rhs.rank == 1 else rhs
+    return b.reshape(product(b, lhs, rhs), shape)
+
+
+@lowers(aten.matmul.default, aten.mm.default, aten.bmm.default, aten._int_mm.default)
+def matmul(b: Builder, result: Result, lhs: View, rhs: View) -> View:
+    return b.cast(_vectors_as_matrices(b, lhs, rhs, result.shape), result.dtype)
+
+
+@lowers(aten.linear.default)
+def linear(b: Builder, result: Result, x: View, weight: View, bias: View | None) -> View:
+    transposed = weight.permute(range(weight.rank)[::-1])
+    return with_bias(b, _vectors_as_matrices(b, x, transposed, result.shape), bias, result.dtype)
+
+
+@lowers(aten.addmm.default)
+def addmm(
+    b: Builder, result: Result, bias: View, lhs: View, rhs: View, *, beta: Number, alpha: Number
+) -> View:
+    def scaled_sum(total: Scalar, bias: Scalar) -> Scalar:
+        total = total if alpha == 1 else total * alpha
+        return total if beta == 0 else total + (bias if beta == 1 else bias * beta)
+
+    return b.pointwise(scaled_sum, product(b, lhs, rhs), bias, dtype=result.dtype)
+
+
+def window_loops(
+    sizes: Sequence[int],
+    taps: Sequence[int],
+    stride: Sequence[int],
+    padding: Sequence[int],
+    dilation: Sequence[int],
+) -> tuple[dict[str, int], dict[str, int], list[Affine]]:
+    """For a window that slides: the output's loops, the taps' loops, the input's coordinates."""
+    rank = len(sizes)
+    places = dict(zip("dhw"[-rank:], sizes, strict=True))
+    window = dict(zip("qrs"[-rank:], per_axis(taps, rank), strict=True))
+    steps, pads, spreads = (per_axis(each, rank) for each in (stride, padding, dilation))
+    coords = [
+        Affine.of(place) * step + Affine.of(tap) * spread - pad
+        for place, tap, step, pad, spread in zip(places, window, steps, pads, spreads, strict=True)
+    ]
+    return places, window, coords
+
+
+@lowers(aten.convolution.default)
+def convolution(
+    b: Builder,
+    result: Result,
+    x: View,
+    weight: View,
+    bias: View | None,
+    stride: Sequence[int],
+    padding: Sequence[int],
+    dilation: Sequence[int],
+    transposed: bool,
+    output_padding: Sequence[int],
+    groups: int,
+) -> View:
+    if transposed:
+        raise Unsupported("transposed")
+    batch, channels, *sizes = result.shape
+    places, taps, coords = window_loops(sizes, weight.shape[2:], stride, padding, dilation)
+    inputs, outputs = weight.shape[1], channels // groups
+    group = Affine.of("g")
+    input_channel, output_channel = (
+        group * inputs + Affine.of("c"),
+        group * outputs + Affine.of("o"),
+    )
+    channels_last = [0, *range(2, x.rank), 1]
+    sums = b.contract(
+        {"n": batch} | places | {"g": groups, "o": outputs} | taps | {"c": inputs},
+        at(x, ["n", input_channel, *coords]),
+        at(weight, [output_channel, "c", *taps]),
+        at(b.new(result.shape, x.dtype.accumulator, channels_last), ["n", output_channel, *places]),
+    )
+    return with_bias(b, sums, bias and b.reshape(bias, (channels, *[1] * len(sizes))), result.dtype)

@@ -1,0 +1,26 @@
+"""Tensors made from nothing."""
+
+from npucc.compiler.frontend.builder import Builder, Position
+from npucc.compiler.frontend.ops.registry import Result, aten, lowers
+from npucc.compiler.frontend.scalars import Number
+from npucc.ir.view import View
+
+
+@lowers(aten.full.default, aten.full_like.default)
+def full(b: Builder, result: Result, _: object, number: Number) -> View:
+    return b.full((), number, result.dtype).expand(result.shape)
+
+
+@lowers(aten.scalar_tensor.default)
+def scalar_tensor(b: Builder, result: Result, number: Number) -> View:
+    return b.full((), number, result.dtype)
+
+
+@lowers(aten.arange.start_step)
+def arange(b: Builder, result: Result, start: Number, end: Number, step: Number) -> View:
+    return b.pointwise(
+        lambda i: i if (start, step) == (0, 1) else i * step + start,
+        Position(0),
+        dtype=result.dtype,
+        shape=result.shape,
+    )

@@ -1,0 +1,40 @@
+"""Reductions along axes."""
+
+from collections.abc import Sequence
+from math import nan, prod
+from typing import Any
+
+from npucc.compiler.frontend.builder import Builder
+from npucc.compiler.frontend.ops.registry import Result, aten, axes_of, lowers
+from npucc.ir.dtypes import DType
+from npucc.ir.scalar import Combiner
+from npucc.ir.view import View
+
+Dims = int | Sequence[int] | None
+
+
+def reduction(combiner: Combiner, *operators: Any) -> None:
+    @lowers(*operators)
+    def lowering(
+        b: Builder, result: Result, x: View, dims: Dims = None, keep: bool = False
+    ) -> View:
+        merged = b.reduce(combiner, lambda e: e, x, axes=axes_of(dims, x.rank), dtype=result.dtype)
+        return b.reshape(b.cast(merged, result.dtype), result.shape)
+
+
+reduction(Combiner.ADD, aten.sum.default, aten.sum.dim_IntList)
+reduction(Combiner.MUL, aten.prod.default, aten.prod.dim_int)
+reduction(Combiner.MAX, aten.amax.default, aten.max.default, aten.any.default, aten.any.dim)
+reduction(Combiner.MIN, aten.amin.default, aten.min.default)
+
+
+def mean_of(b: Builder, x: View, axes: Sequence[int], dtype: DType) -> View:
+    """The mean along `axes`, which stay with size 1."""
+    count = prod(x.shape[axis] for axis in axes)
+    total = b.reduce(Combiner.ADD, lambda element: element, x, axes=axes, dtype=dtype)
+    return b.pointwise(lambda total: total / count if count else nan, total, dtype=dtype)
+
+
+@lowers(aten.mean.default, aten.mean.dim)
+def mean(b: Builder, result: Result, x: View, dims: Dims = None, keep: bool = False) -> View:
+    return b.reshape(mean_of(b, x, axes_of(dims, x.rank), result.dtype), result.shape)

@@ -1,0 +1,32 @@
+"""Between torch's tensors and types and ours."""
+
+import numpy as np
+import torch
+
+from npucc.compiler.frontend.builder import Unsupported
+from npucc.ir.dtypes import DType
+
+_DTYPES = {getattr(torch, dtype.numpy.name): dtype for dtype in DType}
+
+
+def from_torch(dtype: torch.dtype) -> DType:
+    if dtype not in _DTYPES:
+        raise Unsupported(f"on {str(dtype).removeprefix('torch.')} values")
+    return _DTYPES[dtype]
+
+
+def to_torch(dtype: DType) -> torch.dtype:
+    return getattr(torch, dtype.numpy.name)
+
+
+def to_array(tensor: torch.Tensor) -> np.ndarray:
+    """The tensor's elements, without a copy where possible."""
+    if tensor.dtype is torch.bfloat16:
+        return tensor.detach().view(torch.int16).numpy(force=True).view(DType.BF16.numpy)
+    return tensor.numpy(force=True)
+
+
+def to_tensor(array: np.ndarray) -> torch.Tensor:
+    if array.dtype == DType.BF16.numpy:
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(array)

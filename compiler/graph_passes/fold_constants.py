@@ -1,0 +1,52 @@
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import ClassVar
+
+import numpy as np
+
+from npucc.compiler.context import Context
+from npucc.ir.evaluate import evaluate_op
+from npucc.ir.graph import Generic, Graph, LazyArray
+from npucc.ir.view import Value
+
+
+@dataclass(frozen=True)
+class FoldConstants:
+    """Work out now what depends on weights alone, such as a batch norm's scale and shift.
+
+    Contractions and lookups are the model's work and stay, as does whatever would grow the weights.
+    """
+
+    name: ClassVar[str] = "fold-constants"
+
+    def run(self, graph: Graph, context: Context) -> Graph:
+        constants = dict(graph.constants)
+        outputs = {port.view.value for port in graph.outputs}
+        kept = []
+        for kernel in graph.kernels:
+            op = kernel.stages[0]
+            if len(kernel.stages) == 1 and op.result not in outputs and _can_fold(op, constants):
+                constants[op.result] = _folded(op, constants)
+            else:
+                kept.append(kernel)
+        return replace(graph, constants=constants, kernels=tuple(kept))
+
+
+def _can_fold(op: Generic, constants: Mapping[Value, LazyArray]) -> bool:
+    reads = set(op.reads())
+    if op.is_contraction or any(access.lookup for access in (*op.inputs, op.output)):
+        return False
+    return reads <= constants.keys() and op.result.size <= sum(value.size for value in reads)
+
+
+def _folded(op: Generic, constants: Mapping[Value, LazyArray]) -> LazyArray:
+    loaders = {value: load for value in op.reads() if (load := constants[value])}
+    if loaders.keys() != set(op.reads()):
+        return None
+
+    @cache
+    def load() -> np.ndarray:
+        return evaluate_op(op, {value: loader() for value, loader in loaders.items()})
+
+    return load

@@ -1,0 +1,1 @@
+"""Lowering to the tile level, and the passes over it."""

@@ -1,0 +1,134 @@
+"""Addresses by liveness, in the scratchpad and in DRAM."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import ClassVar, NamedTuple
+
+from npucc.compiler.context import Context
+from npucc.errors import Error
+from npucc.ir.binary import check_fits_dram
+from npucc.ir.isa import Queue
+from npucc.ir.tile import Alloc, Block, For, Function, TileProgram, commands, walk
+
+DRAM_ALIGNMENT_BYTES = 256
+
+
+def first_fit(size_bytes: int, taken: Iterable[tuple[int, int]], lowest: int = 0) -> int:
+    """The lowest address at which `size_bytes` miss every (start, stop) range."""
+    address = lowest
+    for start, stop in sorted(taken):
+        if address + size_bytes <= start:
+            break
+        address = max(address, stop)
+    return address
+
+
+@dataclass(frozen=True)
+class AllocateScratchpad:
+    """Place each tile. Tiles share space if one queue alone uses them, at different times."""
+
+    name: ClassVar[str] = "allocate-scratchpad"
+
+    def run(self, program: TileProgram, context: Context) -> TileProgram:
+        capacity_bytes = context.config.scratchpad.size_bytes
+        return program.map_functions(lambda function: _place_tiles(function, capacity_bytes))
+
+
+class _Lifetime(NamedTuple):
+    alloc: Alloc
+    first: int  # positions in program order
+    last: int
+    queues: frozenset[Queue]
+
+    def can_share_with(self, other: "_Lifetime") -> bool:
+        # Other queues run ahead or behind, and a ring's other slots outlive the block.
+        is_private = len(self.queues | other.queues) == self.alloc.depth == other.alloc.depth == 1
+        return is_private and (self.last < other.first or other.last < self.first)
+
+
+def _place_tiles(function: Function, capacity_bytes: int) -> Block:
+    placed: list[tuple[_Lifetime, int, int]] = []
+    for life in _lifetimes(function.body, 0):
+        taken = [(start, stop) for other, start, stop in placed if not life.can_share_with(other)]
+        address = first_fit(life.alloc.size_bytes, taken)
+        placed.append((life, address, address + life.alloc.size_bytes))
+    needed_bytes = max((stop for _, _, stop in placed), default=0)
+    if needed_bytes > capacity_bytes:
+        raise Error(
+            f"The tiles of '{function.name}' need {needed_bytes:,} bytes of scratchpad and "
+            f"{capacity_bytes:,} are available. Use smaller tiles, or raise scratchpad.size."
+        )
+    return _with_addresses(function.body, {life.alloc.name: start for life, start, _ in placed})
+
+
+def _lifetimes(block: Block, position: int) -> Iterator[_Lifetime]:
+    starts = [position]
+    for statement in block:
+        starts.append(starts[-1] + sum(1 for _ in walk([statement])))
+    for number, statement in enumerate(block):
+        if isinstance(statement, For):
+            yield from _lifetimes(statement.body, starts[number] + 1)
+        elif isinstance(statement, Alloc):
+            uses = [
+                (stop - 1, command.queue)
+                for user, stop in zip(block[number:], starts[number + 1 :], strict=True)
+                for command in commands([user])
+                if any(operand.buffer == statement.name for operand in command.operands)
+            ]
+            last = max((end for end, _ in uses), default=starts[number])
+            yield _Lifetime(statement, starts[number], last, frozenset(queue for _, queue in uses))
+
+
+def _with_addresses(block: Block, addresses: Mapping[str, int]) -> Block:
+    return tuple(
+        replace(statement, address=addresses[statement.name])
+        if isinstance(statement, Alloc)
+        else replace(statement, body=_with_addresses(statement.body, addresses))
+        if isinstance(statement, For)
+        else statement
+        for statement in block
+    )
+
+
+@dataclass(frozen=True)
+class AllocateDram:
+    """Place the constants first, then every other buffer for just the layers that need it."""
+
+    name: ClassVar[str] = "allocate-dram"
+
+    def run(self, program: TileProgram, context: Context) -> TileProgram:
+        lives = buffer_lifetimes(program)
+        sizes = {
+            buffer.name: buffer.value.size_bytes + -buffer.value.size_bytes % DRAM_ALIGNMENT_BYTES
+            for buffer in program.buffers
+        }
+        addresses: dict[str, int] = {}
+        constant_bytes = 0
+        for name in sorted((value.name for value in program.constants), key=lambda n: lives[n][1]):
+            addresses[name] = constant_bytes
+            constant_bytes += sizes[name]
+        live: list[str] = []
+        for name in sorted(sizes, key=lambda name: lives[name][0]):
+            if name not in addresses:
+                live = [other for other in live if lives[other][1] >= lives[name][0]]
+                taken = [(addresses[other], addresses[other] + sizes[other]) for other in live]
+                addresses[name] = first_fit(sizes[name], taken, constant_bytes)
+                live.append(name)
+        check_fits_dram(max((addresses[n] + sizes[n] for n in sizes), default=0), context.config)
+        buffers = tuple(replace(b, address=addresses[b.name]) for b in program.buffers)
+        return replace(program, buffers=buffers)
+
+
+def buffer_lifetimes(program: TileProgram) -> dict[str, tuple[int, int]]:
+    """The first and last launch during which each buffer holds something that is needed."""
+    end = len(program.launches)
+    firsts = {value.name: -1 for value in program.constants}
+    lasts: dict[str, int] = {}
+    for number, launch in enumerate(program.launches):
+        for name in launch.arguments:
+            firsts.setdefault(name, number)
+            lasts[name] = number
+    # Inputs are kept, so that the program can run on them again.
+    firsts.update((port.view.value.name, -1) for port in program.inputs)
+    lasts.update((port.view.value.name, end) for port in (*program.inputs, *program.outputs))
+    return {b.name: (firsts.get(b.name, end), lasts.get(b.name, end)) for b in program.buffers}
