@@ -25,9 +25,13 @@ class Location:
     """Where in the model an op came from."""
 
     module: str = ""
-    operator: str = ""
+    operator: str = ""  # several that were merged are joined by "+"
     file: str = ""
     line: int = 0
+
+    @property
+    def operators(self) -> list[str]:
+        return self.operator.split("+") if self.operator else []
 
     @property
     def source(self) -> str:

@@ -38,7 +38,8 @@ def verify_code(code: Sequence[isa.Instruction], layer_count: int) -> None:
 
 
 def _loop_depths(code: Sequence[isa.Instruction]) -> list[int]:
-    depths, open_loops = [], []
+    depths: list[int] = []
+    open_loops: list[int] = []
     for pc, instruction in enumerate(code):
         depths.append(len(open_loops))
         if isinstance(instruction, isa.Loop):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from math import prod
+from typing import Any
 
 import numpy as np
 
@@ -52,7 +53,8 @@ class Core:
         addresses: Sequence[int],
     ) -> None:
         dtype = transfer.tile.dtype
-        inside, shape, strides, address = [], [], [], addresses[0]
+        inside: list[Any] = []
+        shape, strides, address = [], [], addresses[0]
         for axis, extent, start, stride in zip(
             transfer.axes, extents, starts, transfer.tensor.strides, strict=False
         ):
@@ -67,7 +69,7 @@ class Core:
             tile[...] = scalar.from_literal(transfer.fill, dtype)
         tile = tile[(*inside, ...)]
 
-        where: tuple[object, ...] = (...,)
+        where: tuple[Any, ...] = (...,)
         if transfer.gather:
             # The index becomes an extra axis of the tensor; the axes that pick it go in front.
             indices = self._indices(transfer.gather, addresses[2], extents)
@@ -82,11 +84,11 @@ class Core:
         self.requested_bytes += tile.nbytes
         if isinstance(transfer, isa.Load):
             source = self._dram.holding(address).array(address, dtype.numpy, shape, strides)
-            tile[...] = source[where]  # type: ignore[index]
+            tile[...] = source[where]
             return
         target = self._dram.writable.array(address, dtype.numpy, shape, strides)
         if transfer.combiner is None:
-            target[where] = tile  # type: ignore[index]
+            target[where] = tile
             return
         self.requested_bytes += tile.nbytes
         if transfer.gather:

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 import numpy as np
 from pydantic import JsonValue
 
-import npucc
 from npucc.compiler.codegen.instructions import generate_code
 from npucc.compiler.codegen.steering import find_steering
 from npucc.compiler.tile_passes.allocate import buffer_lifetimes
@@ -17,6 +16,7 @@ from npucc.ir.graph import Port
 from npucc.ir.manifest import Allocation, Layer, Manifest, Origin, Tensor
 from npucc.ir.tile import Alloc, TileProgram, walk
 from npucc.ir.verify_code import verify_code
+from npucc.version import VERSION
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ def link(program: TileProgram, config: Config, provenance: Provenance) -> Binary
     )
     allocations = _allocations(program, addresses)
     manifest = Manifest(
-        npucc_version=npucc.__version__,
+        npucc_version=VERSION,
         origin=provenance.origin,
         config=config.to_dict(),
         inputs=tuple(_tensor(port, addresses) for port in program.inputs),

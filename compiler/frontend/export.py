@@ -32,6 +32,14 @@ def decompose(exported: ExportedProgram) -> ExportedProgram:
     return exported.run_decompositions(table)
 
 
+def operator_table() -> dict[str, str]:
+    """How each operator that npucc knows of reaches the NPU."""
+    decomposed = dict.fromkeys(
+        map(str, torch.export.default_decompositions()), "decomposed by PyTorch"
+    )
+    return decomposed | dict.fromkeys(map(str, LOWERINGS), "lowered")
+
+
 @contextmanager
 def _explained() -> Iterator[None]:
     """Turn a failure to export, and torch's pages of logs about it, into one message."""

@@ -61,7 +61,7 @@ class _Importer:
             except _FollowsRefusal:
                 pass
         returned = []
-        for spec, result in zip(signature.output_specs, graph.output_node().args[0], strict=True):  # type: ignore[arg-type]
+        for spec, result in zip(signature.output_specs, graph.output_node().args[0], strict=True):
             if spec.kind is OutputKind.USER_OUTPUT:
                 returned.append(result)
             else:
@@ -93,7 +93,7 @@ class _Importer:
     def _placeholder(self, node: Node, spec: InputSpec) -> Any:
         if isinstance(spec.arg, ConstantArgument):
             return spec.arg.value
-        example = node.meta.get("val")
+        example: Any = node.meta.get("val")
         shape = _static_shape(example)
         dtype = from_torch(example.dtype)
         if spec.kind is InputKind.USER_INPUT:
@@ -109,7 +109,8 @@ class _Importer:
         return self._weights[id(tensor)]
 
     def _call(self, node: Node) -> Any:
-        args, kwargs = map_arg((node.args, node.kwargs), self._argument)
+        args: Any = map_arg(node.args, self._argument)
+        kwargs = map_arg(node.kwargs, self._argument)
         if node.target is operator.getitem:
             return args[0][args[1]]
         return lower(self._builder, node, args, kwargs)

@@ -1,5 +1,6 @@
 """Where in the user's model a graph node came from."""
 
+import os
 import re
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import torch
 from npucc.ir.graph import Location
 
 _FRAME = re.compile(r'File "([^"]+)", line (\d+)')
-_TORCH_FOLDER = str(Path(torch.__file__).parent / "_")[:-1]
+_TORCH_FOLDER = f"{Path(torch.__file__).parent}{os.sep}"
 
 
 def is_users_file(file: str) -> bool:
@@ -21,5 +22,6 @@ def locate(node: torch.fx.Node) -> Location:
     frames = [f for f in _FRAME.findall(node.meta.get("stack_trace") or "") if is_users_file(f[0])]
     file, line = frames[-1] if frames else ("", 0)
     operator = getattr(node.target, "overloadpacket", node.target)
-    name = getattr(operator, "__name__", str(operator)).strip("_")
+    name = getattr(operator, "__name__", str(operator)).strip("_").removeprefix("native_")
+    name = name.partition("_legit")[0]  # batch norm's many spellings
     return Location(modules[-1] if modules else "", name, Path(file).name, int(line))

@@ -1,7 +1,7 @@
 """How a module nests its tensors, as plain data that a binary can carry.
 
 A nesting is `{"tensor": position}`, `{"value": constant}`, or one of `tuple`, `list` (of nestings)
-and `dict` (of key and nesting pairs).
+and `dict` (of key and nesting pairs). A program that came from no module has None: a flat list.
 """
 
 from collections.abc import Iterator, Sequence
@@ -42,7 +42,12 @@ def _describe(spec: pytree.TreeSpec, leaves: Iterator[Any], positions: Iterator[
     return {"list" if spec.type is list else "tuple": children}
 
 
-def rebuild(nesting: Any, tensors: Sequence[Any]) -> Any:
+def rebuild(nesting: Any, tensors: Sequence[Any], spec: pytree.TreeSpec | None = None) -> Any:
+    """Nest `tensors`; in the module's own containers, if torch's `spec` for them is at hand."""
+    if nesting is None:
+        return tensors[0] if len(tensors) == 1 else tuple(tensors)
+    if spec is not None:
+        return pytree.tree_unflatten(pytree.tree_leaves(rebuild(nesting, tensors)), spec)
     ((kind, content),) = nesting.items()
     if kind == "dict":
         return {key: rebuild(child, tensors) for key, child in content}
@@ -60,6 +65,8 @@ def flatten_call(nesting: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> l
         spec, [TENSOR if t else leaf for t, leaf in zip(is_tensor, leaves, strict=True)]
     )
     tensors = [leaf for t, leaf in zip(is_tensor, leaves, strict=True) if t]
+    if nesting is None:
+        return tensors
     parts = zip(nesting["tuple"], given["tuple"], ("args", "kwargs"), strict=True)
     return [tensors[at] for _, at in sorted(pair for part in parts for pair in _match(*part))]
 

@@ -4,6 +4,7 @@ import numpy as np
 import torch
 
 from npucc.compiler.frontend.builder import Unsupported
+from npucc.errors import Error
 from npucc.ir.dtypes import DType
 
 _DTYPES = {getattr(torch, dtype.numpy.name): dtype for dtype in DType}
@@ -19,8 +20,12 @@ def to_torch(dtype: DType) -> torch.dtype:
     return getattr(torch, dtype.numpy.name)
 
 
-def to_array(tensor: torch.Tensor) -> np.ndarray:
+def to_array(tensor: torch.Tensor | np.ndarray) -> np.ndarray:
     """The tensor's elements, without a copy where possible."""
+    if isinstance(tensor, np.ndarray):
+        return tensor
+    if tensor.is_meta:
+        raise Error("A tensor on the meta device has no values. Give a real one.")
     if tensor.dtype is torch.bfloat16:
         return tensor.detach().view(torch.int16).numpy(force=True).view(DType.BF16.numpy)
     return tensor.numpy(force=True)

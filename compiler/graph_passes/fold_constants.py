@@ -46,7 +46,7 @@ def _folded(op: Generic, constants: Mapping[Value, LazyArray]) -> LazyArray:
         return None
 
     @cache
-    def load() -> np.ndarray:
+    def fold() -> np.ndarray:
         return evaluate_op(op, {value: loader() for value, loader in loaders.items()})
 
-    return load
+    return fold

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from npucc.ir import isa
-from npucc.ir.graph import Generic, Kernel
+from npucc.ir.graph import Generic, Kernel, Location
 from npucc.ir.scalar import Body, Step
 
 Item = TypeVar("Item")
@@ -60,8 +60,14 @@ def _inline(source: Generic, reader: Generic) -> Generic:
         inputs=tuple(inputs),
         indices=tuple(indices),
         body=Body(tuple(steps), (result,)),
-        location=reader.location if reader.combiner else source.location,
+        location=_merged_location(source, reader),
     )
+
+
+def _merged_location(source: Generic, reader: Generic) -> Location:
+    operators = dict.fromkeys(source.location.operators + reader.location.operators)
+    location = reader.location if reader.combiner else source.location
+    return replace(location, operator="+".join(operators))
 
 
 def _number(item: Item, numbers: dict[Item, int]) -> int:

@@ -5,7 +5,6 @@ Arrays have one column for each tiling and, where cores matter, one row for each
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import reduce
 from itertools import groupby
 from math import prod
 from typing import Any
@@ -84,12 +83,14 @@ def vector_cycles(
 
 def bus_bytes(box: Box, sizes: Mapping[str, Any], config: Config) -> Any:
     """What moving one tile costs the DRAM, in bytes: short runs waste bursts and rows."""
-    elements = run = dense_stride = 1
+    elements: Any = 1
+    run: Any = 1
+    dense_stride = 1
     is_contiguous: Any = True
     for axis in reversed(box.axes):
         size = np.minimum(axis.size(sizes), -(-axis.limit // axis.step))
         is_contiguous = is_contiguous & (axis.stride * axis.step == dense_stride)
-        elements, run = elements * size, np.where(is_contiguous, run * size, run)  # type: ignore[assignment]
+        elements, run = elements * size, np.where(is_contiguous, run * size, run)
         is_contiguous = is_contiguous & (size == axis.limit)
         dense_stride *= axis.limit
     burst_bytes = config.dram.burst_bytes
@@ -214,9 +215,9 @@ class CostModel:
                 up_front + (retained[box] & reuse.is_up_front) * moves * self._move_cycles[box]
             )
 
-        passes = reduce(
-            lambda inner, g: np.where(self._steps[g] > 1, self._steps[g], inner), reversed(order), 1
-        )
+        passes: Any = 1  # of the outermost loop that repeats
+        for g in reversed(order):
+            passes = np.where(self._steps[g] > 1, self._steps[g], passes)
         steady = traffic - up_front - exposed + self._step_cycles
         first_pass = np.maximum(self._compute_cycles, up_front * passes + steady)
         overlapped = (first_pass + (passes - 1) * np.maximum(self._compute_cycles, steady)) / passes

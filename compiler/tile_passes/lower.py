@@ -30,7 +30,7 @@ class Lower:
             values = (*kernel.operands, *kernel.results)
             if shared not in functions:
                 functions[shared] = Function(
-                    name=f"{kernel.location.operator or 'kernel'}_{len(functions)}",
+                    name="_".join([*kernel.location.operators[:1], "kernel", str(len(functions))]),
                     parameters=tuple(names[value].name for value in values),
                     body=emit_kernel(shared, kernel.schedule, context.config.cores),
                 )
@@ -63,7 +63,7 @@ def _layer(kernel: Kernel, names_used: Counter[str]) -> Layer:
     names_used[name] += 1
     return Layer(
         name=name if names_used[name] == 1 else f"{name}#{names_used[name]}",
-        operators=tuple({op.location.operator: None for op in kernel.stages}),
+        operators=tuple({name: None for op in kernel.stages for name in op.location.operators}),
         source=location.source,
         schedule=str(kernel.schedule),
     )

@@ -1,6 +1,36 @@
-"""npucc: a compiler and simulator for NPUs."""
+"""npucc: a compiler and simulator for NPUs.
+
+The names in `__all__` are the public interface; every module below this one is private.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
 from npucc.errors import Error
+from npucc.version import VERSION as __version__
 
-__version__ = "0.1.0"
-__all__ = ["Error", "__version__"]
+if TYPE_CHECKING:
+    from npucc.tools.api import compile, load, simulate
+    from npucc.tools.program import Program
+    from npucc.tools.reports.run import Report
+
+__all__ = ["Error", "Program", "Report", "__version__", "compile", "load", "simulate"]
+
+# Imported on first use, so that `import npucc` stays instant.
+_HOMES = {
+    "compile": "api",
+    "load": "api",
+    "simulate": "api",
+    "Program": "program",
+    "Report": "reports.run",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'npucc' has no attribute '{name}'")
+    return getattr(import_module(f"npucc.tools.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

@@ -53,7 +53,7 @@ def average_pool(rank: int, operator: Any) -> None:
             return apply("min", start + sizes[axis], limit) - apply("max", start, lowest)
 
         def average(total: Scalar, *places: Scalar) -> Scalar:
-            count: Any = divisor or prod(window_size(*each) for each in enumerate(places, -rank))  # type: ignore[misc]
+            count: Any = divisor or prod(window_size(*each) for each in enumerate(places, -rank))
             return total / count if total.dtype.is_float else apply("trunc", total / (count * 1.0))
 
         return b.pointwise(average, totals, *map(Position, range(-rank, 0)), dtype=result.dtype)

@@ -1,0 +1,5 @@
+"""`python -m npucc`."""
+
+from npucc.tools.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,69 @@
+"""The Python calls."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from npucc.configs.load import load_config
+from npucc.errors import Error
+from npucc.files import PathLike
+from npucc.ir.container import load_binary
+from npucc.tools.options import Options
+from npucc.tools.program import Program
+from npucc.tools.reports.run import Report
+from npucc.tools.running import time_program
+
+if TYPE_CHECKING:
+    import torch
+
+ConfigSource = PathLike | Mapping[str, Any]
+
+
+def compile(
+    module: "torch.nn.Module",
+    example_inputs: tuple[Any, ...],
+    config: ConfigSource = "tpuv3-core",
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    example_kwargs: Mapping[str, Any] | None = None,
+    weights: bool = True,
+    dtype: str | None = None,
+) -> Program:
+    """Compile `module(*example_inputs, **example_kwargs)` for a chip.
+
+    `config` is a preset, a file or a dict, and `overrides` sets its dotted keys. With
+    `weights=False`, or a module on the meta device, the program can be timed but not executed.
+    `dtype` casts a copy of the module, and its floating inputs.
+    """
+    import torch
+
+    from npucc.tools.capture import capture
+    from npucc.tools.models.request import Model
+
+    if not isinstance(module, torch.nn.Module):
+        raise Error(f"The model must be a torch.nn.Module, not {type(module).__name__}.")
+    if not isinstance(example_inputs, tuple | list):
+        raise Error(
+            f"example_inputs must be a tuple, not {type(example_inputs).__name__}. "
+            "For one input, write (x,)."
+        )
+    chip, options = load_config(config, overrides), Options(dtype=dtype, weights=weights)
+    model = Model(module, tuple(example_inputs), example_kwargs or {})
+    return capture(model, type(module).__name__, options).compile(chip)
+
+
+def simulate(
+    program: Program, config: ConfigSource | None = None, overrides: Mapping[str, Any] | None = None
+) -> Report:
+    """Time a program, on the chip it was compiled for or on another of the same architecture."""
+    if not isinstance(program, Program):
+        raise Error(
+            f"simulate takes a program, not {type(program).__name__}. Get one from npucc.compile "
+            "or npucc.load."
+        )
+    chip = load_config(program.binary.config if config is None else config, overrides)
+    return time_program(program, chip)
+
+
+def load(path: PathLike) -> Program:
+    """Open a `.npu` file."""
+    return Program(load_binary(path))

@@ -1,0 +1,67 @@
+"""Inputs and outputs as `.npz` files. Arrays go by the manifest's names, or by position."""
+
+import zipfile
+import zlib
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from npucc import files
+from npucc.errors import Error, suggestion
+from npucc.ir.dtypes import DType
+from npucc.ir.manifest import Tensor
+
+
+def read_arrays(
+    path: files.PathLike, tensors: Sequence[Tensor], kind: str
+) -> dict[str, np.ndarray]:
+    """The file's arrays, each under the name of the tensor that it is."""
+    names = {f"arr_{position}": tensor.name for position, tensor in enumerate(tensors)}
+    names |= {tensor.name: tensor.name for tensor in tensors}
+    is_bf16 = {tensor.name for tensor in tensors if tensor.dtype is DType.BF16}
+    arrays = {}
+    for key, array in _open(path).items():
+        if key not in names:
+            raise Error(
+                f"{path} has an array '{key}', but the program's {kind}s are "
+                f"{', '.join(tensor.name for tensor in tensors)}.{suggestion(key, names)} "
+                "Use those names, or give the arrays by position."
+            )
+        if names[key] in arrays:
+            raise Error(
+                f"{path} gives {kind} '{names[key]}' by name and by position. Give it once."
+            )
+        if names[key] in is_bf16 and array.dtype.kind in "Vf":
+            # numpy saves bf16 as two raw bytes; npucc saves it as float32.
+            is_raw = array.dtype == np.dtype("V2")
+            array = (array.view if is_raw else array.astype)(DType.BF16.numpy)
+        arrays[names[key]] = array.astype(array.dtype.newbyteorder("="), copy=False)
+    if not arrays and tensors:
+        raise Error(f"{path} holds no arrays. Save the program's {kind}s in it with numpy.savez.")
+    return arrays
+
+
+def read_inputs(path: files.PathLike, tensors: Sequence[Tensor]) -> list[np.ndarray]:
+    arrays = read_arrays(path, tensors, "input")
+    if missing := [tensor.name for tensor in tensors if tensor.name not in arrays]:
+        raise Error(f"{path} has no array for input {', '.join(missing)}. Add it.")
+    return [arrays[tensor.name] for tensor in tensors]
+
+
+def write_arrays(path: files.PathLike, arrays: Mapping[str, np.ndarray]) -> None:
+    with files.atomic_write(path) as file, zipfile.ZipFile(file, "w") as archive:
+        for name, array in arrays.items():
+            plain = array.astype(np.float32) if array.dtype == DType.BF16.numpy else array
+            with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, plain, allow_pickle=False)
+
+
+def _open(path: files.PathLike) -> dict[str, np.ndarray]:
+    with files.os_errors("read", path), open(path, "rb") as file:
+        try:
+            with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+                return {key: np.asarray(archive[key]) for key in archive.files}
+        except (zipfile.BadZipFile, zlib.error, ValueError, EOFError, MemoryError) as error:
+            raise Error(
+                f"{path} is not a .npz file of plain arrays. Write it with numpy.savez."
+            ) from error

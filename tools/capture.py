@@ -1,0 +1,78 @@
+"""From a model to a graph, once; and from there to a program for any number of chips."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils._pytree import tree_leaves
+
+from npucc import progress
+from npucc.compiler.codegen.link import Provenance
+from npucc.compiler.frontend.export import export
+from npucc.compiler.frontend.importer import import_program
+from npucc.compiler.frontend.tensors import to_array
+from npucc.compiler.pipeline import compile_graph
+from npucc.configs.schema import Config
+from npucc.ir.graph import Graph
+from npucc.ir.manifest import Origin
+from npucc.tools.check import check_outputs
+from npucc.tools.compare import Check
+from npucc.tools.models.request import Model
+from npucc.tools.models.resolve import load_model
+from npucc.tools.options import Options
+from npucc.tools.precision import with_dtype
+from npucc.tools.program import Program
+from npucc.tools.stopwatch import HostSeconds, timed
+
+
+@dataclass(frozen=True)
+class Capture:
+    model: Model  # as it was exported, so in the dtype asked for
+    graph: Graph
+    provenance: Provenance
+    output_spec: Any  # torch's own account of how the outputs nest
+    host_seconds: HostSeconds
+
+    def compile(self, config: Config) -> Program:
+        seconds = dict(self.host_seconds)
+        with timed("compile", seconds), progress.task("Compiling"):
+            binary = compile_graph(self.graph, config, self.provenance)
+        return Program(binary, seconds, self.output_spec)
+
+    def check(self, outputs: Sequence[np.ndarray]) -> Check:
+        """Judge what a program made of the example inputs."""
+        return check_outputs(self.model.module, self.model.inputs, outputs, self.model.kwargs)
+
+
+def capture_named(spec: str, options: Options) -> Capture:
+    """Capture MODEL, as the command line takes it."""
+    with progress.task("Building the model"):
+        model = load_model(
+            spec, batch=options.batch, seq=options.seq, seed=options.seed, weights=options.weights
+        )
+    return capture(model, spec, options)
+
+
+def capture(model: Model, name: str, options: Options) -> Capture:
+    model = with_dtype(model, options.dtype)
+    seconds: HostSeconds = {}
+    with timed("export", seconds):
+        exported = export(model.module, model.inputs, model.kwargs)
+    with timed("compile", seconds):
+        imported = import_program(exported)
+    leaves = tree_leaves((model.inputs, dict(model.kwargs)))
+    tensors = [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
+    has_values = not any(t.is_meta for t in (*tensors, *exported.state_dict.values()))
+    options = replace(options, weights=options.weights and has_values)
+    provenance = Provenance(
+        origin=Origin(
+            model=name, options=options.to_dict() | dict(model.options), seed=options.seed
+        ),
+        input_nesting=imported.input_nesting,
+        output_nesting=imported.output_nesting,
+        example_inputs=[to_array(tensor) for tensor in tensors] if options.weights else None,
+        has_weights=options.weights,
+    )
+    return Capture(model, imported.graph, provenance, exported.call_spec.out_spec, seconds)

@@ -1,0 +1,33 @@
+import click
+
+from npucc.tools.cli import options as shared
+from npucc.tools.options import Options
+
+
+@click.command("compile", epilog=shared.MODEL_HELP)
+@click.argument("model")
+@click.option(
+    "-o", "--output", "path", type=shared.OutputFile(), required=True, help="The .npu file."
+)
+@shared.config_options()
+@shared.model_options
+def command(
+    model: str, path: str, config_name: str | None, settings: tuple[str, ...], options: Options
+) -> None:
+    """Compile a model to a binary that stands alone."""
+    from npucc.tools.cli import output
+    from npucc.tools.reports.quantities import size
+
+    config = shared.resolve_config(config_name, settings)
+    with output.working():
+        from npucc.tools.capture import capture_named
+
+        program = capture_named(model, options).compile(config)
+        program.save(path)
+    binary = program.binary
+    weights = "no" if binary.constants is None else f"{size(len(binary.constants))} of"
+    click.echo(
+        f"Wrote {path} for {config.name}: {len(binary.manifest.layers):,} layers, "
+        f"{len(binary.code):,} instructions, {weights} weights.",
+        err=True,
+    )

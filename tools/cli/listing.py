@@ -1,0 +1,56 @@
+from collections.abc import Callable, Sequence
+
+import click
+
+Listing = tuple[Sequence[str], Sequence[Sequence[object]]]
+
+
+def _models() -> Listing:
+    from npucc.tools.models.catalogue import BUILT_INS
+
+    rows = [
+        (model.name, model.description, " ".join(f"--{option}" for option in model.options))
+        for model in BUILT_INS.values()
+    ]
+    return ("Model", "What it is", "Options"), rows
+
+
+def _configs() -> Listing:
+    from npucc.configs.load import load_config, preset_names
+
+    rows = [
+        (config.name, config.description, " ".join(config.array.rates))
+        for config in map(load_config, preset_names())
+    ]
+    return ("Config", "What it is", "Dtypes"), rows
+
+
+def _ops() -> Listing:
+    from npucc.compiler.frontend.export import operator_table
+
+    return ("Operator", "How it runs"), sorted(operator_table().items())
+
+
+def _passes() -> Listing:
+    from npucc.compiler.pipeline import PASSES
+
+    rows = [(each.name, (each.__doc__ or "").partition("\n")[0]) for each in PASSES]
+    return ("Pass", "What it does"), rows
+
+
+_LISTINGS: dict[str, Callable[[], Listing]] = {
+    "models": _models,
+    "configs": _configs,
+    "ops": _ops,
+    "passes": _passes,
+}
+
+
+@click.command("list")
+@click.argument("what", type=click.Choice(list(_LISTINGS), case_sensitive=False))
+def command(what: str) -> None:
+    """List the built-in models, chips, operators or passes."""
+    from npucc.tools.cli import output
+    from npucc.tools.reports.terminal import table
+
+    output.show(table(*_LISTINGS[what]()))

@@ -1,0 +1,104 @@
+"""Options that mean the same in every command that has them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import fields
+from functools import wraps
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from npucc import files
+from npucc.tools.options import DTYPES, Options
+
+if TYPE_CHECKING:
+    from npucc.configs.schema import Config
+
+Handler = Callable[..., Any]
+DEFAULT_CONFIG = "tpuv3-core"
+
+MODEL_HELP = (
+    "MODEL is a built-in name (see `npucc list models`), or FILE.py:FUNCTION or MODULE:FUNCTION "
+    "for a function that returns (module, example_inputs)."
+)
+
+
+class OutputFile(click.ParamType):
+    """A path that is known to be writable before any long work starts."""
+
+    name = "file"
+
+    def __init__(self, allows_stdout: bool = False) -> None:
+        self._allows_stdout = allows_stdout
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if value == "-" and not self._allows_stdout:
+            self.fail("name a file; this cannot go to standard output", param, ctx)
+        if value != "-":
+            files.check_writable(value)
+        return value
+
+
+def stacked(*decorators: Callable[[Handler], Handler]) -> Callable[[Handler], Handler]:
+    def decorate(handler: Handler) -> Handler:
+        for decorator in reversed(decorators):
+            handler = decorator(handler)
+        return handler
+
+    return decorate
+
+
+set_option = click.option(
+    "--set", "settings", multiple=True, metavar="KEY=VALUE", help="Change a config key; repeatable."
+)
+json_option = click.option(
+    "--json",
+    "json_path",
+    type=OutputFile(allows_stdout=True),
+    help="Write the whole report as JSON; - is standard output.",
+)
+
+
+def config_options(default: str = DEFAULT_CONFIG) -> Callable[[Handler], Handler]:
+    """Gives the handler `config_name` and `settings`, for `resolve_config`."""
+    help_text = f"The chip: a preset or a YAML file.  [default: {default}]"
+    name = click.option("-c", "--config", "config_name", metavar="NAME|FILE", help=help_text)
+    return stacked(name, set_option)
+
+
+def resolve_config(
+    name: str | None, settings: Sequence[str], default: "Config | str" = DEFAULT_CONFIG
+) -> "Config":
+    from npucc.configs.load import load_config, parse_overrides
+
+    return load_config(default if name is None else name, parse_overrides(settings))
+
+
+# One for each field of `Options`, under the field's name.
+_MODEL_OPTIONS = stacked(
+    click.option("--batch", type=int, metavar="N", help="Batch size."),
+    click.option("--seq", type=int, metavar="N", help="Sequence length."),
+    click.option(
+        "--dtype",
+        type=click.Choice(DTYPES, case_sensitive=False),
+        help="Cast the model and its floating inputs.",
+    ),
+    click.option("--seed", type=int, default=0, metavar="N", help="Seed of weights and inputs."),
+    click.option(
+        "--no-weights",
+        "weights",
+        flag_value=False,
+        default=True,
+        help="Timing only: allocate no tensor and check no value.",
+    ),
+)
+
+
+def model_options(handler: Handler) -> Handler:
+    """Gives the handler `options`, an `Options`."""
+
+    @wraps(handler)
+    def gathered(**arguments: Any) -> Any:
+        chosen = {field.name: arguments.pop(field.name) for field in fields(Options)}
+        return handler(options=Options(**chosen), **arguments)
+
+    return _MODEL_OPTIONS(gathered)

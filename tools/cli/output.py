@@ -1,0 +1,81 @@
+"""Where a command's words go: results to standard output, everything else to standard error."""
+
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from rich.console import Console, RenderableType
+from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+from npucc import files, progress
+from npucc.tools.cli import EXIT_CHECK_FAILED
+from npucc.tools.reports.terminal import plain_text, run_summary
+
+if TYPE_CHECKING:
+    from npucc.tools.reports.run import Report
+
+
+@contextmanager
+def working() -> Iterator[None]:
+    """Show progress on a terminal, and keep what a model prints out of standard output."""
+    # The stream is fixed now, since parts of the work redirect sys.stderr.
+    console = Console(file=sys.stderr)
+    display = Progress(
+        SpinnerColumn(),
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        TimeElapsedColumn(),
+        console=console,
+        transient=True,
+        redirect_stdout=False,
+        disable=not console.is_terminal,
+    )
+    with (
+        display,
+        progress.reporting(partial(_task, display)),
+        redirect_stdout(sys.stderr),
+        warnings.catch_warnings(),
+    ):
+        warnings.showwarning = _show_warning
+        yield
+
+
+@contextmanager
+def _task(display: Progress, description: str, total: float | None) -> Iterator[progress.Advance]:
+    task = display.add_task(description, total=total)
+    try:
+        yield partial(display.advance, task)
+    finally:
+        display.remove_task(task)
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    print(f"npucc: warning: {message}", file=sys.stderr)
+
+
+def show(renderable: RenderableType) -> None:
+    if sys.stdout.isatty():
+        Console().print(renderable)
+    else:
+        print(plain_text(renderable))
+
+
+def write(path: str, text: str) -> None:
+    """Write to a file, or to standard output if `path` is -."""
+    if path == "-":
+        sys.stdout.write(text)
+    else:
+        files.write_text(path, text)
+
+
+def deliver(report: "Report", json_path: str | None) -> int:
+    """Write and show a run's report, and return the exit status."""
+    data = report.to_dict()
+    if json_path:
+        write(json_path, report.to_json())
+    if json_path != "-":
+        show(run_summary(data))
+    return EXIT_CHECK_FAILED if data["check"] and not data["check"]["passed"] else 0

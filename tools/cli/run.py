@@ -1,0 +1,30 @@
+import click
+
+from npucc.tools.cli import options as shared
+from npucc.tools.options import Options
+
+
+@click.command("run", epilog=shared.MODEL_HELP)
+@click.argument("model")
+@shared.config_options()
+@shared.model_options
+@shared.json_option
+def command(
+    model: str,
+    config_name: str | None,
+    settings: tuple[str, ...],
+    options: Options,
+    json_path: str | None,
+) -> int:
+    """Compile a model, check its values against PyTorch, and time it."""
+    from npucc.tools.cli import output
+
+    config = shared.resolve_config(config_name, settings)
+    with output.working():
+        from npucc.tools.capture import capture_named
+        from npucc.tools.running import time_program
+
+        capture = capture_named(model, options)
+        program = capture.compile(config)
+        report = time_program(program, config, capture.provenance.example_inputs, capture.check)
+    return output.deliver(report, json_path)

@@ -1,0 +1,59 @@
+from typing import TYPE_CHECKING
+
+import click
+
+from npucc.errors import Error
+from npucc.tools.cli import options as shared
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from npucc.tools.compare import Check
+
+
+@click.command("sim")
+@click.argument("path", metavar="FILE.npu")
+@shared.config_options(default="the one it was compiled for")
+@click.option("--inputs", metavar="IN.npz", help="Also execute it, on these arrays.")
+@click.option("--outputs", type=shared.OutputFile(), metavar="OUT.npz", help="Save its results.")
+@click.option("--expect", metavar="WANT.npz", help="Check its results against these arrays.")
+@shared.json_option
+def command(
+    path: str,
+    config_name: str | None,
+    settings: tuple[str, ...],
+    inputs: str | None,
+    outputs: str | None,
+    expect: str | None,
+    json_path: str | None,
+) -> int:
+    """Time a binary. Needs no PyTorch.
+
+    Arrays go by the program's names for them, or by position (arr_0, arr_1, ...). Another config
+    may change timing, such as the clock or DRAM, but not the architecture.
+    """
+    from npucc.tools import archives
+    from npucc.tools.api import load
+    from npucc.tools.cli import output
+    from npucc.tools.compare import compare_arrays
+    from npucc.tools.running import time_program
+
+    if inputs is None and (outputs is not None or expect is not None):
+        raise Error("--outputs and --expect need values. Give --inputs IN.npz too.")
+    program = load(path)
+    manifest = program.binary.manifest
+    config = shared.resolve_config(config_name, settings, program.binary.config)
+    arrays = None if inputs is None else archives.read_inputs(inputs, manifest.inputs)
+    wanted = None if expect is None else archives.read_arrays(expect, manifest.outputs, "output")
+
+    def keep_and_check(results: "list[np.ndarray]") -> "Check | None":
+        named = {
+            tensor.name: array for tensor, array in zip(manifest.outputs, results, strict=True)
+        }
+        if outputs:
+            archives.write_arrays(outputs, named)
+        return None if wanted is None else compare_arrays(named, wanted)
+
+    with output.working():
+        report = time_program(program, config, arrays, keep_and_check)
+    return output.deliver(report, json_path)

@@ -1,0 +1,108 @@
+"""Reports for a terminal. Users' names go in as `Text`, so that nothing in them is markup."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from io import StringIO
+from typing import Any
+
+from rich import box
+from rich.console import Console, Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from npucc.tools.reports.quantities import count, duration, percent, size
+
+LAYERS_SHOWN = 10
+PLAIN_WIDTH = 120
+
+
+def literal(text: object, style: str = "") -> Text:
+    """Text that can neither style nor steer the terminal."""
+    shown = "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
+    return Text(shown, style)
+
+
+def table(
+    headings: Sequence[str], rows: Iterable[Sequence[object]], numeric: Iterable[int] = ()
+) -> Table:
+    """A plain table, with the `numeric` columns set to the right."""
+    result = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    right = set(numeric)
+    for column, heading in enumerate(headings):
+        justify: Any = "right" if column in right else "left"
+        result.add_column(heading, justify=justify, overflow="fold", no_wrap=column in right)
+    for row in rows:
+        result.add_row(*(cell if isinstance(cell, Text) else literal(cell) for cell in row))
+    return result
+
+
+def facts(rows: Mapping[str, str | Text]) -> Table:
+    """Labels, each with one line beside it."""
+    grid = Table.grid(padding=(0, 2))
+    for label, text in rows.items():
+        grid.add_row(Text(label, "bold"), text if isinstance(text, Text) else literal(text))
+    return grid
+
+
+def plain_text(renderable: RenderableType) -> str:
+    buffer = StringIO()
+    Console(file=buffer, width=PLAIN_WIDTH, color_system=None, force_jupyter=False).print(
+        renderable
+    )
+    return "\n".join(line.rstrip() for line in buffer.getvalue().splitlines())
+
+
+def run_summary(report: Mapping[str, Any]) -> RenderableType:
+    dram, busy = report["dram"], report["busy"]
+    options = [f"{key} {value}" for key, value in report["options"].items() if _is_shown(value)]
+    title = f"{report['model']} on {report['config']['name']}"
+    rows: dict[str, str | Text] = {
+        "Time": f"{duration(report['seconds'])} ({report['cycles']:,} cycles)",
+        "Compute": f"{count(report['macs'])} MACs, {percent(report['mac_utilization'])} of peak; "
+        f"arrays busy {percent(busy['matrix'])}, vector unit {percent(busy['vector'])}",
+        "DRAM": f"{size(dram['read_bytes'])} read, {size(dram['write_bytes'])} written; "
+        f"{dram['gb_per_s']:,.1f} GB/s, {percent(busy['dram'])} of peak",
+        "Values": _verdict(report["check"]),
+    }
+    if report["indices"] == "uniform":
+        rows["Gathers"] = "timed from seeded, uniform indices, since there are no values"
+    heading = literal(title + (f" ({', '.join(options)})" if options else ""), "bold")
+    return Group(heading, "", facts(rows), "", *_costliest_layers(report))
+
+
+def _is_shown(option: object) -> bool:
+    return option is not None and not isinstance(option, bool)
+
+
+def _verdict(check: Mapping[str, Any] | None) -> Text:
+    if check is None:
+        return Text("not checked")
+    if check["problem"]:
+        return literal(f"FAILED: {check['name']}: {check['problem']}", "bold red")
+    error = "not finite" if check["max_abs_error"] is None else f"{check['max_abs_error']:.2g}"
+    figures = f"largest error {error}, tolerance {check['tolerance']:.2g}"
+    if check["passed"]:
+        return Text.assemble(("passed", "green"), f": {figures}")
+    element = f"{check['name']}{check['index']} is {check['got']}, not {check['want']}"
+    return literal(f"FAILED: {element}; {figures}", "bold red")
+
+
+def _costliest_layers(report: Mapping[str, Any]) -> list[RenderableType]:
+    layers = sorted(report["layers"], key=lambda layer: -layer["cycles"])
+    rows = [
+        (
+            layer["name"],
+            duration(layer["seconds"]),
+            percent(layer["cycles"] / max(report["cycles"], 1)),
+            count(layer["macs"]),
+            percent(layer["mac_utilization"]),
+            size(layer["dram"]["read_bytes"] + layer["dram"]["write_bytes"]),
+            layer["bound_by"],
+        )
+        for layer in layers[:LAYERS_SHOWN]
+    ]
+    headings = ("Layer", "Time", "Share", "MACs", "Of peak", "DRAM", "Bound by")
+    parts: list[RenderableType] = [table(headings, rows, numeric=range(1, 6))]
+    if len(layers) > LAYERS_SHOWN:
+        note = f"The {LAYERS_SHOWN} costliest of {len(layers)} layers; --json FILE gives them all."
+        parts.append(Text(note, "dim"))
+    return parts

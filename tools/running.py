@@ -1,0 +1,34 @@
+"""Executing, checking and timing one program."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from npucc.backend_sim.timing.engine import Job, simulate
+from npucc.configs.schema import Config
+from npucc.tools.compare import Check
+from npucc.tools.program import Program
+from npucc.tools.reports.run import Report, run_report
+from npucc.tools.stopwatch import timed
+
+# Judges a program's outputs, or returns None if it only keeps them.
+Checker = Callable[[list[np.ndarray]], Check | None]
+
+
+def time_program(
+    program: Program,
+    config: Config,
+    inputs: Sequence[np.ndarray] | None = None,
+    checker: Checker | None = None,
+) -> Report:
+    """Time `program`. Given inputs, execute it first, and time its gathers from their values."""
+    program.binary.check_runs_on(config)
+    seconds, check = dict(program.host_seconds), None
+    if inputs is not None:
+        with timed("execute", seconds):
+            execution = program.execute(inputs)
+        check = checker(execution.outputs) if checker else None
+    with timed("simulate", seconds):
+        indices = program.example_indices if inputs is None else execution.index_streams
+        (timing,) = simulate([Job(program.binary, indices=indices)], config).jobs
+    return run_report(program.binary.manifest, config, timing, check, seconds)
