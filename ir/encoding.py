@@ -84,7 +84,7 @@ def _take(stream: Iterator[int], kind: Any) -> Any:
         return tuple(items) if get_origin(kind) is tuple else items[0] if items else None
     if issubclass(kind, Enum):
         return dict(enumerate(kind))[_take_number(stream)]
-    return kind(*[_take(stream, field_kind) for _, field_kind in field_types(kind)])
+    return kind(**{name: _take(stream, field_kind) for name, field_kind in field_types(kind)})
 
 
 def _put_number(data: bytearray, number: int) -> None:

@@ -24,8 +24,10 @@ def evaluate_graph(graph: Graph, inputs: Sequence[np.ndarray]) -> dict[Value, np
     for port, array in zip(graph.inputs, inputs, strict=True):
         stored = np.transpose(array, memory_order(port.view.strides))
         arrays[port.view.value] = np.ascontiguousarray(stored).reshape(port.view.value.shape)
-    for op in graph.ops():
-        arrays[op.result] = evaluate_op(op, arrays)
+    for kernel in graph.kernels:
+        arrays.update({copy: arrays[constant] for constant, copy in kernel.prefetches})
+        for op in kernel.stages:
+            arrays[op.result] = evaluate_op(op, arrays)
     return arrays
 
 

@@ -124,12 +124,14 @@ class Kernel:
     """Ops that run together, tile by tile. Loops of the same name are the same loop.
 
     A stage reads an earlier stage's result at exactly the elements where that one writes it. Only
-    `results` reach DRAM.
+    `results` outlive the kernel.
     """
 
     stages: tuple[Generic, ...]
     results: tuple[Value, ...]
     schedule: Schedule | None = None
+    # Constants that it copies on chip for later kernels as it goes, each with the copy's name.
+    prefetches: tuple[tuple[Value, Value], ...] = ()
 
     @staticmethod
     def of(op: Generic) -> Kernel:
@@ -165,6 +167,7 @@ class Graph:
     outputs: tuple[Port, ...]
     constants: Mapping[Value, LazyArray]
     kernels: tuple[Kernel, ...]  # in the order in which they run
+    addresses: Mapping[Value, int] = field(default_factory=dict)  # of the values kept on chip
 
     def ops(self) -> Iterator[Generic]:
         return (stage for kernel in self.kernels for stage in kernel.stages)

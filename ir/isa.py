@@ -3,20 +3,21 @@
 Every core runs the same code, and starts with its number in r0. Its sequencer carries out the
 control instructions itself and hands the others to four in-order queues, which run side by side.
 An instruction sees the effects of all earlier ones on its own queue; across queues only WAIT and
-BARRIER give an order.
+BARRIER give an order. An instruction with an extent of 0 or less does nothing.
 
 A field of type `Affine` is a sum of registers times constants, read when the instruction is
 handed to its queue. The tile level uses the same queue instructions, with names for registers.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields, replace
 from enum import Enum, IntEnum
 from typing import Any, ClassVar, TypeVar
 
 from npucc.ir.affine import Affine
 from npucc.ir.dtypes import DType
 from npucc.ir.scalar import Body, Combiner
+from npucc.ir.space import Space
 
 REGISTER_COUNT = 256
 COUNTER_COUNT = 128
@@ -66,7 +67,7 @@ class Operand:
     """Strided memory: one stride, in elements, for each loop or axis of the instruction.
 
     At the tile level `address` counts from the start of `buffer`. In code it is the whole address
-    (in the scratchpad, or in the job's DRAM), and `buffer` is only a label for people and checks.
+    (in the scratchpad, or a transfer's space), and `buffer` is only a label for people and checks.
     """
 
     buffer: str
@@ -109,9 +110,10 @@ class Transfer:
     """
 
     axes: tuple[Axis, ...]
-    tensor: Operand  # in DRAM
-    tile: Operand  # in the scratchpad
+    tensor: Operand  # in `space`
+    tile: Operand  # in this core's scratchpad
     gather: Gather | None
+    space: Space = field(default=Space.DRAM, kw_only=True)
 
     @property
     def extents(self) -> tuple[Affine, ...]:
@@ -328,19 +330,19 @@ OPCODES = {kind: opcode for opcode, kind in enumerate(INSTRUCTIONS)}
 
 
 def map_fields(
-    part: Part, field: Callable[[Affine], Affine], operand: Callable[[Operand], Operand]
+    part: Part, affine: Callable[[Affine], Affine], operand: Callable[[Operand], Operand]
 ) -> Part:
-    """An instruction with `operand` applied to its operands, and `field` to its other Affines."""
+    """An instruction with `operand` applied to its operands, and `affine` to its other Affines."""
 
     def mapped(value: Any) -> Any:
         if isinstance(value, Affine):
-            return field(value)
+            return affine(value)
         if isinstance(value, Operand):
             return operand(value)
         if isinstance(value, tuple):
             return tuple(map(mapped, value))
         if isinstance(value, Instruction | Axis | Gather | Ramp):
-            return type(value)(*(mapped(getattr(value, each.name)) for each in fields(value)))
+            return replace(value, **{f.name: mapped(getattr(value, f.name)) for f in fields(value)})
         return value
 
     return mapped(part)

@@ -5,6 +5,7 @@ from math import prod
 from pydantic import BaseModel, ConfigDict, JsonValue, NonNegativeInt
 
 from npucc.ir.dtypes import DType
+from npucc.ir.space import Space
 
 FORMAT_VERSION = 1
 
@@ -28,9 +29,10 @@ class Tensor(_Record):
 
 
 class Allocation(_Record):
-    """A range of DRAM, and the first and last layer during which it is live."""
+    """Where a tensor lies, and the first and last layer during which it is live."""
 
     name: str
+    space: Space = Space.DRAM
     address: NonNegativeInt
     size_bytes: NonNegativeInt
     first_layer: int
@@ -69,4 +71,5 @@ class Manifest(_Record):
     allocations: tuple[Allocation, ...] = ()
     constant_bytes: NonNegativeInt = 0  # weights lie at the start of DRAM and are read-only
     dram_bytes: NonNegativeInt  # all the DRAM it uses, weights included
-    scratchpad_bytes: NonNegativeInt  # the most it uses on any core
+    scratchpad_bytes: NonNegativeInt  # the most it uses at once on any core
+    shared_bytes: NonNegativeInt = 0  # the end of the last shared on-chip memory that it uses

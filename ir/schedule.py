@@ -28,6 +28,9 @@ class Schedule:
     depth: int = 2  # slots in a buffer that passes between queues
     # Loads, numbered in order of first use, whose tiles all stay on chip to be used again.
     retained: tuple[int, ...] = ()
+    packed: tuple[int, ...] = ()  # loads of constants that are stored tile by tile
+    sliding: tuple[int, ...] = ()  # loads that take a window's overlap from the tile before
+    skips_masked: bool = False  # tiles that a mask hides entirely are not visited
 
     def __str__(self) -> str:
         sizes = dict(self.tiles)

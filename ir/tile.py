@@ -1,7 +1,8 @@
 """The tile level: buffers, loops and copies, around the queue instructions of the ISA.
 
 Index values have names instead of registers, and operands name buffers instead of addresses.
-Every core runs every function, and knows its number as `core`.
+Every core runs every function, and knows its number as `core`. A transfer within the scratchpads
+may name a tile as its tensor; a transfer's tile may be a buffer in this core's own scratchpad.
 """
 
 from __future__ import annotations
@@ -34,6 +35,7 @@ class Alloc:
     dtype: DType
     depth: int = 1
     address: int | None = None
+    previous: str = ""  # if set, a name for the slot that the execution before this one took
 
     @property
     def slot_bytes(self) -> int:
@@ -60,7 +62,7 @@ Block = tuple[Statement, ...]
 
 @dataclass(frozen=True, slots=True)
 class Function:
-    """A kernel's code. Its parameters are DRAM buffers, so equal layers share one function."""
+    """A kernel's code. Its parameters are buffers, so equal layers share one function."""
 
     name: str
     parameters: tuple[str, ...]
@@ -78,7 +80,7 @@ class Launch:
 
 @dataclass(frozen=True, slots=True)
 class Buffer:
-    """A tensor in DRAM."""
+    """A whole tensor, in its value's space."""
 
     value: Value
     address: int | None = None

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from math import prod
 
 from npucc.ir.dtypes import DType
+from npucc.ir.space import Space
 
 
 def row_major_strides(shape: Sequence[int]) -> tuple[int, ...]:
@@ -25,6 +26,7 @@ class Value:
     name: str
     shape: tuple[int, ...]
     dtype: DType
+    space: Space = Space.DRAM  # inputs, outputs and constants are always in DRAM
 
     @property
     def size(self) -> int:

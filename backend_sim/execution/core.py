@@ -1,27 +1,32 @@
 """What each queue instruction does to memory."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from math import prod
 from typing import Any
 
 import numpy as np
 
-from npucc.backend_sim.execution.memory import Dram, Memory
+from npucc.backend_sim.execution.memory import Memories, Memory
 from npucc.backend_sim.sequencer import ACCUMULATE, ADDRESSES, EXTENTS, STARTS
 from npucc.errors import Error
 from npucc.ir import isa, scalar
 from npucc.ir.isa import Role
+from npucc.ir.space import Space
 
 
 class Core:
     """One core's scratchpad, and a count of what it has done."""
 
-    def __init__(self, dram: Dram, scratchpad_bytes: int) -> None:
-        self._dram = dram
-        self._scratchpad = Memory.fresh("the program's scratchpad", scratchpad_bytes)
+    def __init__(self, memories: Memories, number: int) -> None:
+        self._memories, self._number = memories, number
         self.macs = 0
-        self.requested_bytes = 0
+        self.requested_bytes = 0  # of DRAM
         self.indices: list[np.ndarray] = []  # of each gather, for the timing engine
+
+    @cached_property
+    def _scratchpad(self) -> Memory:
+        return self._memories.scratchpad(self._number)
 
     def run(self, instruction: isa.Command, command: Sequence[int]) -> None:
         extents = command[EXTENTS : EXTENTS + len(instruction.operands[0].strides)]
@@ -81,20 +86,20 @@ class Core:
             shape = [transfer.gather.limit, *(shape[axis] for axis in order)]
             strides = [transfer.gather.stride, *(strides[axis] for axis in order)]
 
-        self.requested_bytes += tile.nbytes
+        memory = self._memories.holding(transfer.space, address, isinstance(transfer, isa.Store))
+        tensor = memory.array(address, dtype.numpy, shape, strides)
+        passes = 1
         if isinstance(transfer, isa.Load):
-            source = self._dram.holding(address).array(address, dtype.numpy, shape, strides)
-            tile[...] = source[where]
-            return
-        target = self._dram.writable.array(address, dtype.numpy, shape, strides)
-        if transfer.combiner is None:
-            target[where] = tile
-            return
-        self.requested_bytes += tile.nbytes
-        if transfer.gather:
-            transfer.combiner.ufunc.at(target, where, tile)
+            tile[...] = tensor[where]
+        elif transfer.combiner is None:
+            tensor[where] = tile
         else:
-            transfer.combiner.ufunc(target, tile, out=target)
+            passes = 2
+            if transfer.gather:
+                transfer.combiner.ufunc.at(tensor, where, tile)
+            else:
+                transfer.combiner.ufunc(tensor, tile, out=tensor)
+        self.requested_bytes += passes * tile.nbytes * (transfer.space is Space.DRAM)
 
     def _indices(self, gather: isa.Gather, address: int, extents: Sequence[int]) -> np.ndarray:
         indices = self._tile(gather.indices, address, extents).astype(np.int64, order="C").ravel()

@@ -8,7 +8,7 @@ import numpy as np
 from npucc import progress
 from npucc.backend_sim import sequencer
 from npucc.backend_sim.execution.core import Core
-from npucc.backend_sim.execution.memory import Dram
+from npucc.backend_sim.execution.memory import Memories
 from npucc.errors import Error
 from npucc.ir import isa
 from npucc.ir.binary import Binary
@@ -17,7 +17,7 @@ from npucc.ir.manifest import Tensor
 _COMMANDS_AT_ONCE = 256
 
 # Called after each barrier with the number of the layer that it ends.
-Observer = Callable[[int, Dram], None]
+Observer = Callable[[int, Memories], None]
 
 
 @dataclass(frozen=True)
@@ -36,10 +36,12 @@ def execute(
     if len(inputs) != len(tensors):
         names = ", ".join(tensor.name for tensor in tensors)
         raise Error(f"The program takes {len(tensors)} inputs ({names}), not {len(inputs)}.")
-    dram = _dram_with(binary, {t.name: array for t, array in zip(tensors, inputs, strict=True)})
-    cores = _run(binary, dram, [True] * len(binary.manifest.layers), observer)
+    memories = _memories_with(
+        binary, {t.name: array for t, array in zip(tensors, inputs, strict=True)}
+    )
+    cores = _run(binary, memories, [True] * len(binary.manifest.layers), observer)
     return Execution(
-        outputs=[dram.tensor(tensor).copy(order="K") for tensor in binary.manifest.outputs],
+        outputs=[memories.tensor(tensor).copy(order="K") for tensor in binary.manifest.outputs],
         macs=sum(core.macs for core in cores),
         requested_bytes=sum(core.requested_bytes for core in cores),
         index_streams=_index_streams(cores),
@@ -54,16 +56,18 @@ def example_index_streams(binary: Binary) -> tuple[np.ndarray, ...] | None:
     steering = [layer.steers_addresses for layer in binary.manifest.layers]
     if binary.constants is None or not any(steering):
         return None
-    return _index_streams(_run(binary, _dram_with(binary, binary.steering_inputs), steering, None))
+    return _index_streams(
+        _run(binary, _memories_with(binary, binary.steering_inputs), steering, None)
+    )
 
 
-def _dram_with(binary: Binary, inputs: Mapping[str, np.ndarray]) -> Dram:
-    dram = Dram(binary)
+def _memories_with(binary: Binary, inputs: Mapping[str, np.ndarray]) -> Memories:
+    memories = Memories(binary)
     for tensor in binary.manifest.inputs:
         if tensor.name in inputs:
             _check_input(tensor, inputs[tensor.name])
-            dram.tensor(tensor)[...] = inputs[tensor.name]
-    return dram
+            memories.tensor(tensor)[...] = inputs[tensor.name]
+    return memories
 
 
 def _check_input(tensor: Tensor, array: np.ndarray) -> None:
@@ -76,10 +80,10 @@ def _check_input(tensor: Tensor, array: np.ndarray) -> None:
 
 
 def _run(
-    binary: Binary, dram: Dram, is_wanted: Sequence[bool], observer: Observer | None
+    binary: Binary, memories: Memories, is_wanted: Sequence[bool], observer: Observer | None
 ) -> list[Core]:
     code = sequencer.tabulate(binary.code)
-    cores = [Core(dram, binary.manifest.scratchpad_bytes) for _ in range(binary.config.cores)]
+    cores = [Core(memories, number) for number in range(binary.config.cores)]
     runs = [_run_core(binary, code, n, core, is_wanted) for n, core in enumerate(cores)]
     last_wanted = max(number for number, wanted in enumerate(is_wanted) if wanted)
     with progress.task("Executing", total=last_wanted + 1) as advance:
@@ -94,7 +98,7 @@ def _run(
                     f"{layers.index(None)}, which has ended. Every core must reach every barrier."
                 )
             if observer:
-                observer(layers[0], dram)
+                observer(layers[0], memories)
             if layers[0] > last_wanted:
                 return cores
             advance()

@@ -7,6 +7,7 @@ import numpy as np
 from npucc.errors import Error
 from npucc.ir.binary import Binary
 from npucc.ir.manifest import Tensor
+from npucc.ir.space import Space
 
 _POISON = 0xFF  # NaN in every float type, so that a read of unwritten memory shows
 
@@ -45,8 +46,8 @@ class Memory:
         )
 
 
-class Dram:
-    """A job's address space: the binary's constants, then everything that is written."""
+class Memories:
+    """All that one job can address. Its DRAM is the binary's constants, then what is written."""
 
     def __init__(self, binary: Binary) -> None:
         manifest = binary.manifest
@@ -57,10 +58,25 @@ class Dram:
             )
         self._constants = Memory("the constants", binary.constants)
         writable_bytes = manifest.dram_bytes - manifest.constant_bytes
-        self.writable = Memory.fresh("writable DRAM", writable_bytes, manifest.constant_bytes)
+        self._dram = Memory.fresh("writable DRAM", writable_bytes, manifest.constant_bytes)
+        self._shared = Memory.fresh("the shared memory in use", manifest.shared_bytes)
+        self._scratchpad_bytes = binary.config.scratchpad.size_bytes
+        self._core_count = binary.config.cores
+        self._scratchpads: dict[int, Memory] = {}
 
-    def holding(self, address: int) -> Memory:
-        return self._constants if address < self.writable.first_address else self.writable
+    def scratchpad(self, core: int) -> Memory:
+        if core not in self._scratchpads:
+            self._scratchpads[core] = Memory.fresh("the scratchpad", self._scratchpad_bytes)
+        return self._scratchpads[core]
+
+    def holding(self, space: Space, address: int, is_write: bool = False) -> Memory:
+        if space is Space.SCRATCHPADS:
+            core = min(max(address // self._scratchpad_bytes, 0), self._core_count - 1)
+            data = self.scratchpad(core).data
+            return Memory(f"the scratchpad of core {core}", data, core * self._scratchpad_bytes)
+        if space is Space.SHARED:
+            return self._shared
+        return self._dram if is_write or address >= self._dram.first_address else self._constants
 
     def tensor(self, tensor: Tensor) -> np.ndarray:
-        return self.writable.array(tensor.address, tensor.dtype.numpy, tensor.shape, tensor.strides)
+        return self._dram.array(tensor.address, tensor.dtype.numpy, tensor.shape, tensor.strides)

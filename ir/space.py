@@ -1,0 +1,12 @@
+"""The memories that a whole tensor can lie in."""
+
+from enum import Enum
+
+
+class Space(Enum):
+    """Each has its own addresses, from 0 for every job. Binaries store the position: append."""
+
+    DRAM = "dram"
+    # The scratchpads of all the job's cores, end to end: byte a of core c is at c * size + a.
+    SCRATCHPADS = "scratchpads"
+    SHARED = "shared"  # the on-chip memory that some chips have beside the cores
