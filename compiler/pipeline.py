@@ -1,5 +1,7 @@
 """The passes, in order."""
 
+from collections.abc import Callable, Iterable, Sequence
+
 from npucc.compiler.codegen.link import Provenance, link
 from npucc.compiler.context import Context, Pass
 from npucc.compiler.graph_passes.bufferize import Bufferize
@@ -28,10 +30,37 @@ PASSES: tuple[Pass, ...] = (
 )
 
 
-def compile_graph(graph: Graph, config: Config, provenance: Provenance | None = None) -> Binary:
+Program = Graph | TileProgram
+Observer = Callable[[Pass, Program], None]
+
+
+def run_passes(
+    program: Program, passes: Iterable[Pass], config: Config, observe: Observer | None = None
+) -> Program:
+    """Run `passes` in order, showing `observe` what each one makes."""
     context = Context(config)
-    program: Graph | TileProgram = graph
-    for each in PASSES:
+    for each in passes:
         program = each.run(program, context)
+        if observe:
+            observe(each, program)
+    return program
+
+
+def passes_left(program: Program, passes: Sequence[Pass] = PASSES) -> tuple[Pass, ...]:
+    """Those of `passes` that `program` has still to go through.
+
+    A graph whose kernels all have schedules is decided, and is not optimised again.
+    """
+    lowering = next(number for number, each in enumerate(passes) if isinstance(each, Lower))
+    if isinstance(program, TileProgram):
+        return tuple(passes[lowering + 1 :])
+    if program.kernels and all(kernel.schedule for kernel in program.kernels):
+        return (Bufferize(), ChooseSchedules(), *passes[lowering:])
+    return tuple(passes)
+
+
+def compile_graph(graph: Program, config: Config, provenance: Provenance | None = None) -> Binary:
+    """Compile from either level, at any point between two passes."""
+    program = run_passes(graph, passes_left(graph), config)
     assert isinstance(program, TileProgram)
     return link(program, config, provenance or Provenance())

@@ -51,7 +51,11 @@ def read_bytes(path: PathLike, *, limit_bytes: int | None = None) -> bytes:
 
 def read_text(path: PathLike, *, limit_bytes: int | None = None) -> str:
     """The file's text with `\\n` line ends, from UTF-8, UTF-16, UTF-32 or Windows-1252."""
-    data = read_bytes(path, limit_bytes=limit_bytes)
+    return decode_text(read_bytes(path, limit_bytes=limit_bytes), path)
+
+
+def decode_text(data: bytes, path: PathLike) -> str:
+    """What `read_text` makes of these bytes."""
     for encoding in _likely_encodings(data):
         try:
             text = data.decode(encoding)

@@ -1,0 +1,1 @@
+"""The text form of the graph and tile levels, in MLIR's syntax."""
