@@ -129,7 +129,7 @@ class Dram(Section):
         alias="controller_latency",
         ge=0,
         le=1,
-        description="Banked model only; the round trip between a core and a channel's queue",
+        description="Banked model only; added to every request, beyond the network's latency",
     )
     address_map: str = Field(
         "-".join(ADDRESS_FIELDS),

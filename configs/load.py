@@ -138,7 +138,7 @@ def _resolve(layers: list[Document], source: str) -> Config:
     config = validate(Config, document)
     for name, section in config:
         for key, decider in section.unused_keys().items() if isinstance(section, Section) else ():
-            if data[name].pop(key, None) is None:
+            if data.get(name, {}).pop(key, None) is None:
                 continue
             if given_in[name, key] >= given_in.get((name, decider), 0):
                 setting = config.to_dict()[name].get(decider, "unset")

@@ -1,5 +1,6 @@
 """The hardware that a program is compiled for and timed on."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import Field, field_validator, model_validator
@@ -13,6 +14,7 @@ Dataflow = Literal["ws", "os", "is"]
 
 _Cycles = Annotated[Count, Field(ge=0, le=10**9)]
 _Slots = Annotated[Number, Field(ge=1 / 1024, le=4096)]
+_Width = Annotated[Number, Field(ge=1 / 1024, le=2**24)]
 _Rate = Annotated[Number, Field(ge=1 / 1024, le=1024)]
 
 
@@ -84,6 +86,43 @@ class Dma(Section):
     )
 
 
+class SharedMemory(Section):
+    """An on-chip memory beside the cores, which all of them reach over the network."""
+
+    size_bytes: Bytes = Field(0, alias="size", ge=0, le=2**36, description="Capacity; 0 for none")
+    bytes_per_cycle: _Width = Field(
+        1024, description="What it reads and writes in a cycle, for all cores together"
+    )
+    latency_cycles: _Cycles = Field(32, description="Added to every request, beyond the network's")
+
+    def unused_keys(self) -> Mapping[str, str]:
+        keys = () if self.size_bytes else ("bytes_per_cycle", "latency_cycles")
+        return dict.fromkeys(keys, "size")
+
+
+class Network(Section):
+    """What joins the cores to DRAM, to the shared memory and to each other."""
+
+    topology: Annotated[Literal["crossbar", "mesh"], AnyCase] = Field(
+        "crossbar", description="One hop to everywhere, or a grid of cores and channels"
+    )
+    latency_cycles: _Cycles = Field(0, description="Of one hop, one way")
+    link_bytes_per_cycle: _Width | None = Field(
+        None, description="What a link carries each way; no limit if unset"
+    )
+    chiplets: Count = Field(
+        1, ge=1, le=64, description="Dies that the cores and DRAM channels are divided among"
+    )
+    chiplet_latency_cycles: _Cycles = Field(0, description="Of a hop between chiplets, one way")
+    chiplet_bytes_per_cycle: _Width | None = Field(
+        None, description="What a link between chiplets carries each way; as other links if unset"
+    )
+
+    def unused_keys(self) -> Mapping[str, str]:
+        keys = () if self.chiplets > 1 else ("chiplet_latency_cycles", "chiplet_bytes_per_cycle")
+        return dict.fromkeys(keys, "chiplets")
+
+
 class Config(Section):
     """One chip. Build it with `npucc.configs.load.load_config`."""
 
@@ -103,7 +142,9 @@ class Config(Section):
     array: Array
     vector: Vector
     scratchpad: Scratchpad
+    shared_memory: SharedMemory = SharedMemory.model_validate({})
     dma: Dma
+    network: Network = Network.model_validate({})
     dram: Dram
 
     @field_validator("format_version")
@@ -133,6 +174,7 @@ class Config(Section):
             "array.dataflow": self.array.dataflow,
             "vector.lanes": self.vector.lanes,
             "scratchpad.size": self.scratchpad.size_bytes,
+            "shared_memory.size": self.shared_memory.size_bytes,
         }
 
     def to_dict(self) -> dict[str, Any]:

@@ -64,6 +64,7 @@ def _enqueue(
     """Lengthen the channel's newest run if these bursts continue it, or else start another."""
     channel_index, group, bank, row = locate(device, address)
     channel = channels[channel_index]
+    channel["added_bursts"] += bursts
     if channel["first_waiting"] != NONE:
         last = runs[channel["last"]]
         continues = last["row"] == row and last["bank"] == bank and last["request"] == request_index

@@ -53,7 +53,8 @@ CHANNEL = record(
     # A list of runs, oldest first. Those from `first_waiting` on are not yet in the queue.
     "first last first_waiting "
     "direction turned_at owed_bursts bus_free early_lane_free late_lane_free "
-    "activate_ready activations next_refresh",
+    "activate_ready activations next_refresh "
+    "added_bursts",  # since the client last cleared it
     queued_bursts=2,
     direction_ready=2,
     recent_activates=ACTIVATE_WINDOW,

@@ -11,6 +11,7 @@ from npucc.backend_sim.sequencer import QUEUE_COUNT
 from npucc.backend_sim.timing import state
 from npucc.backend_sim.timing.events import new_events
 from npucc.backend_sim.timing.job import Job
+from npucc.backend_sim.timing.network import new_network
 from npucc.backend_sim.timing.operations import tables
 from npucc.backend_sim.timing.state import DMA_QUEUES, Machine
 from npucc.configs.schema import Config
@@ -37,6 +38,7 @@ def new_machine(jobs: Sequence[Job], config: Config) -> Machine:
     launches = [
         starts[c] + config.launch_cycles if c in starts else NEVER for c in range(config.cores)
     ]
+    network, links = new_network(config)
     machine = Machine(
         chip=chip,
         code=code,
@@ -51,6 +53,8 @@ def new_machine(jobs: Sequence[Job], config: Config) -> Machine:
         receipts=np.zeros(rings * ring_requests, state.RECEIPT),
         counters=np.zeros(sum(len(job.binary.manifest.layers) for job in jobs), state.COUNTERS),
         events=new_events([*launches, NEVER]),
+        network=network,
+        links=links,
         memory=new_memory(
             config.dram, requests=rings * ring_requests, ideal_clock_hz=config.clock_hz
         ),
@@ -104,6 +108,7 @@ def _core_settings(config: Config) -> dict[str, float]:
         "alus": config.vector.alus,
         "vector_latency_cycles": config.vector.latency_cycles,
         "port_bytes_per_cycle": config.scratchpad.bytes_per_cycle,
+        "scratchpad_bytes": config.scratchpad.size_bytes,
         "queue_depth": config.queue_depth,
         "barrier_cycles": config.barrier_cycles,
     }

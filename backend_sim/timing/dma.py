@@ -1,7 +1,7 @@
-"""The load and store engines: they cut transfers into DRAM requests, a bounded amount at a time.
+"""The load and store engines: they cut transfers into requests, a bounded amount at a time.
 
 Requests go out and are taken back in order. A transfer starts once the one before has sent its
-last request, so their DRAM latencies overlap.
+last request, so their latencies overlap.
 """
 
 import math
@@ -9,17 +9,21 @@ import math
 import numpy as np
 
 from npucc.backend_sim.dram import port
-from npucc.backend_sim.dram.state import NEVER, READ, WRITE, Memory, Record
+from npucc.backend_sim.dram.state import NEVER, NONE, READ, WRITE, Memory, Record
 from npucc.backend_sim.jit import jit_inner
 from npucc.backend_sim.sequencer import PC, QUEUE
-from npucc.backend_sim.timing import cursor
-from npucc.backend_sim.timing.state import LOAD, Machine
+from npucc.backend_sim.timing import cursor, network
+from npucc.backend_sim.timing.state import DRAM, LOAD, SCRATCHPADS, SHARED, Machine
+
+# On-chip memories are read and written in words, so a transposing transfer is not free.
+_WORD_BYTES = 32
 
 
 @jit_inner
-def start(chip: Record, unit: Record, operation: Record, slot: Record, counters: Record) -> None:
+def start(machine: Machine, core: int, unit: Record, slot: Record) -> None:
     """Pay for issuing a transfer and for filling its padding, and aim the cursor."""
-    command = slot["command"]
+    chip, command = machine.chip[0], slot["command"]
+    operation, counters = machine.operations[command[PC]], machine.counters[slot["counters"]]
     slot["merging"] = False
     elements, real_elements = cursor.begin(unit, operation, command)
     unit["index_position"] += slot["first_index"]
@@ -27,7 +31,37 @@ def start(chip: Record, unit: Record, operation: Record, slot: Record, counters:
     counters["scratchpad_bytes"] += tile_elements * operation["tile_element_bytes"]
     unit["port_free"] = max(unit["port_free"], chip["now"] + chip["issue_cycles"])
     unit["passes_left"] = 1 + operation["read_first"] if real_elements else 0
-    _use_port(chip, unit, slot, (tile_elements - real_elements) * operation["tile_element_bytes"])
+    port_bytes = (tile_elements - real_elements) * operation["tile_element_bytes"]
+    if operation["space"] != DRAM and real_elements:
+        runs = real_elements * operation["element_bytes"] // unit["run_bytes"]
+        unit["pass_bytes"] = unit["bytes_left"] = runs * max(unit["run_bytes"], _WORD_BYTES)
+        moved_bytes = unit["passes_left"] * runs * unit["run_bytes"]
+        counters["shared_bytes"] += moved_bytes * (operation["space"] == SHARED)
+        counters["scratchpad_bytes"] += moved_bytes * (operation["space"] == SCRATCHPADS)
+        unit["other_core"] = _owner(machine, core, operation, unit["address"])
+        if unit["other_core"] == core:
+            port_bytes += unit["passes_left"] * unit["pass_bytes"]
+            unit["passes_left"] = 0
+            slot["copy_cycles"] = math.ceil(port_bytes / chip["port_bytes_per_cycle"])
+    _use_port(chip, unit, slot, port_bytes)
+
+
+@jit_inner
+def _owner(machine: Machine, core: int, operation: Record, address: int) -> int:
+    """The core whose scratchpad a transfer's tensor lies in, or NONE."""
+    if operation["space"] != SCRATCHPADS:
+        return NONE
+    job = machine.jobs[machine.cores[core]["job"]]
+    owner = job["first_core"]
+    for _ in range(min(address // machine.chip[0]["scratchpad_bytes"], job["cores"] - 1)):
+        owner = machine.cores[owner]["next_in_job"]
+    return owner
+
+
+@jit_inner
+def become_oldest(chip: Record, slot: Record) -> None:
+    """A copy within the scratchpad may read what earlier transfers wrote, so it follows them."""
+    slot["finish"] = max(slot["finish"], chip["now"] + slot["copy_cycles"])
 
 
 @jit_inner
@@ -49,27 +83,84 @@ def has_credit(chip: Record, unit: Record, slot: Record) -> bool:
 
 
 @jit_inner
-def send_request(machine: Machine, core: Record, unit: Record, slot: Record) -> None:
+def send_request(machine: Machine, core: int, unit: Record, slot: Record) -> None:
     """Send the next part of the transfer under way."""
-    chip, memory, command = machine.chip[0], machine.memory, slot["command"]
-    job, operation = machine.jobs[core["job"]], machine.operations[command[PC]]
+    chip, command = machine.chip[0], slot["command"]
+    operation, counters = machine.operations[command[PC]], machine.counters[slot["counters"]]
     index = request_index(chip, unit, unit["sent"])
+    receipt = machine.receipts[index]
     is_read = command[QUEUE] == LOAD or unit["passes_left"] == 2
-    direction = READ if is_read else WRITE
-    dram_now = math.ceil(chip["now"] / chip["core_cycles_per_dram_cycle"])
-    port.open_request(memory.requests[index], direction, dram_now)
-    size_bytes = _fill(chip, job, core, unit, operation, machine.indices, memory, index)
-    port.send(memory.device[0], memory.requests, index)
-
-    machine.receipts[index]["command_number"] = unit["started"] - 1
-    machine.receipts[index]["returns_at"] = NEVER
+    receipt["direction"] = READ if is_read else WRITE
+    receipt["command_number"] = unit["started"] - 1
+    receipt["is_dram"] = operation["space"] == DRAM
+    if receipt["is_dram"]:
+        size_bytes = _send_to_dram(machine, machine.cores[core], unit, operation, index)
+        counters["requested_bytes"][receipt["direction"]] += size_bytes
+        counters["network_bytes"] += receipt["bursts"] << machine.memory.device[0]["burst_shift"]
+    else:
+        size_bytes = _send_on_chip(machine, unit, receipt)
+        counters["network_bytes"] += size_bytes
     unit["sent"] += 1
-    unit["bursts_in_flight"] += memory.requests[index]["bursts"]
+    unit["bursts_in_flight"] += receipt["bursts"]
     slot["open_requests"] += 1
-    slot["merging"] = direction == READ and command[QUEUE] != LOAD
+    slot["merging"] = is_read and command[QUEUE] != LOAD
     tile_bytes = size_bytes * operation["tile_element_bytes"] // operation["element_bytes"]
     _use_port(chip, unit, slot, 0 if slot["merging"] else tile_bytes)
-    machine.counters[slot["counters"]]["requested_bytes"][direction] += size_bytes
+
+
+@jit_inner
+def _send_on_chip(machine: Machine, unit: Record, receipt: Record) -> int:
+    """A request to another core or the shared memory, whose time is known at once."""
+    chip, net, shift = machine.chip[0], machine.network[0], machine.memory.device[0]["burst_shift"]
+    size_bytes = min(unit["bytes_left"], chip["request_bursts"] << shift)
+    unit["bytes_left"] -= size_bytes
+    if unit["bytes_left"] == 0:
+        unit["bytes_left"] = unit["pass_bytes"]
+        unit["passes_left"] -= 1
+    receipt["bursts"] = ((size_bytes - 1) >> shift) + 1
+    network.leave(net, machine.links, receipt, chip["now"], size_bytes)
+    if unit["other_core"] == NONE:
+        network.reach_shared(net, machine.links, receipt, size_bytes)
+    else:
+        network.reach_core(net, machine.links, receipt, unit["other_core"], size_bytes)
+    receipt["returns_at"] = return_time(receipt, float(chip["now"]))
+    return size_bytes
+
+
+@jit_inner
+def _send_to_dram(
+    machine: Machine, core: Record, unit: Record, operation: Record, index: int
+) -> int:
+    """Returns the bytes asked for."""
+    chip, net, memory = machine.chip[0], machine.network[0], machine.memory
+    device, request, receipt = memory.device[0], memory.requests[index], machine.receipts[index]
+    job = machine.jobs[core["job"]]
+    dram_now = math.ceil(chip["now"] / chip["core_cycles_per_dram_cycle"])
+    port.open_request(request, receipt["direction"], dram_now)
+    size_bytes = _fill(chip, job, core, unit, operation, machine.indices, memory, index)
+    port.send(device, memory.requests, index)
+
+    receipt["bursts"], receipt["returns_at"] = request["bursts"], NEVER
+    bus_bytes = request["bursts"] << device["burst_shift"]
+    network.leave(net, machine.links, receipt, chip["now"], bus_bytes)
+    for number in range(0 if net["is_uniform"] else len(memory.channels)):
+        channel = memory.channels[number]
+        part_bytes = float(channel["added_bursts"] << device["burst_shift"])
+        channel["added_bursts"] = 0
+        if device["is_ideal"]:
+            part_bytes = bus_bytes / len(memory.channels)
+        if part_bytes:
+            site = number * net["sites"] // len(memory.channels)
+            network.reach_site(net, machine.links, receipt, site, part_bytes)
+    receipt["latency_cycles"] += chip["dram_latency_cycles"]
+    return size_bytes
+
+
+@jit_inner
+def return_time(receipt: Record, served_at: float) -> int:
+    """When a request is back at its core, given when its memory has moved the data."""
+    moved_at = max(served_at, receipt["carried_at"])
+    return math.ceil(moved_at - port.ROUNDING_SLACK) + receipt["latency_cycles"]
 
 
 @jit_inner
@@ -104,12 +195,14 @@ def _fill(
 
 @jit_inner
 def take_back(
-    device: Record, unit: Record, request: Record, slot: Record, counters: Record
+    device: Record, unit: Record, receipt: Record, request: Record, slot: Record, counters: Record
 ) -> None:
     """Count the unit's oldest request, whose data has arrived, and free its credit."""
     unit["returned"] += 1
-    unit["bursts_in_flight"] -= request["bursts"]
+    unit["bursts_in_flight"] -= receipt["bursts"]
     slot["open_requests"] -= 1
+    if not receipt["is_dram"]:
+        return
     counters["bus_bytes"][request["direction"]] += request["bursts"] << device["burst_shift"]
     if not device["is_ideal"]:
         counters["activations"] += request["activations"]

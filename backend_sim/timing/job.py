@@ -49,6 +49,12 @@ def check_jobs(jobs: Sequence[Job], config: Config) -> None:
             if core in owners:
                 raise Error(f"Core {core} is given to {owners[core]} and to {name}. Give it once.")
             owners[core] = name
+    shared_bytes = sum(job.binary.manifest.shared_bytes for job in jobs)
+    if shared_bytes > config.shared_memory.size_bytes:
+        raise Error(
+            f"The jobs need {shared_bytes:,} bytes of shared memory and '{config.name}' has "
+            f"{config.shared_memory.size_bytes:,}. Compile each for a part of it."
+        )
     users = [number for number, job in enumerate(jobs) if job.end_address > job.base_address]
     for low, high in pairwise(sorted(users, key=lambda number: jobs[number].base_address)):
         if jobs[high].base_address < jobs[low].end_address:
@@ -60,7 +66,9 @@ def check_jobs(jobs: Sequence[Job], config: Config) -> None:
 
 def _check_job(job: Job, name: str, config: Config) -> None:
     cores = job.binary.config.cores
-    job.binary.check_runs_on(config.model_copy(update={"cores": cores}))
+    # A job may be compiled for a part of the cores and of the shared memory.
+    shared = min(job.binary.config.shared_memory, config.shared_memory, key=lambda m: m.size_bytes)
+    job.binary.check_runs_on(config.model_copy(update={"cores": cores, "shared_memory": shared}))
     check_fits_dram(job.end_address, config)
     if len(job.chip_cores) != cores:
         raise Error(

@@ -1,11 +1,9 @@
 """The event loop. Its sources are the chip's cores, by number, and then the DRAM."""
 
-import math
-
 from npucc.backend_sim.dram import port
 from npucc.backend_sim.dram.state import NEVER, NONE
 from npucc.backend_sim.jit import jit, jit_inner
-from npucc.backend_sim.timing import core, events
+from npucc.backend_sim.timing import core, dma, events
 from npucc.backend_sim.timing.state import (
     ALL_QUIET,
     BUDGET_SPENT,
@@ -50,7 +48,6 @@ def _collect(machine: Machine) -> None:
     while memory.device[0]["first_finished"] != NONE:
         index = port.take_finished(memory.device[0], memory.requests)
         finish = memory.requests[index]["finish"] * chip["core_cycles_per_dram_cycle"]
-        returns_at = math.ceil(finish - port.ROUNDING_SLACK) + chip["dram_latency_cycles"]
         receipt = machine.receipts[index]
-        receipt["returns_at"] = max(returns_at, chip["now"])
+        receipt["returns_at"] = max(dma.return_time(receipt, finish), chip["now"])
         events.wake_by(machine.events, receipt["core"], receipt["returns_at"])

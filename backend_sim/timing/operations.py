@@ -8,12 +8,13 @@ import numpy as np
 
 from npucc.backend_sim import sequencer
 from npucc.backend_sim.dram.state import NONE, Record
-from npucc.backend_sim.timing.state import DTYPES, OPERATION, ROLES
+from npucc.backend_sim.timing.state import DTYPES, OPERATION, ROLES, SPACES
 from npucc.configs.schema import Config
 from npucc.errors import Error
 from npucc.ir import cycles, isa
 from npucc.ir.binary import Binary
 from npucc.ir.scalar import OPERATIONS
+from npucc.ir.space import Space
 
 
 class Tables(NamedTuple):
@@ -31,6 +32,11 @@ def tables(binary: Binary, config: Config) -> Tables:
         operations = np.zeros(len(binary.code), OPERATION)
         for pc, instruction in enumerate(binary.code):
             match instruction:
+                case isa.Transfer(space=Space.SHARED) if not config.shared_memory.size_bytes:
+                    raise Error(
+                        f"Instruction {pc} uses the shared memory, and '{config.name}' has none. "
+                        "Set shared_memory.size."
+                    )
                 case isa.Load() | isa.Store():
                     _describe_transfer(operations[pc], instruction)
                 case isa.Matmul() | isa.Vector():
@@ -44,6 +50,7 @@ def tables(binary: Binary, config: Config) -> Tables:
 def _describe_transfer(operation: Record, transfer: isa.Load | isa.Store) -> None:
     axes, element_bytes = len(transfer.axes), transfer.tensor.dtype.size_bytes
     operation["loops"] = axes
+    operation["space"] = SPACES.index(transfer.space)
     operation["element_bytes"] = element_bytes
     operation["tile_element_bytes"] = transfer.tile.dtype.size_bytes
     operation["read_first"] = isinstance(transfer, isa.Store) and transfer.combiner is not None

@@ -33,7 +33,9 @@ class Counts:
     macs_by_dtype: Mapping[DType, int]  # the types that were multiplied
     vector_operations: int  # on single elements
     scratchpad_bytes: int  # read and written by all units
-    requested_read_bytes: int
+    shared_bytes: int  # read from and written to the shared on-chip memory
+    network_bytes: int  # between a core and DRAM, the shared memory or another core
+    requested_read_bytes: int  # from DRAM
     requested_write_bytes: int
     read_bytes: int  # on the DRAM's bus, in whole bursts
     write_bytes: int
@@ -97,6 +99,8 @@ def _counts(counters: np.ndarray) -> tuple[Counts, ...]:
             macs_by_dtype={DTYPES[i]: macs for i, macs in enumerate(row["macs"]) if macs},
             vector_operations=row["vector_operations"],
             scratchpad_bytes=row["scratchpad_bytes"],
+            shared_bytes=row["shared_bytes"],
+            network_bytes=row["network_bytes"],
             requested_read_bytes=row["requested_bytes"][READ],
             requested_write_bytes=row["requested_bytes"][WRITE],
             read_bytes=row["bus_bytes"][READ],

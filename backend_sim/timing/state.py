@@ -8,11 +8,14 @@ from npucc.backend_sim.dram.state import Memory, record
 from npucc.backend_sim.sequencer import COMMAND_WORDS, QUEUE_COUNT, STATE_WORDS, Code
 from npucc.ir.dtypes import DType
 from npucc.ir.isa import MAX_LOOPS, MAX_OPERANDS, Queue, Role
+from npucc.ir.space import Space
 
 LOAD, MATRIX, VECTOR, STORE = map(int, Queue)
 DMA_QUEUES = (LOAD, STORE)
 DTYPES = tuple(DType)
 ROLES = tuple(Role)
+SPACES = tuple(Space)
+DRAM, SCRATCHPADS, SHARED = map(SPACES.index, (Space.DRAM, Space.SCRATCHPADS, Space.SHARED))
 
 # What a unit is doing. Below QUEUE_COUNT, its next command waits for that queue.
 PIPELINE, BARRIER, BUSY, IDLE = range(QUEUE_COUNT, QUEUE_COUNT + 4)
@@ -29,15 +32,25 @@ ALL_QUIET, BUDGET_SPENT, NEEDS_ROOM, CORE_HALTED = range(4)
 CHIP = record(
     "rows cols arrays dataflow overlap_loads lanes alus vector_latency_cycles port_bytes_per_cycle "
     "queue_depth barrier_cycles issue_cycles in_flight_bursts request_bursts ring_requests "
-    "dram_latency_cycles dram_period_cycles "
+    "scratchpad_bytes dram_latency_cycles dram_period_cycles "
     # What changes.
     "now",
     core_cycles_per_dram_cycle=np.float64,
 )
 
+NETWORK = record(
+    "is_mesh is_uniform sites chiplet_sites chiplets width "  # uniform: all sites are equally near
+    "hop_cycles chiplet_hop_cycles shared_latency_cycles",
+    cycles_per_byte=np.float64,
+    chiplet_cycles_per_byte=np.float64,
+    shared_cycles_per_byte=np.float64,
+)
+
+LINK = record("", free_at=np.float64)
+
 # What does not depend on registers in a LOAD, STORE, MATMUL or VECTOR.
 OPERATION = record(
-    "loops operands mac_dtype operations_per_point "
+    "loops operands mac_dtype operations_per_point space "
     "element_bytes tile_element_bytes read_first index_loops gather_stride_bytes gather_limit",
     rate=np.float64,  # MACs per PE and cycle
     slots_per_point=np.float64,
@@ -64,7 +77,8 @@ UNIT = record(
     "dispatched started done free_at activity "
     # DMA only: a ring of requests, and the walk over the transfer that started last.
     "first_request sent returned bursts_in_flight passes_left "
-    "axes address run_bytes run_offset index_position",
+    "axes address run_bytes run_offset index_position "
+    "other_core pass_bytes bytes_left",  # of a transfer that stays on the chip
     port_free=np.float64,
     counts=MAX_LOOPS,  # these four by axis, the fastest first
     positions=MAX_LOOPS,
@@ -73,14 +87,21 @@ UNIT = record(
 )
 
 # A command holds its place in the queue until it is done. `merging` marks a STORE with a combiner
-# that has sent reads and no write yet.
-SLOT = record("counters first_index finish open_requests merging", command=COMMAND_WORDS)
+# that has sent reads and no write yet. A copy within the scratchpad takes `copy_cycles` once it is
+# the oldest command.
+SLOT = record(
+    "counters first_index finish open_requests merging copy_cycles", command=COMMAND_WORDS
+)
 
-# The engine's side of the DRAM request with the same number.
-RECEIPT = record("core command_number returns_at")
+# A request, and its trip over the network. One to DRAM has the same number there.
+RECEIPT = record(
+    "core command_number direction is_dram bursts sent_at latency_cycles returns_at",
+    carried_at=np.float64,  # when its last link is done with it
+)
 
 COUNTERS = record(
-    "start end cycles vector_operations scratchpad_bytes row_hits activations",
+    "start end cycles vector_operations scratchpad_bytes shared_bytes network_bytes "
+    "row_hits activations",
     macs=len(DTYPES),
     requested_bytes=2,  # these two by direction
     bus_bytes=2,
@@ -89,7 +110,10 @@ COUNTERS = record(
 
 
 class Machine(NamedTuple):
-    """A chip and the jobs on it. `chip` has one element; the lengths of rings are powers of two."""
+    """A chip and the jobs on it. `chip` and `network` have one element.
+
+    The lengths of rings are powers of two.
+    """
 
     chip: np.ndarray
     code: Code
@@ -102,4 +126,6 @@ class Machine(NamedTuple):
     receipts: np.ndarray
     counters: np.ndarray  # each job's layers in turn
     events: np.ndarray
+    network: np.ndarray
+    links: np.ndarray
     memory: Memory

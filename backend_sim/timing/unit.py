@@ -25,12 +25,14 @@ def retire(machine: Machine, core: int, queue: int) -> None:
             break
         slot = slot_of(machine.slots, core, queue, receipt["command_number"])
         counters = machine.counters[slot["counters"]]
-        dma.take_back(memory.device[0], unit, memory.requests[index], slot, counters)
+        dma.take_back(memory.device[0], unit, receipt, memory.requests[index], slot, counters)
     while unit["done"] < unit["started"]:
         slot = slot_of(machine.slots, core, queue, unit["done"])
         if slot["open_requests"] or slot["finish"] > chip["now"]:
             break
         unit["done"] += 1
+        if unit["done"] < unit["started"]:
+            dma.become_oldest(chip, slot_of(machine.slots, core, queue, unit["done"]))
 
 
 @jit_inner
@@ -49,7 +51,7 @@ def work(machine: Machine, core: int, queue: int) -> int:
     if unit["passes_left"]:
         slot = slot_of(machine.slots, core, queue, unit["started"] - 1)
         if unit["free_at"] <= now and dma.has_credit(chip, unit, slot):
-            dma.send_request(machine, machine.cores[core], unit, slot)
+            dma.send_request(machine, core, unit, slot)
         can_go_on = dma.has_credit(chip, unit, slot) if unit["passes_left"] else True
 
     is_dma = queue in DMA_QUEUES
@@ -87,9 +89,10 @@ def _start(machine: Machine, core: int, queue: int) -> None:
     command = slot["command"]
     slot["counters"] = machine.jobs[machine.cores[core]["job"]]["first_layer"] + command[LAYER]
     operation, counters = machine.operations[command[PC]], machine.counters[slot["counters"]]
+    slot["copy_cycles"] = 0
     unit["started"] += 1
     if queue in DMA_QUEUES:
-        dma.start(chip, unit, operation, slot, counters)
+        dma.start(machine, core, unit, slot)
     else:
         busy_cycles, total_cycles = compute.perform(chip, operation, command, counters)
         unit["free_at"] = chip["now"] + busy_cycles

@@ -36,6 +36,10 @@ scratchpad:
 dma:
   issue_cycles: 8         # guess
   in_flight: 32KiB        # guess: covers the DRAM's latency at its full rate
+network:                  # guesses
+  topology: crossbar
+  latency_cycles: 4
+  link_bytes_per_cycle: 256  # five times the DRAM's rate
 dram:
   model: banked
   standard: lpddr5

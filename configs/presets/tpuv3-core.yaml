@@ -38,6 +38,10 @@ scratchpad:
 dma:
   issue_cycles: 16        # guess
   in_flight: 512KiB       # guess: keeps a whole chip's channels busy
+network:                  # guesses
+  topology: crossbar
+  latency_cycles: 10
+  link_bytes_per_cycle: 2048  # twice the rate of a whole chip's DRAM
 dram:
   model: banked
   standard: hbm2          # [S]
@@ -45,4 +49,4 @@ dram:
   clock: 940MHz           # [S]: 32 bytes per channel and core cycle, 481.28 GB/s in all
   capacity: 16GiB         # half of the chip's 32 GiB (Google Cloud TPU documentation)
   interleave: 1KiB        # guess
-  controller_latency: 100ns  # guess
+  controller_latency: 80ns  # guess

@@ -25,6 +25,8 @@ PAPER = {
     "vector.latency_cycles": 4,
     "vector.costs.simple": 1,
     "array.overlap_loads": True,
+    "network.latency_cycles": 0,
+    "network.link_bytes_per_cycle": None,
     "dram.model": "ideal",
     "dram.bandwidth": "32GB/s",
     "dram.latency": "100ns",

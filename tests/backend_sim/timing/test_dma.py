@@ -153,6 +153,9 @@ CHIPS = st.fixed_dictionaries(
         "barrier_cycles": st.integers(0, 9),
         "dma.issue_cycles": st.integers(0, 9),
         "dma.in_flight": st.integers(64, 5000),
+        "network.topology": st.sampled_from(["crossbar", "mesh"]),
+        "network.chiplets": st.integers(1, 3),
+        "network.link_bytes_per_cycle": st.integers(1, 300),
         "scratchpad.bytes_per_cycle": st.integers(1, 300),
     }
 )
