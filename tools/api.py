@@ -32,7 +32,7 @@ def compile(
 
     `config` is a preset, a file or a dict, and `overrides` sets its dotted keys. With
     `weights=False`, or a module on the meta device, the program can be timed but not executed.
-    `dtype` casts a copy of the module, and its floating inputs.
+    `dtype` casts a copy of the module, and its floating inputs; "int8" quantises its contractions.
     """
     import torch
 

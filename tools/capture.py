@@ -1,6 +1,6 @@
 """From a model to a graph, once; and from there to a program for any number of chips."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,7 +10,7 @@ from torch.utils._pytree import tree_leaves
 
 from npucc import progress
 from npucc.compiler.codegen.link import Provenance
-from npucc.compiler.frontend.export import export
+from npucc.compiler.frontend.export import export, runnable
 from npucc.compiler.frontend.importer import import_program
 from npucc.compiler.frontend.tensors import to_array
 from npucc.compiler.pipeline import compile_graph
@@ -22,9 +22,10 @@ from npucc.tools.compare import Check
 from npucc.tools.models.request import Model
 from npucc.tools.models.resolve import load_model
 from npucc.tools.options import Options
-from npucc.tools.precision import with_dtype
+from npucc.tools.precision import export_int8, int8_activations, refuse_unquantized, with_dtype
 from npucc.tools.program import Program
 from npucc.tools.stopwatch import HostSeconds, timed
+from npucc.tools.user_code import tensors_of
 
 
 @dataclass(frozen=True)
@@ -39,18 +40,26 @@ class Capture:
         seconds = dict(self.host_seconds)
         with timed("compile", seconds), progress.task("Compiling"):
             binary = compile_graph(self.graph, config, self.provenance)
-        return Program(binary, seconds, self.output_spec)
+        return Program(binary, seconds, self.output_spec, int8_activations(self.graph))
 
-    def check(self, outputs: Sequence[np.ndarray]) -> Check:
+    def check(
+        self, outputs: Sequence[np.ndarray], watched: Mapping[str, np.ndarray] | None = None
+    ) -> Check:
         """Judge what a program made of the example inputs."""
-        return check_outputs(self.model.module, self.model.inputs, outputs, self.model.kwargs)
+        model = self.model
+        return check_outputs(model.module, model.inputs, outputs, model.kwargs, watched)
 
 
 def capture_named(spec: str, options: Options) -> Capture:
     """Capture MODEL, as the command line takes it."""
     with progress.task("Building the model"):
         model = load_model(
-            spec, batch=options.batch, seq=options.seq, seed=options.seed, weights=options.weights
+            spec,
+            batch=options.batch,
+            seq=options.seq,
+            seed=options.seed,
+            weights=options.weights,
+            dtype=options.dtype,
         )
     return capture(model, spec, options)
 
@@ -58,14 +67,22 @@ def capture_named(spec: str, options: Options) -> Capture:
 def capture(model: Model, name: str, options: Options) -> Capture:
     model = with_dtype(model, options.dtype)
     seconds: HostSeconds = {}
+    has_values = not any(t.is_meta for t in tensors_of((model.module, model.inputs, model.kwargs)))
+    options = replace(options, weights=options.weights and has_values)
+    is_int8 = options.dtype == "int8"
     with timed("export", seconds):
-        exported = export(model.module, model.inputs, model.kwargs)
+        if is_int8:
+            exported = export_int8(model, options.weights)
+        else:
+            exported = export(model.module, model.inputs, model.kwargs)
     with timed("compile", seconds):
         imported = import_program(exported)
+    if is_int8:
+        refuse_unquantized(imported.graph)
+        if options.weights:
+            model = replace(model, module=runnable(exported))
     leaves = tree_leaves((model.inputs, dict(model.kwargs)))
     tensors = [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
-    has_values = not any(t.is_meta for t in (*tensors, *exported.state_dict.values()))
-    options = replace(options, weights=options.weights and has_values)
     provenance = Provenance(
         origin=Origin(
             model=name, options=options.to_dict() | dict(model.options), seed=options.seed

@@ -11,6 +11,7 @@ from torch import nn
 from npucc import progress
 from npucc.errors import Error
 from npucc.tools import compare
+from npucc.tools.check_int8 import Int8Judge, is_quantized
 from npucc.tools.compare import Check, OutputCheck
 from npucc.tools.reference import Reference
 
@@ -28,13 +29,19 @@ def check_outputs(
     args: Sequence[Any],
     outputs: Sequence[np.ndarray],
     kwargs: Mapping[str, Any] | None = None,
+    activations: Mapping[str, np.ndarray] | None = None,
 ) -> Check:
-    """Compare `outputs`, in pytree order, with the tensors that `module(*args, **kwargs)` gives."""
+    """Compare `outputs`, in pytree order, with the tensors that `module(*args, **kwargs)` gives.
+
+    `activations` are the int8 ones that the chip stored, if the module is quantised.
+    """
     with progress.task("Checking against PyTorch"):
         reference = Reference(module, args, kwargs or {})
         if len(outputs) != len(reference.outputs):
             problem = f"there are {len(outputs)}, but PyTorch returns {len(reference.outputs)}"
             return Check((compare.mismatch("outputs", problem),))
+        if is_quantized(module):
+            return Check(tuple(Int8Judge(reference, module, activations or {}).verdicts(outputs)))
         judge = _Judge(reference)
         return Check(tuple(judge.verdict(i, np.asarray(got)) for i, got in enumerate(outputs)))
 
@@ -67,21 +74,12 @@ class _Judge:
             verdict = compare.compare_array(name, got, want, multiple * max(error, step), basis)
             return replace(verdict, reference_error=error)
 
-        error = _distance(want, exact, ordinary)
+        error = compare.distance(want, exact, ordinary)
         verdict = within_multiple_of(error, "PyTorch's own error against float64")
         if verdict.passed or verdict.problem or len(np.unique(exact)) >= FEW_VALUES:
             return verdict
         trials = (self._perturbed(trial)[position] for trial in range(PERTURBED_RUNS))
-        spread = max(_distance(trial, exact, ordinary) for trial in trials)
+        spread = max(compare.distance(trial, exact, ordinary) for trial in trials)
         if spread <= error:
             return verdict
         return within_multiple_of(spread, "PyTorch's error in float64 runs with other rounding")
-
-
-def _distance(values: np.ndarray, exact: np.ndarray, where: np.ndarray) -> float:
-    """The largest finite difference among the chosen elements."""
-    if values.shape != exact.shape:
-        return 0.0
-    with np.errstate(invalid="ignore"):
-        differences = np.abs(values[where].astype(np.float64) - exact[where])
-    return float(differences[np.isfinite(differences)].max(initial=0.0))

@@ -169,6 +169,15 @@ def rounding_step(dtype: np.dtype, magnitude: float) -> float:
     return math.ldexp(float(info.eps), exponent - 1)
 
 
+def distance(values: np.ndarray, exact: np.ndarray, where: np.ndarray) -> float:
+    """The largest finite difference among the chosen elements."""
+    if values.shape != exact.shape:
+        return 0.0
+    with np.errstate(invalid="ignore"):
+        differences = np.abs(values[where].astype(np.float64) - exact[where])
+    return float(differences[np.isfinite(differences)].max(initial=0.0))
+
+
 def _errors(got: np.ndarray, want: np.ndarray) -> np.ndarray:
     wide_got, wide_want = got.astype(np.float64), want.astype(np.float64)
     with np.errstate(invalid="ignore", over="ignore"):

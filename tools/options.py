@@ -5,7 +5,7 @@ from typing import Any
 
 from npucc.errors import Error, suggestion
 
-DTYPES = ("fp32", "bf16", "fp16")
+DTYPES = ("fp32", "bf16", "fp16", "int8")
 
 
 @dataclass(frozen=True)

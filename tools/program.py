@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from npucc.backend_sim.execution.executor import Execution, example_index_streams, execute
+from npucc.backend_sim.execution.executor import Execution, Observer, example_index_streams, execute
 from npucc.files import PathLike
 from npucc.ir.binary import Binary
 from npucc.ir.container import save_binary
 from npucc.ir.dtypes import DType
 from npucc.ir.manifest import Tensor
+from npucc.ir.view import View
 from npucc.tools.compare import is_floating
 
 
@@ -23,9 +24,11 @@ class Program:
         binary: Binary,
         host_seconds: Mapping[str, float] | None = None,
         output_spec: Any = None,
+        watched: Sequence[View] = (),
     ) -> None:
         self.binary = binary
         self.host_seconds = dict(host_seconds or {})
+        self.watched = watched  # values that the check looks at, besides the outputs
         self._output_spec = output_spec
 
     def run(self, *inputs: Any, **keyword_inputs: Any) -> Any:
@@ -45,11 +48,11 @@ class Program:
         """Write the `.npu` file."""
         save_binary(self.binary, path)
 
-    def execute(self, arrays: Sequence[np.ndarray]) -> Execution:
+    def execute(self, arrays: Sequence[np.ndarray], observer: Observer | None = None) -> Execution:
         """Execute on flat numpy inputs."""
         if len(arrays) == len(tensors := self.binary.manifest.inputs):
             arrays = list(map(self._in_dtype, arrays, tensors))
-        return execute(self.binary, arrays)
+        return execute(self.binary, arrays, observer)
 
     @cached_property
     def example_indices(self) -> tuple[np.ndarray, ...] | None:

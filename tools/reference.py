@@ -53,6 +53,10 @@ class Reference:
         rounding = _OtherRounding(step, trial)
         return self._run_widened(rounding.operand, rounding.result)
 
+    def run_under(self, mode: AbstractContextManager) -> dict[str, np.ndarray]:
+        """The outputs of one more run, in which `mode` may change what operators do."""
+        return self._run(torch.clone, mode)
+
     def _run_widened(self, convert: Convert, round_result: Convert | None) -> list[np.ndarray]:
         if self._shared:
             try:

@@ -10,9 +10,10 @@ from npucc.tools.compare import Check
 from npucc.tools.program import Program
 from npucc.tools.reports.run import Report, run_report
 from npucc.tools.stopwatch import timed
+from npucc.tools.watching import Watcher
 
-# Judges a program's outputs, or returns None if it only keeps them.
-Checker = Callable[[list[np.ndarray]], Check | None]
+# Judges a program's outputs and watched values, or returns None if it only keeps them.
+Checker = Callable[[list[np.ndarray], dict[str, np.ndarray]], Check | None]
 
 
 def time_program(
@@ -25,9 +26,10 @@ def time_program(
     program.binary.check_runs_on(config)
     seconds, check = dict(program.host_seconds), None
     if inputs is not None:
+        watcher = Watcher(program.binary.manifest, program.watched)
         with timed("execute", seconds):
-            execution = program.execute(inputs)
-        check = checker(execution.outputs) if checker else None
+            execution = program.execute(inputs, watcher)
+        check = checker(execution.outputs, watcher.arrays) if checker else None
     with timed("simulate", seconds):
         indices = program.example_indices if inputs is None else execution.index_streams
         (timing,) = simulate([Job(program.binary, indices=indices)], config).jobs

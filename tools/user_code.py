@@ -4,6 +4,7 @@ import copy
 import sys
 import sysconfig
 import traceback
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
@@ -75,4 +76,5 @@ def copy_with(value: T, convert: Callable[[torch.Tensor], torch.Tensor]) -> T:
         if isinstance(tensor, nn.Parameter) and new is not tensor:
             new = nn.Parameter(new, tensor.requires_grad)
         replacements[id(tensor)] = new
-    return copy.deepcopy(value, replacements)
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):  # torch's own
+        return copy.deepcopy(value, replacements)

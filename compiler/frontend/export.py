@@ -18,18 +18,32 @@ from npucc.errors import Error
 
 
 def export(
-    module: torch.nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any] | None = None
+    module: torch.nn.Module,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any] | None = None,
+    decompositions: Mapping[Any, Any] | None = None,
 ) -> ExportedProgram:
+    """`decompositions` are used in place of those operators' lowerings."""
     with progress.task("Exporting from PyTorch"), _explained():
-        return decompose(torch.export.export(module, tuple(args), dict(kwargs or {})))
+        exported = torch.export.export(module, tuple(args), dict(kwargs or {}))
+        return decompose(exported, decompositions)
 
 
-def decompose(exported: ExportedProgram) -> ExportedProgram:
+def decompose(
+    exported: ExportedProgram, decompositions: Mapping[Any, Any] | None = None
+) -> ExportedProgram:
     table = torch.export.default_decompositions()
     for operator in LOWERINGS:
         if operator in table:
             table.pop(operator)
+    table.update(dict(decompositions or {}))
     return exported.run_decompositions(table)
+
+
+def runnable(exported: ExportedProgram) -> torch.nn.Module:
+    """The program as a module that PyTorch can run, cast and export again."""
+    with warnings.catch_warnings(action="ignore"):
+        return exported.module(check_guards=False)
 
 
 def operator_table() -> dict[str, str]:

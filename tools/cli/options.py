@@ -80,7 +80,7 @@ _MODEL_OPTIONS = stacked(
     click.option(
         "--dtype",
         type=click.Choice(DTYPES, case_sensitive=False),
-        help="Cast the model and its floating inputs.",
+        help="Cast the model and its floating inputs; int8 quantises its contractions.",
     ),
     click.option("--seed", type=int, default=0, metavar="N", help="Seed of weights and inputs."),
     click.option(

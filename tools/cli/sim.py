@@ -46,7 +46,7 @@ def command(
     arrays = None if inputs is None else archives.read_inputs(inputs, manifest.inputs)
     wanted = None if expect is None else archives.read_arrays(expect, manifest.outputs, "output")
 
-    def keep_and_check(results: "list[np.ndarray]") -> "Check | None":
+    def keep_and_check(results: "list[np.ndarray]", _: object) -> "Check | None":
         named = {
             tensor.name: array for tensor, array in zip(manifest.outputs, results, strict=True)
         }

@@ -3,6 +3,7 @@
 import os
 import pkgutil
 import re
+from collections.abc import Mapping
 
 import torch
 
@@ -35,19 +36,25 @@ def load_gemm(request: Request) -> Model:
             f"'{request.spec}' is not a GEMM. Write gemm:MxKxN with three sizes from 1 to "
             f"{_MAX_GEMM_SIZE:,}, such as gemm:512x768x3072."
         )
-    return _build(GEMM, request, **dict(zip("mkn", map(int, sizes), strict=True)))
+    m, k, n = map(int, sizes)
+    return _build(GEMM, request, m=m, k=k, n=n, is_int8=request.dtype == "int8")
 
 
 def _bare(name: str) -> str:
     return re.sub(r"[-_]", "", name.lower())
 
 
-def _build(entry: BuiltIn, request: Request, **sizes: int) -> Model:
+def _build(entry: BuiltIn, request: Request, **arguments: object) -> Model:
     request.refuse_options_but(entry.options)
     options = {name: request.options.get(name, DEFAULT_OPTIONS[name]) for name in entry.options}
     builder = pkgutil.resolve_name(f"{__package__}.{entry.builder}")
     with torch.device("meta"):
-        blueprint: Blueprint = builder(**entry.arguments, **options, **sizes)
+        blueprint: Blueprint = builder(**entry.arguments, **options, **arguments)
+    return realise(blueprint, request, options)
+
+
+def realise(blueprint: Blueprint, request: Request, options: Mapping[str, int]) -> Model:
+    """Draw the weights and inputs, unless the request is for none."""
     inputs = tuple(example.meta() for example in blueprint.inputs)
     if request.weights:
         tensors = (*inputs, *blueprint.module.state_dict().values())

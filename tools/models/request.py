@@ -18,6 +18,7 @@ class Request:
     """Those of `batch` and `seq` that the user gave."""
     seed: int
     weights: bool
+    dtype: str | None = None
 
     def refuse_options_but(self, taken: Collection[str], advice: str = "") -> None:
         """An option that the model cannot take is an error, not ignored."""

@@ -27,17 +27,20 @@ def load_model(
     seq: int | None = None,
     seed: int = 0,
     weights: bool = True,
+    dtype: str | None = None,
 ) -> Model:
     """Build a model. Built-in ones are in eval mode; a user's keeps the mode it came in.
 
-    With `weights=False`, the module and its inputs are on the meta device.
+    With `weights=False`, the module and its inputs are on the meta device. `dtype` is the
+    one that the model is about to be given; a loader may build it so at once.
     """
     options = {
         name: _whole_number(name, value, 1, _MAX_OPTION)
         for name, value in (("batch", batch), ("seq", seq))
         if value is not None
     }
-    request = Request(spec.strip(), options, _whole_number("seed", seed, 0, _MAX_SEED), weights)
+    seed = _whole_number("seed", seed, 0, _MAX_SEED)
+    request = Request(spec.strip(), options, seed, weights, dtype)
     loader = next(loader for pattern, loader in _KINDS if re.fullmatch(pattern, request.spec))
     return loader(request)
 

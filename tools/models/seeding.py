@@ -18,19 +18,22 @@ _BIAS_BOUND = 0.2
 
 @dataclass(frozen=True)
 class Input:
-    """An example input: floats of variance 1, or ids below `id_limit`."""
+    """An example input: floats of variance 1, ids below `id_limit`, or all of int8's values."""
 
     shape: tuple[int, ...]
     id_limit: int | None = None
+    is_int8: bool = False
 
     def meta(self) -> torch.Tensor:
         """A tensor of this shape and type without storage."""
         dtype = torch.float32 if self.id_limit is None else torch.int64
-        return torch.empty(self.shape, dtype=dtype, device="meta")
+        return torch.empty(self.shape, dtype=torch.int8 if self.is_int8 else dtype, device="meta")
 
     def draw(self, seed: int, position: int) -> torch.Tensor:
         """The values of the model's input at `position`."""
         generator = _generator(seed, f"input {position}")
+        if self.is_int8:
+            return torch.from_numpy(generator.integers(-127, 128, self.shape, np.int8))
         if self.id_limit is not None:
             return torch.from_numpy(generator.integers(self.id_limit, size=self.shape))
         return _uniform(generator, self.shape, 0, _UNIT_VARIANCE)

@@ -5,6 +5,7 @@ from npucc.compiler.frontend.ops import (  # noqa: F401  (each registers its low
     contraction,
     creation,
     indexing,
+    int8,
     movement,
     normalization,
     pointwise,

@@ -1,0 +1,102 @@
+"""The operators of int8 arithmetic, each with its meaning in PyTorch and its lowering.
+
+PyTorch has no portable ones with int32 sums. Float64 holds those sums exactly.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from npucc.compiler.frontend.builder import Builder
+from npucc.compiler.frontend.ops.registry import LOWERINGS, Result, aten, lowers
+from npucc.compiler.frontend.scalars import Scalar, apply
+from npucc.ir.dtypes import DType
+from npucc.ir.scalar import Combiner
+from npucc.ir.view import View
+
+LIMIT = 127
+"""Symmetric: -128 is not used."""
+
+SMALLEST_PEAK = 2.0**-60
+"""Stands in for the largest magnitude of a tensor of zeros."""
+
+_LIBRARY = torch.library.Library("npucc", "FRAGMENT")
+
+
+def _operator(signature: str) -> Callable[[Callable[..., Any]], Any]:
+    def define(meaning: Callable[..., Any]) -> Any:
+        name = _LIBRARY.define(meaning.__name__ + signature)
+        _LIBRARY.impl(name, meaning, "CompositeExplicitAutograd")
+        return getattr(torch.ops.npucc, name).default
+
+    return define
+
+
+def _wrapped(sums: Tensor) -> Tensor:
+    return sums.to(torch.int64).to(torch.int32)
+
+
+@_operator("(float scale, Device device) -> Tensor")
+def stored_scale(scale: float, device: torch.device) -> Tensor:
+    """A scale that lies among the weights, so that equal layers still share one kernel."""
+    return torch.full((), scale, dtype=torch.float32, device=device)
+
+
+@_operator("(Tensor x, Tensor inverse_scale) -> Tensor")
+def quantize(x: Tensor, inverse_scale: Tensor) -> Tensor:
+    return (x * inverse_scale).round().clamp(-LIMIT, LIMIT).to(torch.int8)
+
+
+@_operator("(Tensor weight, int[] axes) -> (Tensor, Tensor)")
+def quantize_channels(weight: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor]:
+    """The integers and their scales, which have size 1 along `axes`."""
+    scale = weight.abs().amax(axes, keepdim=True).clamp(min=SMALLEST_PEAK) / LIMIT
+    return (weight / scale).round().to(torch.int8), scale
+
+
+@_operator("(Tensor lhs, Tensor rhs) -> Tensor")
+def int8_matmul(lhs: Tensor, rhs: Tensor) -> Tensor:
+    return _wrapped(lhs.double() @ rhs.double())
+
+
+@_operator(
+    "(Tensor x, Tensor weight, int[] stride, int[] padding, int[] dilation, bool transposed, "
+    "int[] output_padding, int groups) -> Tensor"
+)
+def int8_convolution(x: Tensor, weight: Tensor, *window: Any) -> Tensor:
+    return _wrapped(aten.convolution.default(x.double(), weight.double(), None, *window))
+
+
+@lowers(stored_scale)
+def _stored_scale(b: Builder, result: Result, scale: float, device: torch.device) -> View:
+    return b.constant((), DType.F32, lambda: np.asarray(scale, np.float32))
+
+
+@lowers(quantize)
+def _quantize(b: Builder, result: Result, x: View, inverse_scale: View) -> View:
+    def integer(x: Scalar, inverse_scale: Scalar) -> Scalar:
+        return apply("min", apply("max", apply("round", x * inverse_scale), -LIMIT), LIMIT)
+
+    return b.pointwise(integer, x, inverse_scale, dtype=DType.I8)
+
+
+@lowers(quantize_channels)
+def _quantize_channels(
+    b: Builder, result: Result, weight: View, axes: Sequence[int]
+) -> tuple[View, View]:
+    peak = b.reduce(Combiner.MAX, lambda w: apply("abs", w), weight, axes=axes, dtype=DType.F32)
+    scale = b.pointwise(lambda p: apply("max", p, SMALLEST_PEAK) / LIMIT, peak, dtype=DType.F32)
+    return b.pointwise(lambda w, s: apply("round", w / s), weight, scale, dtype=DType.I8), scale
+
+
+@lowers(int8_matmul)
+def _int8_matmul(b: Builder, result: Result, lhs: View, rhs: View) -> View:
+    return LOWERINGS[aten.matmul.default](b, result, lhs, rhs)
+
+
+@lowers(int8_convolution)
+def _int8_convolution(b: Builder, result: Result, x: View, weight: View, *window: Any) -> View:
+    return LOWERINGS[aten.convolution.default](b, result, x, weight, None, *window)
