@@ -47,6 +47,7 @@ class Layer(_Record):
     source: str = ""  # file and line
     schedule: str = ""
     steers_addresses: bool = False  # it gathers or scatters, or computes indices for one that does
+    tensors: dict[str, str] = {}  # the allocation that each of these operand labels stands for
 
 
 class Origin(_Record):

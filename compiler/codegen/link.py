@@ -37,8 +37,14 @@ def link(program: TileProgram, config: Config, provenance: Provenance) -> Binary
             raise Error(f"'{buffer.name}' has no address. Run the pass 'allocate-dram' first.")
         addresses[buffer.name] = buffer.address
     steers, steering_buffers = find_steering(program)
+    parameters = {function.name: function.parameters for function in program.functions}
     layers = tuple(
-        launch.layer.model_copy(update={"steers_addresses": is_steering})
+        launch.layer.model_copy(
+            update={
+                "steers_addresses": is_steering,
+                "tensors": dict(zip(parameters[launch.function], launch.arguments, strict=True)),
+            }
+        )
         for launch, is_steering in zip(program.launches, steers, strict=True)
     )
     allocations = _allocations(program, addresses)
