@@ -3,6 +3,8 @@ from dataclasses import dataclass
 import pytest
 from hypothesis import HealthCheck, settings
 
+from npucc.backend_sim.hazards.checker import require_no_hazards
+from npucc.compiler import pipeline
 from npucc.tools.cli import main
 
 settings.register_profile(
@@ -13,6 +15,24 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+HAZARD_CHECKED_COMMANDS = 200_000  # of each program
+
+
+@pytest.fixture(autouse=True, scope="session")
+def hazard_checked_compiler():
+    """Every program that a test compiles goes through the hazard checker."""
+    link = pipeline.link
+
+    def checked_link(*arguments, **keywords):
+        binary = link(*arguments, **keywords)
+        require_no_hazards(binary, HAZARD_CHECKED_COMMANDS)
+        return binary
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(pipeline, "link", checked_link)
+        yield
 
 
 @dataclass

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from npucc.backend_sim.hazards.checker import require_no_hazards
 from npucc.backend_sim.timing.engine import Job, simulate
 from npucc.configs.schema import Config
 from npucc.tools.compare import Check
@@ -21,9 +22,12 @@ def time_program(
     config: Config,
     inputs: Sequence[np.ndarray] | None = None,
     checker: Checker | None = None,
+    *,
+    check_hazards: bool = False,
 ) -> Report:
     """Time `program`. Given inputs, execute it first, and time its gathers from their values."""
     program.binary.check_runs_on(config)
+    hazards = require_no_hazards(program.binary) if check_hazards else None
     seconds, check = dict(program.host_seconds), None
     if inputs is not None:
         watcher = Watcher(program.binary.manifest, program.watched)
@@ -33,4 +37,4 @@ def time_program(
     with timed("simulate", seconds):
         indices = program.example_indices if inputs is None else execution.index_streams
         (timing,) = simulate([Job(program.binary, indices=indices)], config).jobs
-    return run_report(program.binary.manifest, config, timing, check, seconds)
+    return run_report(program.binary.manifest, config, timing, check, seconds, hazards)

@@ -14,6 +14,7 @@ from npucc.backend_sim.hazards.findings import Hazard, Site
 from npucc.backend_sim.hazards.replay import replay
 from npucc.backend_sim.hazards.tables import Survey
 from npucc.backend_sim.sequencer import QUEUE_COUNT
+from npucc.errors import Error
 from npucc.ir.binary import Binary
 
 MAX_HAZARDS = 20
@@ -40,6 +41,21 @@ class HazardReport:
 
     def __str__(self) -> str:
         return "\n".join(map(str, self.hazards)) or f"no hazard in {self.commands:,} commands"
+
+
+class HazardsFound(Error):
+    def __init__(self, report: HazardReport) -> None:
+        number = len(report.hazards)
+        count = f"{'' if report.is_complete else 'at least '}{number} hazard{'s' * (number > 1)}"
+        super().__init__(f"The program has {count}:\n{report}")
+        self.report = report
+
+
+def require_no_hazards(binary: Binary, max_commands: int | None = None) -> HazardReport:
+    report = check_hazards(binary, max_commands)
+    if not report.passed:
+        raise HazardsFound(report)
+    return report
 
 
 def check_hazards(binary: Binary, max_commands: int | None = None) -> HazardReport:

@@ -59,21 +59,20 @@ class Wording:
         self._binary, self._survey = binary, survey
 
     def of_command(self, finding: Sequence[int]) -> Hazard:
-        kind, number, other_number, address, deed = finding
+        kind, number, other_number, address = finding
         actor = self._survey.actor(number)
         site = self._site(actor)
-        act = f"{site} {'writes' if actor.access.is_write else 'reads'} {self._buffer(actor)}"
-        if kind not in (shadow.UNORDERED, shadow.RACE, shadow.STRANGER):
+        act = f"{site} {self._deed(actor)}"
+        if kind in (shadow.OUTSIDE, shadow.READ_ONLY, shadow.NOT_LIVE):
             return Hazard("out of range", f"{act} {self._stray(kind, actor, address)}.", (site,))
         act += f" at {self._place(address)}"
-        if kind == shadow.STRANGER:
+        if kind in (shadow.STRANGER, shadow.EMPTY):
             tensor = self._survey.allocation(actor)
             born = tensor.first_layer if tensor else actor.layer
-            return self._stranger(act, (site,), born, other_number, deed)
+            return self._stranger(act, (site,), born, other_number, kind)
         other = self._survey.actor(other_number)
         sites = (site, self._site(other))
-        clash = f"{act}, where {sites[1]} {'writes' if deed == shadow.WROTE else 'reads'} "
-        clash += self._buffer(other)
+        clash = f"{act}, where {sites[1]} {self._deed(other)}"
         if kind == shadow.RACE:
             return Hazard("race", f"{clash}, with no BARRIER between them.", sites)
         waiter, awaited = (each.access.instruction.queue.name.lower() for each in (actor, other))
@@ -81,15 +80,15 @@ class Wording:
         return Hazard("missing wait", f"{clash}, and {advice}.", sites)
 
     def of_output(self, name: str, born: int, finding: Sequence[int]) -> Hazard:
-        _, _, other_number, address, deed = finding
+        kind, _, other_number, address = finding
         act = f"The program ends with output '{name}' at {self._place(address)}"
-        return self._stranger(act, (), born, other_number, deed)
+        return self._stranger(act, (), born, other_number, kind)
 
     def _stranger(
-        self, act: str, sites: tuple[Site, ...], born: int, other_number: int, deed: int
+        self, act: str, sites: tuple[Site, ...], born: int, other_number: int, kind: int
     ) -> Hazard:
         """A read of bytes that another buffer wrote last, or none."""
-        if deed == shadow.NOTHING:
+        if kind == shadow.EMPTY:
             return Hazard("unwritten read", f"{act}, which nothing has written.", sites)
         if other_number == shadow.HOST:
             return Hazard("overlap", f"{act}, where an input lies.", sites)
@@ -117,6 +116,9 @@ class Wording:
 
     def _site(self, actor: Actor) -> Site:
         return Site.of(self._binary, actor.access.pc, actor.core, actor.layer)
+
+    def _deed(self, actor: Actor) -> str:
+        return f"{'writes' if actor.access.is_write else 'reads'} {self._buffer(actor)}"
 
     def _buffer(self, actor: Actor) -> str:
         tensor = self._survey.allocation(actor)
@@ -155,7 +157,10 @@ def overlapping_allocations(manifest: Manifest) -> Iterator[Hazard]:
         for tensor in sorted(placed, key=lambda each: each.address):
             below = [each for each in below if each.address + each.size_bytes > tensor.address]
             for other in below:
-                if other.first_layer <= tensor.last_layer and tensor.first_layer <= other.last_layer:
+                if (
+                    other.first_layer <= tensor.last_layer
+                    and tensor.first_layer <= other.last_layer
+                ):
                     one, two = (f"'{a.name}' ({_extent(a)}, {_life(a)})" for a in (other, tensor))
                     yield Hazard("overlap", f"{one} and {two} are live together.")
             below.append(tensor)

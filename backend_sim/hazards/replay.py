@@ -103,7 +103,7 @@ def _locate(
         else:
             return start if high > access[state.CONSTANT_BYTES] else -1
     address = int(culprit) if abs(culprit) < state.WINDOW_BYTES else state.WINDOW_BYTES
-    shadow.note(cursor, findings, kind, int(shadow.HOST), address, int(shadow.NOTHING))
+    shadow.note(cursor, findings, kind, cursor[shadow.ACTOR], address)
     return -1
 
 

@@ -31,10 +31,9 @@ FOUND = ACCESS_COUNT + 1
 _USED, _FREE, _PATH = range(FOUND + 1, FOUND + 4)
 CURSOR_WORDS = _PATH + _LEVELS
 
-# A finding is its kind, the two actors, an address, and what the other actor did.
-UNORDERED, RACE, STRANGER, OUTSIDE, READ_ONLY, NOT_LIVE = range(6)
-FINDING_WORDS = 5
-READ, WROTE, NOTHING = range(3)
+# A finding is its kind, the two actors and an address.
+UNORDERED, RACE, STRANGER, EMPTY, OUTSIDE, READ_ONLY, NOT_LIVE = range(7)
+FINDING_WORDS = 4
 
 
 def new_ranges(cursor: np.ndarray) -> np.ndarray:
@@ -47,9 +46,7 @@ def new_ranges(cursor: np.ndarray) -> np.ndarray:
 
 
 @jit
-def note(
-    cursor: np.ndarray, findings: np.ndarray, kind: int, other: int, address: int, deed: int
-) -> None:
+def note(cursor: np.ndarray, findings: np.ndarray, kind: int, other: int, address: int) -> None:
     """Record a finding, once for each pair of operands, whatever their cores and layers."""
     count = cursor[FOUND]
     for row in range(count):
@@ -59,7 +56,7 @@ def note(
             return
     if count < len(findings):
         findings[count, 0], findings[count, 1], findings[count, 2] = kind, cursor[ACTOR], other
-        findings[count, 3], findings[count, 4] = address, deed
+        findings[count, 3] = address
         cursor[FOUND] = count + 1
 
 
@@ -96,8 +93,8 @@ def _judge(ranges: np.ndarray, row: int, cursor: np.ndarray, findings: np.ndarra
     if not cursor[IS_WRITE]:
         is_named = owner != ANYONE and cursor[OWNER] != ANYONE
         if owner == UNWRITTEN or (is_named and owner != cursor[OWNER]):
-            deed = NOTHING if owner == UNWRITTEN else WROTE
-            note(cursor, findings, int(STRANGER), ranges[row, _WRITE + 1], address, deed)
+            kind = EMPTY if owner == UNWRITTEN else STRANGER
+            note(cursor, findings, kind, ranges[row, _WRITE + 1], address)
             return
     for stamp in range(_WRITE, _LINKS if cursor[IS_WRITE] else _READS, 2):
         time = ranges[row, stamp]
@@ -105,8 +102,8 @@ def _judge(ranges: np.ndarray, row: int, cursor: np.ndarray, findings: np.ndarra
         if time >= cursor[BARRIER_TIME] and (
             is_foreign or time > cursor[CLOCK + time % QUEUE_COUNT]
         ):
-            kind, deed = RACE if is_foreign else UNORDERED, WROTE if stamp == _WRITE else READ
-            note(cursor, findings, kind, ranges[row, stamp + 1], address, deed)
+            kind = RACE if is_foreign else UNORDERED
+            note(cursor, findings, kind, ranges[row, stamp + 1], address)
 
 
 @jit_inner

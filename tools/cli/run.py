@@ -1,6 +1,7 @@
 import click
 
 from npucc.tools.cli import options as shared
+from npucc.tools.cli.hazards import hazards_option
 from npucc.tools.options import Options
 
 
@@ -8,12 +9,14 @@ from npucc.tools.options import Options
 @click.argument("model")
 @shared.config_options()
 @shared.model_options
+@hazards_option
 @shared.json_option
 def command(
     model: str,
     config_name: str | None,
     settings: tuple[str, ...],
     options: Options,
+    check_hazards: bool,
     json_path: str | None,
 ) -> int:
     """Compile a model, check its values against PyTorch, and time it."""
@@ -26,5 +29,11 @@ def command(
 
         capture = capture_named(model, options)
         program = capture.compile(config)
-        report = time_program(program, config, capture.provenance.example_inputs, capture.check)
+        report = time_program(
+            program,
+            config,
+            capture.provenance.example_inputs,
+            capture.check,
+            check_hazards=check_hazards,
+        )
     return output.deliver(report, json_path)

@@ -4,6 +4,7 @@ import click
 
 from npucc.errors import Error
 from npucc.tools.cli import options as shared
+from npucc.tools.cli.hazards import hazards_option
 
 if TYPE_CHECKING:
     import numpy as np
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 @click.option("--inputs", metavar="IN.npz", help="Also execute it, on these arrays.")
 @click.option("--outputs", type=shared.OutputFile(), metavar="OUT.npz", help="Save its results.")
 @click.option("--expect", metavar="WANT.npz", help="Check its results against these arrays.")
+@hazards_option
 @shared.json_option
 def command(
     path: str,
@@ -25,6 +27,7 @@ def command(
     inputs: str | None,
     outputs: str | None,
     expect: str | None,
+    check_hazards: bool,
     json_path: str | None,
 ) -> int:
     """Time a binary. Needs no PyTorch.
@@ -55,5 +58,5 @@ def command(
         return None if wanted is None else compare_arrays(named, wanted)
 
     with output.working():
-        report = time_program(program, config, arrays, keep_and_check)
+        report = time_program(program, config, arrays, keep_and_check, check_hazards=check_hazards)
     return output.deliver(report, json_path)

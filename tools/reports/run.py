@@ -6,6 +6,7 @@ from copy import deepcopy
 from dataclasses import asdict
 from typing import Any
 
+from npucc.backend_sim.hazards.checker import HazardReport
 from npucc.backend_sim.timing.results import Counts, JobTiming
 from npucc.configs.schema import Config
 from npucc.ir import cycles
@@ -55,6 +56,7 @@ def run_report(
     timing: JobTiming,
     check: Check | None,
     host_seconds: Mapping[str, float],
+    hazards: HazardReport | None = None,
 ) -> Report:
     layers = zip(manifest.layers, timing.layers, strict=True)
     gathers = any(layer.steers_addresses for layer in manifest.layers)
@@ -76,6 +78,7 @@ def run_report(
                 "scratchpad_bytes": manifest.scratchpad_bytes,
             },
             "check": check and check.to_dict(),
+            "hazards": hazards and hazards.to_dict(),
             "layers": [_layer(layer, counts, config) for layer, counts in layers],
             "host": {f"{phase}_seconds": host_seconds.get(phase, 0.0) for phase in PHASES},
         }

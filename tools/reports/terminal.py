@@ -63,6 +63,8 @@ def run_summary(report: Mapping[str, Any]) -> RenderableType:
         f"{dram['gb_per_s']:,.1f} GB/s, {percent(busy['dram'])} of peak",
         "Values": _verdict(report["check"]),
     }
+    if report.get("hazards"):
+        rows["Hazards"] = f"none in {report['hazards']['commands']:,} commands"
     if report["indices"] == "uniform":
         rows["Gathers"] = "timed from seeded, uniform indices, since there are no values"
     heading = literal(title + (f" ({', '.join(options)})" if options else ""), "bold")
