@@ -29,6 +29,7 @@ class Imported:
     graph: Graph
     input_nesting: Any
     output_nesting: Any
+    views: dict[str, View]  # what each of the exported graph's nodes became, by name
 
 
 def import_program(exported: ExportedProgram) -> Imported:
@@ -88,6 +89,7 @@ class _Importer:
             graph,
             nesting.describe(call.in_spec, arguments),
             nesting.describe(call.out_spec, results),
+            {node.name: view for node, view in self._results.items() if isinstance(view, View)},
         )
 
     def _placeholder(self, node: Node, spec: InputSpec) -> Any:
