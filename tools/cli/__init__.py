@@ -24,6 +24,8 @@ _COMMAND_MODULES = (
     "run",
     "compile",
     "sim",
+    "dump",
+    "assemble",
     "listing",
     "config",
 )
