@@ -114,3 +114,13 @@ def walk(block: Sequence[Statement]) -> Iterator[Statement]:
 
 def commands(block: Sequence[Statement]) -> Iterator[isa.Command]:
     return (statement for statement in walk(block) if isinstance(statement, isa.Command))
+
+
+def names_defined(statement: Statement) -> tuple[str, ...]:
+    """The tiles or indices that a statement brings into scope."""
+    match statement:
+        case Alloc(name=name, previous=previous):
+            return (name, previous) if previous else (name,)
+        case For(name) | isa.Set(name):
+            return (name,)
+    return ()

@@ -69,7 +69,7 @@ class Source:
         """Run an LALR parser. `names` says in words what each patterned terminal is."""
         self._check_nesting()
         try:
-            with _without_garbage_collection():
+            with without_garbage_collection():
                 return parser.parse(self.text, start=start)
         except UnexpectedCharacters as error:
             offset = error.pos_in_stream or 0
@@ -130,7 +130,7 @@ def _excerpt(number: int, line: str, start: int, width: int) -> str:
 
 
 @contextmanager
-def _without_garbage_collection() -> Iterator[None]:
+def without_garbage_collection() -> Iterator[None]:
     """A parse frees nothing, and collecting as its tree grows makes the time more than linear."""
     was_enabled = gc.isenabled()
     gc.disable()
