@@ -14,7 +14,7 @@ from torch.fx.node import map_arg
 
 from npucc.compiler.frontend import nesting
 from npucc.compiler.frontend.builder import Builder, Unsupported
-from npucc.compiler.frontend.locations import locate
+from npucc.compiler.frontend.locations import locate, short_name
 from npucc.compiler.frontend.ops import lower
 from npucc.compiler.frontend.tensors import from_torch, to_array
 from npucc.errors import Error
@@ -50,7 +50,7 @@ class _Importer:
         signature, graph = self._exported.graph_signature, self._exported.graph
         specs = {spec.arg.name: spec for spec in signature.input_specs}
         for node in graph.nodes:
-            self._builder.location, self._builder.name_stem = locate(node), node.name
+            self._builder.location, self._builder.name_stem = locate(node), short_name(node)
             try:
                 if node.op == "placeholder":
                     self._results[node] = self._placeholder(node, specs[node.name])

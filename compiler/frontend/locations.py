@@ -25,3 +25,8 @@ def locate(node: torch.fx.Node) -> Location:
     name = getattr(operator, "__name__", str(operator)).strip("_").removeprefix("native_")
     name = name.partition("_legit")[0]  # batch norm's many spellings
     return Location(modules[-1] if modules else "", name, Path(file).name, int(line))
+
+
+def short_name(node: torch.fx.Node) -> str:
+    """What a node's values are called in the IR: its own name, without batch norm's spellings."""
+    return re.sub(r"^_native_(batch_norm)_legit[a-z_]*[a-z]", r"\1", node.name)

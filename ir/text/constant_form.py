@@ -6,7 +6,7 @@ import numpy as np
 
 from npucc.ir.graph import LazyArray
 from npucc.ir.scalar import from_literal, to_literal
-from npucc.ir.text.reading import Reader, finish, take
+from npucc.ir.text.reading import Reader, finish
 from npucc.ir.text.syntax import Atom, Group, Misread, Op, Term
 from npucc.ir.text.writing import literal_term
 from npucc.ir.view import Value
@@ -45,7 +45,7 @@ def constant_term(value: Value, load: LazyArray) -> Term:
 
 def read_constant(op: Op, value: Value, reader: Reader, references: dict[Value, str]) -> LazyArray:
     """The elements, if the text has them. If it names an array, that goes into `references`."""
-    term = take(op.arguments, 'its elements, or the "name" of an array')
+    term = op.arguments.items.pop(0) if op.arguments.items else Atom(value.name)
     if isinstance(term, Atom) and isinstance(term.value, str):
         references[value] = str(term.value)
         return None

@@ -51,7 +51,9 @@ def syntax_tree(program: Graph | TileProgram, header: Header | None = None) -> O
     return Op("program", arguments, body=list(write_program(program)), subject=program)
 
 
-def print_ir(program: Graph | TileProgram, header: Header | None = None, generic: bool = False) -> str:
+def print_ir(
+    program: Graph | TileProgram, header: Header | None = None, generic: bool = False
+) -> str:
     return print_tree(syntax_tree(program, header), generic)
 
 
@@ -69,7 +71,7 @@ def printed(program: Graph | TileProgram, name: str) -> Document:
 
 
 def parse_ir(source: Source | str) -> Document:
-    """Read either level in either form. This checks names and syntax; the verifier does the rest."""
+    """Read either level in either form. This checks syntax and names, and does not verify."""
     source = Source("<text>", source) if isinstance(source, str) else source
     try:
         with without_garbage_collection():

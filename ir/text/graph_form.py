@@ -83,7 +83,9 @@ class GraphWriter:
         if body and kernel == Kernel.of(kernel.stages[0]):
             return body[0]
         for pair in kernel.prefetches:
-            body.append(self._defining(pair[1], "prefetch", Group("", [Writer().term(pair[0])]), pair))
+            body.append(
+                self._defining(pair[1], "prefetch", Group("", [Writer().term(pair[0])]), pair)
+            )
         results = [*kernel.results, *(copy for _, copy in kernel.prefetches)]
         body.append(Op("yield", Group("", [Writer().term(value) for value in results])))
         arguments = Writer().record(kernel, ("stages", "results", "prefetches"))
@@ -176,7 +178,11 @@ class GraphReader:
         self._kernels.append(self._reader.place(Kernel.of(self._stage(op)), op))
 
     def _stage(self, op: Op) -> Generic:
-        value, reader, arguments = self._result(op, op.name == "generic"), self._reader, op.arguments
+        value, reader, arguments = (
+            self._result(op, op.name == "generic"),
+            self._reader,
+            op.arguments,
+        )
         loops = reader.read(take(arguments, "its loops, like (m = 8)"), NAMED_NUMBERS)
         written = take(arguments, "the element that it writes, like out[m]")
         if op.name == "generic":

@@ -90,7 +90,7 @@ def _group(opening: Token, group: Group | None) -> Group:
 class _Builder(Transformer):
     """One method for each rule of the grammar. It runs as the parser reduces, with no recursion."""
 
-    def start(self, op: Op) -> Op:
+    def start(self, op: Op, _: Location | None = None) -> Op:
         return op
 
     def custom(
@@ -233,7 +233,7 @@ class _Builder(Transformer):
     def label(self, *parameters: Name | None) -> list[Name]:
         return [parameter for parameter in parameters if parameter]
 
-    def argument(self, value: Token, type: Token) -> Name:
+    def argument(self, value: Token, type: Token, _: Location | None) -> Name:
         return Name(str(value), str(type), _at(value), _at(type))
 
     def type_list(self, types: list[Token] | None) -> list[Token]:

@@ -101,7 +101,9 @@ def _custom_parts(op: Op) -> tuple[list[str], list[str]]:
         return [f"npu.for {_names(op.parameters)} = {bounds}{step}"], []
     if op.name == "func":
         return [f"npu.func {spell(items[0])}({_names(op.parameters)})"], []
-    pieces = [f"npu.{op.name}", *_pieces(op.arguments)]
+    if op.name == "constant" and spell(items[0]) == _quoted(op.results[0].text[1:]):
+        items = []  # the array has the value's name
+    pieces = [f"npu.{op.name}", *_pieces(Group("", items, named))]
     if op.results and op.name != "kernel" and op.results[0].type != INDEX_TYPE:
         pieces.append(f": {', '.join(name.type for name in op.results)}")
     return pieces, []

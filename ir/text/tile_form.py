@@ -167,7 +167,9 @@ class ProgramReader:
         buffers = reader.read(take(arguments, "a list of buffers"), tuple[Value, ...])
         arguments.named.setdefault("layer", Group("(", [Atom(function)]))
         names = tuple(value.name for value in buffers)
-        return reader.place(reader.record(Launch, arguments, function=function, arguments=names), op)
+        return reader.place(
+            reader.record(Launch, arguments, function=function, arguments=names), op
+        )
 
     def _function(self, op: Op) -> Function:
         check_shape(op, results=0, has_body=True, parameters=len(op.parameters))
@@ -201,7 +203,10 @@ class ProgramReader:
     def _alloc(self, op: Op) -> Alloc:
         check_shape(op, results=2 if len(op.results) == 2 else 1)
         tile, previous = shaped(op.results[0]), shaped(op.results[-1])
-        if tile.space is not Space.DRAM or (tile.shape, tile.dtype) != (previous.shape, previous.dtype):
+        if tile.space is not Space.DRAM or (tile.shape, tile.dtype) != (
+            previous.shape,
+            previous.dtype,
+        ):
             raise Misread(op.offset, "a ring's slots have one type, which names no space")
         names = [self._define(name, Memory) for name in op.results]
         fields = {"shape": tile.shape, "dtype": tile.dtype, "previous": "".join(names[1:])}
@@ -235,5 +240,7 @@ class ProgramReader:
 
     def _wait(self, op: Op) -> Statement:
         if (counter := op.arguments.named.get("counter")) and word(counter):
-            op.arguments.named["counter"] = Atom.of(int(member(isa.Queue, word(counter), counter.offset)))
+            op.arguments.named["counter"] = Atom.of(
+                int(member(isa.Queue, word(counter), counter.offset))
+            )
         return self._plain(isa.Wait, op)

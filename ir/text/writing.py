@@ -94,7 +94,9 @@ class Writer:
             case tuple() if hint == NAMED_NUMBERS:
                 return Group("(", [], {name: Atom.of(number) for name, number in value})
             case Mapping():
-                return Group("[", [self.term(pair, tuple[get_args(hint)]) for pair in value.items()])  # type: ignore[misc]
+                return Group(
+                    "[", [self.term(pair, tuple[get_args(hint)]) for pair in value.items()]
+                )  # type: ignore[misc]
             case tuple() | list():
                 hints = get_args(hint) if get_origin(hint) else (None, ...)
                 hints = hints[:1] * len(value) if hints[-1] is ... else hints
