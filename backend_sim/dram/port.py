@@ -10,11 +10,18 @@ import numpy as np
 
 from npucc.backend_sim.dram import controller
 from npucc.backend_sim.dram.address import locate
-from npucc.backend_sim.dram.state import NONE, Memory, Record
+from npucc.backend_sim.dram.state import NONE, Memories, Memory, Record
 from npucc.backend_sim.jit import jit_inner
 
 # Keeps the rounding error of a sum of floats from adding a cycle.
 ROUNDING_SLACK = 1e-6
+
+
+@jit_inner
+def pool(memories: Memories, number: int) -> Memory:
+    device = memories.device[number : number + 1]
+    channels = memories.channels[number][: device[0]["channels"]]
+    return Memory(device, channels, memories.runs[number], memories.requests)
 
 
 @jit_inner

@@ -4,7 +4,8 @@ Times are in DRAM clock cycles unless a name says otherwise.
 """
 
 import math
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -54,7 +55,7 @@ CHANNEL = record(
     "first last first_waiting "
     "direction turned_at owed_bursts bus_free early_lane_free late_lane_free "
     "activate_ready activations next_refresh "
-    "added_bursts",  # since the client last cleared it
+    "site added_bursts",  # the client's: where it lies, and its bursts since it last looked
     queued_bursts=2,
     direction_ready=2,
     recent_activates=ACTIVATE_WINDOW,
@@ -97,14 +98,35 @@ def new_memory(dram: Dram, *, requests: int, ideal_clock_hz: float) -> Memory:
     return Memory(device, channels, np.empty(0, RUN), np.zeros(requests, REQUEST))
 
 
-def with_room(memory: Memory, runs: int) -> Memory:
-    """The same DRAM, with a pool that can take `runs` more."""
-    needed = int(memory.device[0]["queued_runs"]) + runs
-    if needed <= len(memory.runs):
+class Memories(NamedTuple):
+    """Pools of channels, each a `Memory` of its own. They share the numbers of their requests."""
+
+    device: np.ndarray  # [pool]
+    channels: np.ndarray  # [pool, channel]
+    runs: np.ndarray  # [pool, run]
+    requests: np.ndarray
+
+
+def new_memories(drams: Sequence[Dram], *, requests: int, ideal_clock_hz: float) -> Memories:
+    pools = [new_memory(dram, requests=0, ideal_clock_hz=ideal_clock_hz) for dram in drams]
+    channels = np.zeros((len(drams), max(dram.channels for dram in drams)), CHANNEL)
+    for row, pool in zip(channels, pools, strict=True):
+        row[: len(pool.channels)] = pool.channels
+    devices = np.concatenate([pool.device for pool in pools], dtype=DEVICE)
+    return Memories(devices, channels, np.empty((len(drams), 0), RUN), np.zeros(requests, REQUEST))
+
+
+OneOrMany = TypeVar("OneOrMany", Memory, Memories)
+
+
+def with_room(memory: OneOrMany, runs: int) -> OneOrMany:
+    """The same DRAM, able to take `runs` more."""
+    needed, size = int(memory.device["queued_runs"].max()) + runs, memory.runs.shape[-1]
+    if needed <= size:
         return memory
-    pool = np.empty(4 * needed, RUN)
-    pool[: len(memory.runs)] = memory.runs
-    return memory._replace(runs=pool)
+    larger = np.empty((*memory.runs.shape[:-1], 4 * needed), RUN)
+    larger[..., :size] = memory.runs
+    return memory._replace(runs=larger)
 
 
 def _log2(count: int) -> int:

@@ -1,12 +1,12 @@
 """Which layer each cycle is counted towards.
 
-A job is in the lowest layer that any of its cores has yet to finish. Its layers' cycles therefore
+A task is in the lowest layer that any of its cores has yet to finish. Its layers' cycles therefore
 sum to its own, even where a later layer's loads start early.
 """
 
 import numpy as np
 
-from npucc.backend_sim.dram.state import NEVER, NONE, Record
+from npucc.backend_sim.dram.state import NEVER, Record
 from npucc.backend_sim.jit import jit_inner
 from npucc.backend_sim.sequencer import QUEUE_COUNT
 from npucc.backend_sim.timing.state import ACTIVITIES
@@ -23,21 +23,19 @@ def charge(core: Record, units: np.ndarray, counters: Record, now: int) -> None:
 
 @jit_inner
 def follow_layer(
-    job: Record, cores: np.ndarray, units: np.ndarray, counters: np.ndarray, now: int
+    task: Record, cores: np.ndarray, units: np.ndarray, counters: np.ndarray, now: int
 ) -> None:
-    """After a core has changed layer, move the job on if it was the last. NEVER is the end."""
-    layer, member = NEVER, job["first_core"]
-    while member != NONE:
+    """After a core has changed layer, move the task on if it was the last. NEVER is the end."""
+    first, end = task["first_core"], task["first_core"] + task["cores"]
+    layer = NEVER
+    for member in range(first, end):
         layer = min(layer, cores[member]["layer"])
-        member = cores[member]["next_in_job"]
-    if layer == job["layer"]:
+    if layer == task["layer"]:
         return
-    left = counters[job["first_layer"] + job["layer"]]
-    member = job["first_core"]
-    while member != NONE:
+    left = counters[task["first_layer"] + task["layer"]]
+    for member in range(first, end):
         charge(cores[member], units[member], left, now)
-        member = cores[member]["next_in_job"]
-    left["start"] = min(left["start"], job["layer_since"])
+    left["start"] = min(left["start"], task["layer_since"])
     left["end"] = now
-    left["cycles"] += now - job["layer_since"]
-    job["layer"], job["layer_since"] = layer, now
+    left["cycles"] += now - task["layer_since"]
+    task["layer"], task["layer_since"] = layer, now

@@ -1,4 +1,4 @@
-"""From jobs and a config to a machine at cycle 0."""
+"""From placed jobs and a config to a machine at cycle 0."""
 
 import math
 from collections.abc import Sequence
@@ -6,11 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from npucc.backend_sim import sequencer
-from npucc.backend_sim.dram.state import NEVER, NONE, Record, new_memory
+from npucc.backend_sim.dram.state import NEVER, Record, new_memories
 from npucc.backend_sim.sequencer import QUEUE_COUNT
 from npucc.backend_sim.timing import state
 from npucc.backend_sim.timing.events import new_events
-from npucc.backend_sim.timing.job import Job
+from npucc.backend_sim.timing.layout import Placement, dram_of
 from npucc.backend_sim.timing.network import new_network
 from npucc.backend_sim.timing.operations import tables
 from npucc.backend_sim.timing.state import DMA_QUEUES, Machine
@@ -22,22 +22,22 @@ _REQUESTS_IN_FLIGHT = 8
 _MAX_REQUEST_BYTES = 32 * 1024
 # The most of a long controller latency that the DRAM's choices may be put off by.
 _MAX_DEFERRAL_CYCLES = 64
+_TRACE_ROWS = 2**14
 
 
-def new_machine(jobs: Sequence[Job], config: Config) -> Machine:
-    """`jobs` must have passed `check_jobs`."""
+def new_machine(placements: Sequence[Placement], config: Config, traces_dram: bool) -> Machine:
+    """An idle machine, whose tasks are those of the placements in turn."""
     chip = np.zeros(1, state.CHIP)
     for name, value in (_core_settings(config) | _dma_settings(config)).items():
         chip[name] = value
-    programs = [tables(job.binary, config) for job in jobs]
+    tasks = [task for placement in placements for task in placement.tasks]
+    programs = [tables(task.binary, config) for task in tasks]
     code, entries = sequencer.join([program.code for program in programs])
-    streams = [np.ravel(stream) for job in jobs for stream in job.indices or ()]
-    rings = config.cores * len(DMA_QUEUES)
-    ring_requests = int(chip[0]["ring_requests"])
-    starts = {core: job.start_cycle for job in jobs for core in job.chip_cores}
-    launches = [
-        starts[c] + config.launch_cycles if c in starts else NEVER for c in range(config.cores)
-    ]
+    streams = [np.ravel(stream) for task in tasks for stream in task.indices or ()]
+    pools = sorted({placement.channels for placement in placements})
+    cores = sum(task.binary.config.cores for task in tasks)
+    rings, ring_requests = cores * len(DMA_QUEUES), int(chip[0]["ring_requests"])
+    trace_rows = _TRACE_ROWS + len(DMA_QUEUES) * int(chip[0]["request_bursts"])
     network, links = new_network(config)
     machine = Machine(
         chip=chip,
@@ -46,55 +46,77 @@ def new_machine(jobs: Sequence[Job], config: Config) -> Machine:
             [program.operations for program in programs], dtype=state.OPERATION
         ),
         indices=np.concatenate([np.empty(0, np.int64), *streams], dtype=np.int64, casting="unsafe"),
-        jobs=np.zeros(len(jobs), state.JOB),
-        cores=np.zeros(config.cores, state.CORE),
-        units=np.zeros((config.cores, QUEUE_COUNT), state.UNIT),
-        slots=np.zeros((config.cores, QUEUE_COUNT, _power_of_two(config.queue_depth)), state.SLOT),
+        jobs=np.zeros(len(placements), state.JOB),
+        tasks=np.zeros(len(tasks), state.TASK),
+        cores=np.zeros(cores, state.CORE),
+        units=np.zeros((cores, QUEUE_COUNT), state.UNIT),
+        slots=np.zeros((cores, QUEUE_COUNT, _power_of_two(config.queue_depth)), state.SLOT),
         receipts=np.zeros(rings * ring_requests, state.RECEIPT),
-        counters=np.zeros(sum(len(job.binary.manifest.layers) for job in jobs), state.COUNTERS),
-        events=new_events([*launches, NEVER]),
+        counters=np.zeros(sum(len(task.binary.manifest.layers) for task in tasks), state.COUNTERS),
+        events=new_events(cores + len(pools)),
         network=network,
         links=links,
-        memory=new_memory(
-            config.dram, requests=rings * ring_requests, ideal_clock_hz=config.clock_hz
+        memories=new_memories(
+            [dram_of(channels, config) for channels in pools],
+            requests=rings * ring_requests,
+            ideal_clock_hz=config.clock_hz,
         ),
+        dram_trace=np.empty((trace_rows if traces_dram else 0, 4), np.int64),
     )
-    machine.units["activity"] = state.IDLE
-    machine.units["first_request"][:, DMA_QUEUES] = (
-        np.arange(rings).reshape(config.cores, -1) * ring_requests
-    )
-    machine.receipts["core"] = np.arange(config.cores).repeat(len(DMA_QUEUES) * ring_requests)
+    machine.tasks["entry_pc"] = entries
     machine.counters["start"] = NEVER
-    first_layer = first_index = 0
-    for number, job in enumerate(jobs):
-        _place_job(machine.jobs[number], job, first_layer)
-        first_index = _place_cores(machine.cores, job, number, entries[number], first_index)
-        first_layer += len(job.binary.manifest.layers)
+    for row, channels in zip(machine.memories.channels, pools, strict=True):
+        row["site"][: len(channels)] = network["sites"] * channels // config.dram.channels
+    for record, placement in zip(machine.jobs, placements, strict=True):
+        record["pool"] = pools.index(placement.channels)
+        record["base_address"] = placement.base_address
+        _set_share(record, placement, placements, chip[0], config)
+    _place_tasks(machine, placements)
+    machine.units["first_request"][:, DMA_QUEUES] = (
+        np.arange(rings).reshape(cores, -1) * ring_requests
+    )
+    machine.receipts["core"] = np.arange(cores).repeat(len(DMA_QUEUES) * ring_requests)
+    machine.receipts["site"] = machine.cores["site"][machine.receipts["core"]]
     return machine
 
 
-def _place_job(record: Record, job: Job, first_layer: int) -> None:
-    record["first_core"] = job.chip_cores[0]
-    record["cores"] = len(job.chip_cores)
-    record["base_address"] = job.base_address
-    record["first_layer"] = first_layer
-    record["layer_since"] = job.start_cycle
-
-
-def _place_cores(cores: np.ndarray, job: Job, number: int, entry_pc: int, first_index: int) -> int:
-    """Returns where the next job's indices start."""
-    members = job.chip_cores
-    for rank, (member, following) in enumerate(zip(members, (*members[1:], NONE), strict=True)):
-        core = cores[member]
-        core["job"], core["next_in_job"], core["charged_until"] = number, following, job.start_cycle
-        sequencer.reset(core["sequencer"], entry_pc, rank)
-        if job.indices is None:
-            core["next_index"] = rank << 24  # so that cores draw different rows
+def _place_tasks(machine: Machine, placements: Sequence[Placement]) -> None:
+    tasks = [(job, task) for job, placement in enumerate(placements) for task in placement.tasks]
+    first_core = first_layer = first_index = 0
+    for number, (job, task) in enumerate(tasks):
+        record, sites = machine.tasks[number], placements[job].job.chip_cores
+        record["first_core"], record["cores"] = first_core, len(sites)
+        record["first_layer"] = first_layer
+        cores = machine.cores[first_core : first_core + len(sites)]
+        cores["job"], cores["task"], cores["pool"] = job, number, machine.jobs[job]["pool"]
+        cores["site"] = sites
+        if task.indices is None:
+            cores["first_index"] = np.arange(len(sites)) << 24  # so that cores draw different rows
         else:
-            core["has_indices"], core["next_index"] = True, first_index
-            first_index += np.size(job.indices[rank])
-            core["end_index"] = first_index
-    return first_index
+            bounds = np.cumsum([first_index, *map(np.size, task.indices)])
+            cores["has_indices"], cores["first_index"] = True, bounds[:-1]
+            cores["end_index"], first_index = bounds[1:], int(bounds[-1])
+        first_core += len(sites)
+        first_layer += len(task.binary.manifest.layers)
+
+
+def _set_share(
+    record: Record, placement: Placement, others: Sequence[Placement], chip: Record, config: Config
+) -> None:
+    job, dram = placement.job, dram_of(placement.channels, config)
+    if cap := job.dram_cap_bytes_per_second:
+        record["capped_cycles_per_burst"] = dram.burst_bytes * config.clock_hz / cap
+    weights = [other.job.dram_weight for other in others if other.channels == placement.channels]
+    if any(weights):
+        record["cost_per_burst"] = min(weight or 1 for weight in weights) / (job.dram_weight or 1)
+    # DRAM counts as congested with twice as much in flight as covers its latency.
+    cycles_per_burst = dram.burst_bytes * config.clock_hz / dram.peak_bytes_per_second
+    latency_cycles = chip["dram_latency_cycles"] + 2 * config.network.latency_cycles
+    if dram.model == "banked":
+        miss_cycles = dram.timing.rp + dram.timing.rcd_read + dram.timing.cl
+        latency_cycles += miss_cycles * chip["core_cycles_per_dram_cycle"]
+    record["congested_bursts"] = 2 * latency_cycles / cycles_per_burst + chip["request_bursts"]
+    record["retry_cycles"] = math.ceil(chip["request_bursts"] * cycles_per_burst / 2)
 
 
 def _core_settings(config: Config) -> dict[str, float]:
@@ -124,6 +146,7 @@ def _dma_settings(config: Config) -> dict[str, float]:
     least_data_cycles = int(min(dram.timing.cl, dram.timing.cwl) * clock_ratio)
     return {
         "issue_cycles": config.dma.issue_cycles,
+        "burst_shift": dram.burst_bytes.bit_length() - 1,
         "in_flight_bursts": in_flight_bursts,
         "request_bursts": request_bursts,
         # Each queued transfer can have one request that is not full.

@@ -1,9 +1,9 @@
-"""One core's event: retire, dispatch, start, and meet the job's other cores."""
+"""One core's event: retire, dispatch, start, and meet the task's other cores."""
 
 import numpy as np
 
 from npucc.backend_sim import sequencer
-from npucc.backend_sim.dram.state import NEVER, NONE, Record
+from npucc.backend_sim.dram.state import NEVER, Record
 from npucc.backend_sim.jit import jit_inner
 from npucc.backend_sim.sequencer import COMMAND_WORDS, LAYER, PC, QUEUE, QUEUE_COUNT
 from npucc.backend_sim.timing import accounts, events, unit
@@ -19,6 +19,8 @@ from npucc.backend_sim.timing.state import (
     OUT_OF_INDICES,
     PAUSED,
     QUEUE_FULL,
+    STOPPED,
+    STOPPING,
     Machine,
 )
 
@@ -27,8 +29,8 @@ from npucc.backend_sim.timing.state import (
 def step(machine: Machine, index: int) -> None:
     """Do all that the core can do now, and schedule its next event."""
     core, units, now = machine.cores[index], machine.units[index], machine.chip[0]["now"]
-    job = machine.jobs[core["job"]]
-    accounts.charge(core, units, machine.counters[job["first_layer"] + job["layer"]], now)
+    task = machine.tasks[core["task"]]
+    accounts.charge(core, units, machine.counters[task["first_layer"] + task["layer"]], now)
     for queue in range(QUEUE_COUNT):
         unit.retire(machine, index, queue)
     _dispatch(machine, index)
@@ -42,7 +44,7 @@ def step(machine: Machine, index: int) -> None:
         layer = _stop(machine, index)
     if layer != core["layer"]:
         core["layer"] = layer
-        accounts.follow_layer(job, machine.cores, machine.units, machine.counters, now)
+        accounts.follow_layer(task, machine.cores, machine.units, machine.counters, now)
 
 
 @jit_inner
@@ -56,6 +58,9 @@ def _dispatch(machine: Machine, index: int) -> None:
             core["status"] = _status_after(reason)
             if core["status"] != QUEUE_FULL:
                 return
+        if command[LAYER] >= machine.tasks[core["task"]]["stop_layer"]:
+            core["status"] = STOPPING
+            return
         queue = machine.units[index, command[QUEUE]]
         if queue["dispatched"] - queue["done"] == machine.chip[0]["queue_depth"]:
             return
@@ -66,6 +71,7 @@ def _dispatch(machine: Machine, index: int) -> None:
         for word in range(COMMAND_WORDS):
             slot["command"][word] = command[word]
         queue["dispatched"] += 1
+        core["top_layer"] = max(core["top_layer"], command[LAYER])
         core["status"] = FETCHING
 
 
@@ -102,28 +108,31 @@ def _oldest_layer(units: np.ndarray, slots: np.ndarray) -> int:
 
 @jit_inner
 def _stop(machine: Machine, index: int) -> int:
-    """With empty queues, a core ends or joins a barrier if it is at one. Returns its layer."""
+    """With empty queues, a core comes to rest if it was waiting to. Returns its layer."""
     core = machine.cores[index]
-    if core["status"] == ENDING:
+    task, status = machine.tasks[core["task"]], core["status"]
+    if status in (ENDING, STOPPING, DRAINING):
+        task["resting"] += 1
+    if status == ENDING:
         core["status"] = FINISHED
         return NEVER
-    if core["status"] == DRAINING:
+    if status == STOPPING:
+        core["status"] = STOPPED
+    if status == DRAINING:
         core["status"] = JOINED
         for queue in range(QUEUE_COUNT):
             machine.units[index, queue]["activity"] = BARRIER
-        _join(machine.chip[0], machine.jobs[core["job"]], machine.cores, machine.events)
+        _join(machine.chip[0], task, machine.cores, machine.events)
     return core["command"][LAYER]
 
 
 @jit_inner
-def _join(chip: Record, job: Record, cores: np.ndarray, heap: np.ndarray) -> None:
+def _join(chip: Record, task: Record, cores: np.ndarray, heap: np.ndarray) -> None:
     """The last core to arrive releases them all."""
-    job["joined"] += 1
-    if job["joined"] < job["cores"]:
+    task["joined"] += 1
+    if task["joined"] < task["cores"]:
         return
-    job["joined"] = 0
-    member = job["first_core"]
-    while member != NONE:
+    task["joined"] = task["resting"] = 0
+    for member in range(task["first_core"], task["first_core"] + task["cores"]):
         cores[member]["status"] = FETCHING
         events.schedule(heap, member, chip["now"] + chip["barrier_cycles"])
-        member = cores[member]["next_in_job"]

@@ -6,13 +6,11 @@ last request, so their latencies overlap.
 
 import math
 
-import numpy as np
-
 from npucc.backend_sim.dram import port
 from npucc.backend_sim.dram.state import NEVER, NONE, READ, WRITE, Memory, Record
 from npucc.backend_sim.jit import jit_inner
 from npucc.backend_sim.sequencer import PC, QUEUE
-from npucc.backend_sim.timing import cursor, network
+from npucc.backend_sim.timing import cursor, network, shares
 from npucc.backend_sim.timing.state import DRAM, LOAD, SCRATCHPADS, SHARED, Machine
 
 # On-chip memories are read and written in words, so a transposing transfer is not free.
@@ -38,8 +36,8 @@ def start(machine: Machine, core: int, unit: Record, slot: Record) -> None:
         moved_bytes = unit["passes_left"] * runs * unit["run_bytes"]
         counters["shared_bytes"] += moved_bytes * (operation["space"] == SHARED)
         counters["scratchpad_bytes"] += moved_bytes * (operation["space"] == SCRATCHPADS)
-        unit["other_core"] = _owner(machine, core, operation, unit["address"])
-        if unit["other_core"] == core:
+        unit["other_site"] = _owner(machine, core, operation, unit["address"])
+        if unit["other_site"] == machine.cores[core]["site"]:
             port_bytes += unit["passes_left"] * unit["pass_bytes"]
             unit["passes_left"] = 0
             slot["copy_cycles"] = math.ceil(port_bytes / chip["port_bytes_per_cycle"])
@@ -48,14 +46,12 @@ def start(machine: Machine, core: int, unit: Record, slot: Record) -> None:
 
 @jit_inner
 def _owner(machine: Machine, core: int, operation: Record, address: int) -> int:
-    """The core whose scratchpad a transfer's tensor lies in, or NONE."""
+    """The site whose scratchpad a transfer's tensor lies in, or NONE."""
     if operation["space"] != SCRATCHPADS:
         return NONE
-    job = machine.jobs[machine.cores[core]["job"]]
-    owner = job["first_core"]
-    for _ in range(min(address // machine.chip[0]["scratchpad_bytes"], job["cores"] - 1)):
-        owner = machine.cores[owner]["next_in_job"]
-    return owner
+    task = machine.tasks[machine.cores[core]["task"]]
+    rank = min(max(address // machine.chip[0]["scratchpad_bytes"], 0), task["cores"] - 1)
+    return machine.cores[task["first_core"] + rank]["site"]
 
 
 @jit_inner
@@ -84,9 +80,14 @@ def has_credit(chip: Record, unit: Record, slot: Record) -> bool:
 
 @jit_inner
 def send_request(machine: Machine, core: int, unit: Record, slot: Record) -> None:
-    """Send the next part of the transfer under way."""
+    """Send the next part of the transfer under way, unless the job's share of DRAM forbids it."""
     chip, command = machine.chip[0], slot["command"]
     operation, counters = machine.operations[command[PC]], machine.counters[slot["counters"]]
+    if operation["space"] == DRAM:
+        job = machine.jobs[machine.cores[core]["job"]]
+        unit["free_at"] = shares.next_turn(machine.jobs, job, chip["now"])
+        if unit["free_at"] > chip["now"]:
+            return
     index = request_index(chip, unit, unit["sent"])
     receipt = machine.receipts[index]
     is_read = command[QUEUE] == LOAD or unit["passes_left"] == 2
@@ -96,7 +97,7 @@ def send_request(machine: Machine, core: int, unit: Record, slot: Record) -> Non
     if receipt["is_dram"]:
         size_bytes = _send_to_dram(machine, machine.cores[core], unit, operation, index)
         counters["requested_bytes"][receipt["direction"]] += size_bytes
-        counters["network_bytes"] += receipt["bursts"] << machine.memory.device[0]["burst_shift"]
+        counters["network_bytes"] += receipt["bursts"] << chip["burst_shift"]
     else:
         size_bytes = _send_on_chip(machine, unit, receipt)
         counters["network_bytes"] += size_bytes
@@ -111,7 +112,8 @@ def send_request(machine: Machine, core: int, unit: Record, slot: Record) -> Non
 @jit_inner
 def _send_on_chip(machine: Machine, unit: Record, receipt: Record) -> int:
     """A request to another core or the shared memory, whose time is known at once."""
-    chip, net, shift = machine.chip[0], machine.network[0], machine.memory.device[0]["burst_shift"]
+    chip, net = machine.chip[0], machine.network[0]
+    shift = chip["burst_shift"]
     size_bytes = min(unit["bytes_left"], chip["request_bursts"] << shift)
     unit["bytes_left"] -= size_bytes
     if unit["bytes_left"] == 0:
@@ -119,10 +121,10 @@ def _send_on_chip(machine: Machine, unit: Record, receipt: Record) -> int:
         unit["passes_left"] -= 1
     receipt["bursts"] = ((size_bytes - 1) >> shift) + 1
     network.leave(net, machine.links, receipt, chip["now"], size_bytes)
-    if unit["other_core"] == NONE:
+    if unit["other_site"] == NONE:
         network.reach_shared(net, machine.links, receipt, size_bytes)
     else:
-        network.reach_core(net, machine.links, receipt, unit["other_core"], size_bytes)
+        network.reach_core(net, machine.links, receipt, unit["other_site"], size_bytes)
     receipt["returns_at"] = return_time(receipt, float(chip["now"]))
     return size_bytes
 
@@ -132,12 +134,12 @@ def _send_to_dram(
     machine: Machine, core: Record, unit: Record, operation: Record, index: int
 ) -> int:
     """Returns the bytes asked for."""
-    chip, net, memory = machine.chip[0], machine.network[0], machine.memory
+    chip, net = machine.chip[0], machine.network[0]
+    memory = port.pool(machine.memories, core["pool"])
     device, request, receipt = memory.device[0], memory.requests[index], machine.receipts[index]
-    job = machine.jobs[core["job"]]
     dram_now = math.ceil(chip["now"] / chip["core_cycles_per_dram_cycle"])
     port.open_request(request, receipt["direction"], dram_now)
-    size_bytes = _fill(chip, job, core, unit, operation, machine.indices, memory, index)
+    size_bytes = _fill(machine, core, unit, operation, memory, index)
     port.send(device, memory.requests, index)
 
     receipt["bursts"], receipt["returns_at"] = request["bursts"], NEVER
@@ -150,8 +152,8 @@ def _send_to_dram(
         if device["is_ideal"]:
             part_bytes = bus_bytes / len(memory.channels)
         if part_bytes:
-            site = number * net["sites"] // len(memory.channels)
-            network.reach_site(net, machine.links, receipt, site, part_bytes)
+            network.reach_site(net, machine.links, receipt, channel["site"], part_bytes)
+    shares.charge(chip, machine.jobs, machine.jobs[core["job"]], receipt)
     receipt["latency_cycles"] += chip["dram_latency_cycles"]
     return size_bytes
 
@@ -165,27 +167,25 @@ def return_time(receipt: Record, served_at: float) -> int:
 
 @jit_inner
 def _fill(
-    chip: Record,
-    job: Record,
-    core: Record,
-    unit: Record,
-    operation: Record,
-    indices: np.ndarray,
-    memory: Memory,
-    index: int,
+    machine: Machine, core: Record, unit: Record, operation: Record, memory: Memory, index: int
 ) -> int:
     """Add runs to a request until it is full or the pass ends. Returns the bytes asked for."""
     request, burst_shift = memory.requests[index], memory.device[0]["burst_shift"]
+    chip, job = machine.chip[0], machine.jobs[core["job"]]
     total_bytes = 0
     while request["bursts"] < chip["request_bursts"]:
         address = job["base_address"] + unit["address"] + unit["run_offset"]
         if operation["gather_limit"]:
-            address += cursor.gathered_bytes(unit, operation, core, indices)
+            address += cursor.gathered_bytes(unit, operation, core, machine.indices)
         room_end = (address >> burst_shift) + chip["request_bursts"] - request["bursts"]
         size_bytes = min(
             unit["run_bytes"] - unit["run_offset"], (room_end << burst_shift) - address
         )
         port.add_range(memory, index, address, size_bytes)
+        if len(machine.dram_trace):
+            row = machine.dram_trace[chip["traced"]]
+            row[0], row[1], row[2], row[3] = chip["now"], request["direction"], address, size_bytes
+            chip["traced"] += 1
         total_bytes += size_bytes
         if not cursor.move(unit, size_bytes):
             unit["passes_left"] -= 1
@@ -194,15 +194,16 @@ def _fill(
 
 
 @jit_inner
-def take_back(
-    device: Record, unit: Record, receipt: Record, request: Record, slot: Record, counters: Record
-) -> None:
+def take_back(machine: Machine, unit: Record, slot: Record, index: int) -> None:
     """Count the unit's oldest request, whose data has arrived, and free its credit."""
+    receipt, request = machine.receipts[index], machine.memories.requests[index]
+    device, counters = machine.memories.device[0], machine.counters[slot["counters"]]
     unit["returned"] += 1
     unit["bursts_in_flight"] -= receipt["bursts"]
     slot["open_requests"] -= 1
     if not receipt["is_dram"]:
         return
+    machine.jobs[machine.cores[receipt["core"]]["job"]]["bursts_in_flight"] -= receipt["bursts"]
     counters["bus_bytes"][request["direction"]] += request["bursts"] << device["burst_shift"]
     if not device["is_ideal"]:
         counters["activations"] += request["activations"]

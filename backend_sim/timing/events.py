@@ -12,14 +12,12 @@ from npucc.backend_sim.jit import jit_inner
 _NODE = record("time source")
 
 
-def new_events(times: list[int]) -> np.ndarray:
-    """A heap in which source i is due at `times[i]`."""
-    leaves = 1 << (len(times) - 1).bit_length()
-    nodes = [(NEVER, 0)] * leaves + [(time, source) for source, time in enumerate(times)]
-    nodes += [(NEVER, 0)] * (leaves - len(times))
-    for node in range(leaves - 1, 0, -1):
-        nodes[node] = min(nodes[2 * node], nodes[2 * node + 1])
-    return np.array(nodes, _NODE)
+def new_events(sources: int) -> np.ndarray:
+    """A heap in which no source is due."""
+    leaves = 1 << (sources - 1).bit_length()
+    nodes = np.zeros(2 * leaves, _NODE)
+    nodes["time"], nodes["source"][leaves:] = NEVER, range(leaves)
+    return nodes
 
 
 @jit_inner

@@ -2,34 +2,71 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import combinations
+from typing import Literal
 
 import numpy as np
 
 from npucc.configs.schema import Config
 from npucc.errors import Error
-from npucc.ir.binary import Binary, check_fits_dram
+from npucc.ir.binary import Binary
+
+MAX_CYCLE = 2**50
+Policy = Literal["first_come", "round_robin", "priority"]
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """A binary that serves up to `size` requests in one run."""
+
+    size: int
+    binary: Binary
+    # Each core's index stream, as `sequencer` describes it. If None, gathers are spread evenly.
+    indices: Sequence[np.ndarray] | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Requests:
+    """A round of requests. A job serves them in order, one run of a binary at a time."""
+
+    arrival_cycles: Sequence[int] | np.ndarray = (0,)  # in order, from the round's start
+    is_closed: bool = False  # whether none arrives before the one before it is served
+    batches: Sequence[Batch] = ()  # for more than one request, in order of size
+    max_wait_cycles: int = 0  # how long the oldest request waits for a batch to fill
+    # If set, rounds follow each other, at least so far apart, until every job has finished one.
+    repeat_cycles: int | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class Job:
-    """One run of a binary."""
+    """A binary, the requests that it serves, and its part of the chip."""
 
     binary: Binary
     cores: Sequence[int] | None = None  # the chip's cores that it runs on; the first ones if None
-    base_address: int = 0  # where its DRAM starts in the chip's
     start_cycle: int = 0
-    # Each core's index stream, as `sequencer` describes it. If None, gathers are spread evenly.
-    indices: Sequence[np.ndarray] | None = None
-    name: str = ""  # for messages
+    indices: Sequence[np.ndarray] | None = None  # as in `Batch`
+    name: str = ""
+    requests: Requests = Requests()
+    priority: int = 0  # under that policy, the highest goes first
+    channels: Sequence[int] | None = None  # of DRAM; if None, those that no job names
+    dram_weight: float | None = None  # among the jobs on its channels, where None counts as 1
+    dram_cap_bytes_per_second: float | None = None
 
     @property
     def chip_cores(self) -> tuple[int, ...]:
         return tuple(range(self.binary.config.cores) if self.cores is None else self.cores)
 
     @property
-    def end_address(self) -> int:
-        return self.base_address + self.binary.manifest.dram_bytes
+    def batches(self) -> tuple[Batch, ...]:
+        return (Batch(1, self.binary, self.indices), *self.requests.batches)
+
+
+@dataclass(frozen=True)
+class TimeSlicing:
+    """How jobs take turns on the cores that they share."""
+
+    policy: Policy
+    quantum_cycles: int = 0  # under round robin, a turn ends at the first layer boundary after it
 
 
 def label(jobs: Sequence[Job], number: int) -> str:
@@ -37,50 +74,64 @@ def label(jobs: Sequence[Job], number: int) -> str:
     return f"job '{jobs[number].name}'" if jobs[number].name else f"job {number}"
 
 
-def check_jobs(jobs: Sequence[Job], config: Config) -> None:
-    """Refuse jobs that do not suit the chip, or that would share a core or DRAM addresses."""
+def check_jobs(jobs: Sequence[Job], config: Config, slicing: TimeSlicing | None) -> None:
+    """Refuse jobs that do not suit the chip, or each other."""
     if not jobs:
         raise Error("There is nothing to time. Give at least one job.")
-    owners: dict[int, str] = {}
     for number, job in enumerate(jobs):
-        name = label(jobs, number)
-        _check_job(job, name, config)
-        for core in job.chip_cores:
-            if core in owners:
-                raise Error(f"Core {core} is given to {owners[core]} and to {name}. Give it once.")
-            owners[core] = name
-    shared_bytes = sum(job.binary.manifest.shared_bytes for job in jobs)
-    if shared_bytes > config.shared_memory.size_bytes:
-        raise Error(
-            f"The jobs need {shared_bytes:,} bytes of shared memory and '{config.name}' has "
-            f"{config.shared_memory.size_bytes:,}. Compile each for a part of it."
-        )
-    users = [number for number, job in enumerate(jobs) if job.end_address > job.base_address]
-    for low, high in pairwise(sorted(users, key=lambda number: jobs[number].base_address)):
-        if jobs[high].base_address < jobs[low].end_address:
+        _check_place(job, label(jobs, number), config)
+        _check_requests(job, label(jobs, number))
+        for batch in job.batches:
+            _check_batch(batch, len(job.chip_cores), label(jobs, number), config)
+    for (one, first), (other, second) in combinations(enumerate(jobs), 2):
+        both = f"is given to {label(jobs, one)} and to {label(jobs, other)}"
+        if cores := set(first.chip_cores) & set(second.chip_cores):
+            if slicing is None:
+                raise Error(f"Core {min(cores)} {both}. Give it once, or time-slice it.")
+            repeats = {first.requests.repeat_cycles, second.requests.repeat_cycles} != {None}
+            if repeats and slicing.policy == "priority":
+                raise Error(f"Core {min(cores)} {both}, by priority, so neither may repeat.")
+        ours, theirs = set(first.channels or ()), set(second.channels or ())
+        if ours & theirs and ours != theirs:
+            raise Error(f"Channel {min(ours & theirs)} {both}. Give them the same ones, or others.")
+
+
+def _check_place(job: Job, name: str, config: Config) -> None:
+    for noun, given, count in (
+        ("core", job.chip_cores, config.cores),
+        ("channel", (0,) if job.channels is None else job.channels, config.dram.channels),
+    ):
+        if wrong := [number for number in given if not 0 <= number < count]:
             raise Error(
-                f"The DRAM of {label(jobs, high)} overlaps that of {label(jobs, low)}. "
-                f"Give it a base address of at least {jobs[low].end_address:,}."
+                f"'{config.name}' has no {noun} {wrong[0]} for {name}. "
+                f"Use {noun}s 0 to {count - 1}."
             )
+        if not given or len(set(given)) < len(given):
+            raise Error(f"Give {name} at least one {noun}, and each only once.")
+    if any(x is not None and not x > 0 for x in (job.dram_weight, job.dram_cap_bytes_per_second)):
+        raise Error(f"Give {name} a DRAM weight and cap above 0, or none.")
 
 
-def _check_job(job: Job, name: str, config: Config) -> None:
-    cores = job.binary.config.cores
+def _check_requests(job: Job, name: str) -> None:
+    arrivals, sizes = np.asarray(job.requests.arrival_cycles), [each.size for each in job.batches]
+    if not 0 <= job.start_cycle < MAX_CYCLE:
+        raise Error(f"Give {name} a start cycle from 0 to 2^50.")
+    if not len(arrivals) or (np.diff(arrivals, prepend=0, append=MAX_CYCLE) < 0).any():
+        raise Error(f"Give {name} at least one arrival, in order, at cycles from 0 to 2^50.")
+    if sizes != sorted(set(sizes)):
+        raise Error(f"Give {name} batches of more than one request, in order of size.")
+
+
+def _check_batch(batch: Batch, cores: int, name: str, config: Config) -> None:
     # A job may be compiled for a part of the cores and of the shared memory.
-    shared = min(job.binary.config.shared_memory, config.shared_memory, key=lambda m: m.size_bytes)
-    job.binary.check_runs_on(config.model_copy(update={"cores": cores, "shared_memory": shared}))
-    check_fits_dram(job.end_address, config)
-    if len(job.chip_cores) != cores:
+    compiled_for = batch.binary.config
+    shared = min(compiled_for.shared_memory, config.shared_memory, key=lambda m: m.size_bytes)
+    part = config.model_copy(update={"cores": compiled_for.cores, "shared_memory": shared})
+    batch.binary.check_runs_on(part)
+    if cores != compiled_for.cores:
         raise Error(
-            f"The binary of {name} was compiled for {cores} core(s), but is given "
-            f"{len(job.chip_cores)}. Give it as many, or compile it again."
+            f"The binary of {name} was compiled for {compiled_for.cores} core(s), but is given "
+            f"{cores}. Give it as many, or compile it again."
         )
-    for core in job.chip_cores:
-        if not 0 <= core < config.cores:
-            raise Error(
-                f"'{config.name}' has no core {core} for {name}. Use cores 0 to {config.cores - 1}."
-            )
-    if job.base_address < 0 or not 0 <= job.start_cycle < 2**50:
-        raise Error(f"Give {name} a base address from 0 up, and a start cycle from 0 to 2^50.")
-    if job.indices is not None and len(job.indices) != cores:
+    if batch.indices is not None and len(batch.indices) != cores:
         raise Error(f"Give {name} one index stream for each of its {cores} core(s), or none.")

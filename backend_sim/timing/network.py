@@ -47,10 +47,10 @@ def new_network(config: Config) -> tuple[np.ndarray, np.ndarray]:
 
 @jit_inner
 def leave(network: Record, links: np.ndarray, trip: Record, now: int, size_bytes: int) -> None:
-    """Start the trip of a request over its core's own link. Its `core` and `direction` are set."""
+    """Start the trip of a request over its core's own link. Its `site` and `direction` are set."""
     trip["sent_at"] = trip["carried_at"] = now
     trip["latency_cycles"] = 2 * network["hop_cycles"]
-    link = links[_site_link(trip["core"], trip["direction"])]
+    link = links[_site_link(trip["site"], trip["direction"])]
     _occupy(link, trip, size_bytes * network["cycles_per_byte"])
 
 
@@ -78,7 +78,7 @@ def reach_site(
     network: Record, links: np.ndarray, trip: Record, site: int, size_bytes: float
 ) -> None:
     """Carry some of a request's data between its core's site and another."""
-    at, goal = (site, trip["core"]) if trip["direction"] == READ else (trip["core"], site)
+    at, goal = (site, trip["site"]) if trip["direction"] == READ else (trip["site"], site)
     one_way_cycles = network["hop_cycles"]
     while at != goal:
         link, following = _next_hop(network, at, goal)

@@ -1,7 +1,9 @@
 """What the timing engine found. Times are in core cycles from the start of the simulation."""
 
+from array import array
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -52,12 +54,28 @@ class Counts:
         return self.requested_read_bytes + self.requested_write_bytes
 
 
+class Served(NamedTuple):
+    """An entry for each request. What of its latency is not service, it spent queueing."""
+
+    arrival_cycles: array
+    service_cycles: array  # for which its run held the cores, context switches included
+    end_cycles: array
+
+
 @dataclass(frozen=True)
 class JobTiming:
+    """A job's complete rounds of requests."""
+
     cores: tuple[int, ...]
-    total: Counts
+    total: Counts  # from its first arrival to its last end; `cycles` are those it held its cores
     layers: tuple[Counts, ...]  # one for each of the manifest's
     guessed_indices: bool  # it has gathers, and was given no index streams
+    channels: tuple[int, ...]
+    served: Served
+    rounds: int
+    switches: int  # times that it lost its cores in the middle of a run
+    switch_cycles: int  # spent saving, launching again and restoring
+    cut_off_bytes: int  # on the DRAM's bus, of a further round that was not completed
 
 
 @dataclass(frozen=True)

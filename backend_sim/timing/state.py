@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from npucc.backend_sim.dram.state import Memory, record
+from npucc.backend_sim.dram.state import Memories, record
 from npucc.backend_sim.sequencer import COMMAND_WORDS, QUEUE_COUNT, STATE_WORDS, Code
 from npucc.ir.dtypes import DType
 from npucc.ir.isa import MAX_LOOPS, MAX_OPERANDS, Queue, Role
@@ -21,20 +21,21 @@ DRAM, SCRATCHPADS, SHARED = map(SPACES.index, (Space.DRAM, Space.SCRATCHPADS, Sp
 PIPELINE, BARRIER, BUSY, IDLE = range(QUEUE_COUNT, QUEUE_COUNT + 4)
 ACTIVITIES = IDLE + 1
 
-# Where a core's sequencer stands.
-FETCHING, QUEUE_FULL, DRAINING, JOINED, ENDING, FINISHED = range(6)
+# Where a core's sequencer stands. It rests, with empty queues, in the second of each pair: at a
+# barrier, at the end, or before a layer that it may not begin.
+FETCHING, QUEUE_FULL, DRAINING, JOINED, ENDING, FINISHED, STOPPING, STOPPED = range(8)
 # These need Python: many control instructions in a row, a fault, an index stream that is too short.
-PAUSED, FAULTED, OUT_OF_INDICES = range(6, 9)
+PAUSED, FAULTED, OUT_OF_INDICES = range(8, 11)
 
 # Why the loop returned to Python.
-ALL_QUIET, BUDGET_SPENT, NEEDS_ROOM, CORE_HALTED = range(4)
+TIME_REACHED, BUDGET_SPENT, NEEDS_ROOM, CORE_HALTED, TASK_RESTS = range(5)
 
 CHIP = record(
     "rows cols arrays dataflow overlap_loads lanes alus vector_latency_cycles port_bytes_per_cycle "
     "queue_depth barrier_cycles issue_cycles in_flight_bursts request_bursts ring_requests "
-    "scratchpad_bytes dram_latency_cycles dram_period_cycles "
+    "scratchpad_bytes burst_shift dram_latency_cycles dram_period_cycles "
     # What changes.
-    "now",
+    "now traced",
     core_cycles_per_dram_cycle=np.float64,
 )
 
@@ -63,22 +64,33 @@ OPERATION = record(
     tile_strides=MAX_LOOPS,
 )
 
-JOB = record("first_core cores base_address first_layer layer layer_since joined")
+# A job's place in DRAM, and its share of it.
+JOB = record(
+    "pool base_address bursts_in_flight congested_bursts retry_cycles",
+    cost_per_burst=np.float64,  # 0 if no job of the pool has a weight
+    virtual_time=np.float64,
+    capped_cycles_per_burst=np.float64,
+    capped_until=np.float64,
+)
 
+# One binary on a job's cores.
+TASK = record("entry_pc first_core cores first_layer layer layer_since stop_layer resting joined")
+
+# A task's state on the chip's core number `site`. Tasks that take turns there each have their own.
 CORE = record(
-    "job next_in_job status layer charged_until "
-    "has_indices next_index end_index",  # its part of `Machine.indices`
+    "job task pool site status layer top_layer charged_until "
+    "has_indices first_index next_index end_index",  # its part of `Machine.indices`
     sequencer=STATE_WORDS,
     command=COMMAND_WORDS,  # the last that the sequencer gave
 )
 
-# A queue and the engine behind it. Commands are counted from the start of the job.
+# A queue and the engine behind it. Commands are counted from the task's launch.
 UNIT = record(
     "dispatched started done free_at activity "
     # DMA only: a ring of requests, and the walk over the transfer that started last.
     "first_request sent returned bursts_in_flight passes_left "
     "axes address run_bytes run_offset index_position "
-    "other_core pass_bytes bytes_left",  # of a transfer that stays on the chip
+    "other_site pass_bytes bytes_left",  # of a transfer that stays on the chip
     port_free=np.float64,
     counts=MAX_LOOPS,  # these four by axis, the fastest first
     positions=MAX_LOOPS,
@@ -95,7 +107,7 @@ SLOT = record(
 
 # A request, and its trip over the network. One to DRAM has the same number there.
 RECEIPT = record(
-    "core command_number direction is_dram bursts sent_at latency_cycles returns_at",
+    "core site command_number direction is_dram bursts sent_at latency_cycles returns_at",
     carried_at=np.float64,  # when its last link is done with it
 )
 
@@ -120,12 +132,14 @@ class Machine(NamedTuple):
     operations: np.ndarray  # by PC
     indices: np.ndarray
     jobs: np.ndarray
+    tasks: np.ndarray
     cores: np.ndarray
     units: np.ndarray  # [core, queue]
     slots: np.ndarray  # [core, queue, ring position]
     receipts: np.ndarray
-    counters: np.ndarray  # each job's layers in turn
+    counters: np.ndarray  # each task's layers in turn
     events: np.ndarray
     network: np.ndarray
     links: np.ndarray
-    memory: Memory
+    memories: Memories
+    dram_trace: np.ndarray  # rows for `engine.DramTrace`; empty if none is wanted

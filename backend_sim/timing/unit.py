@@ -17,15 +17,14 @@ def slot_of(slots: np.ndarray, core: int, queue: int, command_number: int) -> Re
 @jit_inner
 def retire(machine: Machine, core: int, queue: int) -> None:
     """Take back the requests that have returned, and drop the commands that are done."""
-    chip, unit, memory = machine.chip[0], machine.units[core, queue], machine.memory
+    chip, unit = machine.chip[0], machine.units[core, queue]
     while unit["returned"] < unit["sent"]:
         index = dma.request_index(chip, unit, unit["returned"])
         receipt = machine.receipts[index]
         if receipt["returns_at"] > chip["now"]:
             break
         slot = slot_of(machine.slots, core, queue, receipt["command_number"])
-        counters = machine.counters[slot["counters"]]
-        dma.take_back(memory.device[0], unit, receipt, memory.requests[index], slot, counters)
+        dma.take_back(machine, unit, slot, index)
     while unit["done"] < unit["started"]:
         slot = slot_of(machine.slots, core, queue, unit["done"])
         if slot["open_requests"] or slot["finish"] > chip["now"]:
@@ -87,7 +86,7 @@ def _start(machine: Machine, core: int, queue: int) -> None:
     chip, unit = machine.chip[0], machine.units[core, queue]
     slot = slot_of(machine.slots, core, queue, unit["started"])
     command = slot["command"]
-    slot["counters"] = machine.jobs[machine.cores[core]["job"]]["first_layer"] + command[LAYER]
+    slot["counters"] = machine.tasks[machine.cores[core]["task"]]["first_layer"] + command[LAYER]
     operation, counters = machine.operations[command[PC]], machine.counters[slot["counters"]]
     slot["copy_cycles"] = 0
     unit["started"] += 1

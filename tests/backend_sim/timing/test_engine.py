@@ -143,7 +143,7 @@ def _streams(config, *cores, write_on=None):
     for core in cores:
         kind = store if core == write_on else load
         code = repeat(16, kind(MIB // 4, address=STEP * (MIB // 4)))
-        jobs.append(Job(binary(code, one_core, dram_bytes=4 * MIB), [core], core * 4 * MIB))
+        jobs.append(Job(binary(code, one_core, dram_bytes=4 * MIB), [core]))
     return [job.total for job in simulate(jobs, config).jobs]
 
 
@@ -162,7 +162,7 @@ def test_neither_direction_starves(few, many):
     config = load_config("edge", {"cores": 2})
     one_core = load_config("edge")
     small = Job(binary([few(64)], one_core, dram_bytes=64), [0], start_cycle=5000)
-    large = Job(binary([many(16 * MIB)], one_core), [1], MIB)
+    large = Job(binary([many(16 * MIB)], one_core), [1])
     timing = simulate([small, large], config)
     assert timing.jobs[0].total.cycles < 3000
     assert timing.cycles > 300_000
@@ -171,17 +171,19 @@ def test_neither_direction_starves(few, many):
 @pytest.mark.parametrize(
     ("second", "message"),
     [
-        ({"cores": [0], "base_address": MIB}, "Core 0 is given to job 0 and to job 'b'"),
+        ({"cores": [0]}, "Core 0 is given to job 0 and to job 'b'"),
         ({"cores": [2]}, "no core 2 for job 'b'"),
         ({"cores": [0, 1]}, "compiled for 1 core"),
-        ({"cores": [1], "base_address": MIB - 1}, "overlaps"),
-        ({"cores": [1], "base_address": 2**33}, "bytes of DRAM"),
+        ({"cores": [1], "channels": [4]}, "no channel 4 for job 'b'"),
+        ({"cores": [1], "channels": [0, 1, 2, 3]}, "No DRAM channel is left for job 0"),
+        ({"cores": [1], "channels": [0]}, "job 'b' would take 3,221,225,472 bytes of DRAM"),
+        ({"cores": [1], "dram_weight": 0}, "above 0"),
         ({"cores": [1], "start_cycle": -1}, "start cycle"),
         ({"cores": [1], "indices": []}, "one index stream"),
     ],
 )
 def test_jobs_that_do_not_fit_are_refused(second, message):
-    program = binary([], paper_chip(), dram_bytes=MIB)
+    program = binary([], paper_chip(), dram_bytes=3 * 2**30)
     with pytest.raises(Error, match=message):
         simulate([Job(program), Job(program, name="b", **second)], paper_chip({"cores": 2}))
 

@@ -1,0 +1,99 @@
+"""A task is one binary on a job's cores. This starts, stops and resumes it between events."""
+
+import numpy as np
+
+from npucc.backend_sim import sequencer
+from npucc.backend_sim.dram.state import NEVER
+from npucc.backend_sim.sequencer import LAYER, PC
+from npucc.backend_sim.timing import events, state
+from npucc.backend_sim.timing.layout import Placement
+from npucc.backend_sim.timing.state import Machine
+from npucc.errors import Error
+from npucc.ir.binary import Binary
+
+
+class Task:
+    def __init__(self, machine: Machine, number: int, binary: Binary, owner: Placement) -> None:
+        self._binary, self._owner, self._heap = binary, owner, machine.events
+        self._record = record = machine.tasks[number]
+        self._members = range(record["first_core"], record["first_core"] + record["cores"])
+        self._cores = machine.cores[self._members.start : self._members.stop]
+        self._units = machine.units[self._members.start : self._members.stop]
+        self._rested_at = 0
+        self.counters = machine.counters[record["first_layer"] :][: len(binary.manifest.layers)]
+
+    @property
+    def layer(self) -> int:
+        """The lowest that a core has yet to finish, or NEVER."""
+        return int(self._record["layer"])
+
+    def launch(self, now: int, delay_cycles: int, pc: int = 0) -> None:
+        """Run from the start. Its time counts from `now`."""
+        record, cores = self._record, self._cores
+        record["layer"] = record["resting"] = 0
+        record["layer_since"], record["stop_layer"] = now, NEVER
+        cores["status"], cores["charged_until"] = state.FETCHING, now
+        cores["layer"] = cores["top_layer"] = 0
+        cores["next_index"] = cores["first_index"]
+        self._units["dispatched"] = self._units["started"] = self._units["done"] = 0
+        self._units["activity"] = state.IDLE
+        for rank, member in enumerate(self._members):
+            sequencer.reset(cores[rank]["sequencer"], record["entry_pc"] + pc, rank)
+            events.schedule(self._heap, member, now + delay_cycles)
+
+    def stop_soon(self) -> None:
+        """Begin no further layer. The task comes to rest once it has finished those it is in."""
+        if self._record["stop_layer"] == NEVER:
+            self._record["stop_layer"] = self._cores["top_layer"].max() + 1
+
+    def has_ended(self, now: int) -> bool:
+        """Once all its cores rest: whether they have ended, rather than stopped."""
+        self._rested_at = now
+        statuses = self._cores["status"]
+        if (statuses == state.FINISHED).all():
+            return True
+        if not (statuses == state.STOPPED).any():
+            raise self._deadlock(now)
+        return False
+
+    def resume(self, now: int) -> None:
+        """Go on after a stop. The time in between is not the task's."""
+        record = self._record
+        record["stop_layer"] = NEVER
+        record["layer_since"] += now - self._rested_at
+        self._cores["charged_until"] += now - self._rested_at
+        for member, core in zip(self._members, self._cores, strict=True):
+            if core["status"] == state.STOPPED:
+                core["status"], core["top_layer"] = state.QUEUE_FULL, core["command"][LAYER]
+                record["resting"] -= 1
+                events.schedule(self._heap, member, now)
+
+    def unpause(self, member: int) -> None:
+        """Let a paused core go on, or raise the error that halted it."""
+        rank = member - self._members.start
+        core = self._cores[rank]
+        if core["status"] == state.FAULTED:
+            raise sequencer.fault(self._binary.code, self._pc(rank))
+        if core["status"] == state.OUT_OF_INDICES:
+            raise Error(
+                f"The index stream of core {core['site']} of {self._owner.name} ends before the "
+                f"gather at instruction {self._pc(rank)}. Record it again, by executing this "
+                "binary."
+            )
+        core["status"] = state.FETCHING
+
+    def _pc(self, rank: int) -> int:
+        return int(self._cores[rank]["command"][PC] - self._record["entry_pc"])
+
+    def _deadlock(self, now: int) -> Error:
+        """A core waits only for its own earlier commands, so only a barrier holds it for ever."""
+        sites, has_ended = self._cores["site"], self._cores["status"] == state.FINISHED
+        waits = "; ".join(
+            f"core {sites[rank]} waits at the BARRIER at instruction {self._pc(int(rank))}"
+            for rank in np.flatnonzero(~has_ended)
+        )
+        return Error(
+            f"At cycle {now:,}, {self._owner.name} cannot finish: {waits}, but core "
+            f"{', '.join(map(str, sites[has_ended]))} has ended. Every core must pass every "
+            "BARRIER."
+        )
