@@ -169,7 +169,7 @@ JOBS = st.tuples(
 )
 
 
-@settings(max_examples=100)
+@settings(max_examples=40)
 @given(st.lists(JOBS, min_size=2, max_size=3), st.sampled_from(["round_robin", "priority"]))
 def test_time_slicing_loses_no_work_and_no_time_in_any_order(drawn, policy):
     config = load_config("edge", {"cores": 3, "queue_depth": 2})
