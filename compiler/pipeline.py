@@ -12,6 +12,7 @@ from npucc.compiler.graph_passes.schedule import ChooseSchedules
 from npucc.compiler.tile_passes.allocate import AllocateDram, AllocateScratchpad
 from npucc.compiler.tile_passes.lower import Lower
 from npucc.compiler.tile_passes.synchronize import Synchronize
+from npucc.compiler.verify import verify
 from npucc.configs.schema import Config
 from npucc.ir.binary import Binary
 from npucc.ir.graph import Graph
@@ -30,6 +31,9 @@ PASSES: tuple[Pass, ...] = (
 )
 
 
+# The test suite turns this on, so that a pass which breaks the IR is named at once.
+verifies_every_pass = False
+
 Program = Graph | TileProgram
 Observer = Callable[[Pass, Program], None]
 
@@ -39,8 +43,12 @@ def run_passes(
 ) -> Program:
     """Run `passes` in order, showing `observe` what each one makes."""
     context = Context(config)
+    if verifies_every_pass:
+        verify(program, config, "<before the passes>")
     for each in passes:
         program = each.run(program, context)
+        if verifies_every_pass:
+            verify(program, config, f"<after {each.name}>")
         if observe:
             observe(each, program)
     return program

@@ -16,6 +16,8 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+pipeline.verifies_every_pass = True
+
 
 HAZARD_CHECKED_COMMANDS = 200_000  # of each program
 

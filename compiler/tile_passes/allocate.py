@@ -28,10 +28,19 @@ class AllocateScratchpad:
     """Place each tile. Tiles share space if one queue alone uses them, at different times."""
 
     name: ClassVar[str] = "allocate-scratchpad"
+    again: bool = False  # also where a function's tiles have addresses already
 
     def run(self, program: TileProgram, context: Context) -> TileProgram:
         capacity_bytes = context.config.scratchpad.size_bytes
-        return program.map_functions(lambda function: _place_tiles(function, capacity_bytes))
+        return program.map_functions(
+            lambda f: (
+                f.body if _is_placed(f) and not self.again else _place_tiles(f, capacity_bytes)
+            )
+        )
+
+
+def _is_placed(function: Function) -> bool:
+    return all(s.address is not None for s in walk(function.body) if isinstance(s, Alloc))
 
 
 class _Lifetime(NamedTuple):
@@ -95,8 +104,11 @@ class AllocateDram:
     """Place the constants first, then every other buffer for just the layers that need it."""
 
     name: ClassVar[str] = "allocate-dram"
+    again: bool = False  # also if the buffers have addresses already
 
     def run(self, program: TileProgram, context: Context) -> TileProgram:
+        if not self.again and all(buffer.address is not None for buffer in program.buffers):
+            return program
         lives = buffer_lifetimes(program)
         sizes = {
             buffer.name: buffer.value.size_bytes + -buffer.value.size_bytes % DRAM_ALIGNMENT_BYTES

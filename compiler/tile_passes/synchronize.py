@@ -7,7 +7,7 @@ from typing import ClassVar, NamedTuple
 from npucc.compiler.context import Context
 from npucc.ir import isa
 from npucc.ir.isa import Queue
-from npucc.ir.tile import Alloc, Block, For, Function, Statement, TileProgram, commands
+from npucc.ir.tile import Alloc, Block, For, Function, Statement, TileProgram, commands, walk
 
 
 @dataclass(frozen=True)
@@ -15,9 +15,16 @@ class Synchronize:
     """Order the queues: a use waits for its tile to be filled, a refill for the last use."""
 
     name: ClassVar[str] = "synchronize"
+    again: bool = False  # also where a function has waits already
 
     def run(self, program: TileProgram, context: Context) -> TileProgram:
-        return program.map_functions(_synchronize)
+        return program.map_functions(
+            lambda f: f.body if _has_waits(f) and not self.again else _synchronize(f)
+        )
+
+
+def _has_waits(function: Function) -> bool:
+    return any(isinstance(statement, isa.Wait) for statement in walk(function.body))
 
 
 def _synchronize(function: Function) -> Block:

@@ -1,0 +1,104 @@
+"""Which schedules the emitter can follow. The search makes no others; a user might write one."""
+
+from collections.abc import Iterator, Mapping
+from math import prod
+
+from npucc.compiler.scheduling.structure import Group, Structure
+from npucc.configs.schema import Config
+from npucc.errors import Error
+from npucc.ir import cycles
+from npucc.ir.box import Box
+from npucc.ir.faults import repeated
+from npucc.ir.graph import Kernel
+from npucc.ir.schedule import Engine, Schedule
+
+
+def schedule_faults(kernel: Kernel, schedule: Schedule, config: Config) -> Iterator[str]:
+    """Take only the first: later checks assume that earlier ones passed."""
+    structure = Structure(kernel)
+    groups = {loop: group for group in structure.groups for loop in group.loops}
+    yield from _engine_faults(kernel, schedule, config)
+    yield from _tile_faults(structure, schedule, groups)
+    yield from _nest_faults(structure, schedule, groups)
+    if schedule.depth < 1:
+        yield "depth must be at least 1"
+    if (cores := prod(nest.cores for nest in schedule.nests)) > config.cores:
+        yield (
+            f"this schedule takes {cores} cores and '{config.name}' has {config.cores}; choose "
+            "another chip, or delete the schedule to have one chosen"
+        )
+    loads = structure.loads
+    for number in (*schedule.retained, *schedule.packed, *schedule.sliding):
+        if not 0 <= number < len(loads):
+            known = ", ".join(f"{n} for %{box.value.name}" for n, box in enumerate(loads))
+            yield f"there is no load {number}; this kernel has {known or 'none'}"
+    for number in schedule.retained:
+        yield from _retention_faults(structure, schedule, groups, loads[number])
+    for box in (loads[number] for number in schedule.sliding):
+        if not any(axis.is_window for axis in box.axes):
+            yield f"%{box.value.name} is not read through a window, so it cannot slide"
+
+
+def _engine_faults(kernel: Kernel, schedule: Schedule, config: Config) -> Iterator[str]:
+    if len(schedule.engines) != len(kernel.stages):
+        yield f"'engines' needs one entry for each of the {len(kernel.stages)} stages"
+    for op, engine in zip(kernel.stages, schedule.engines, strict=True):
+        if engine is Engine.VECTOR:
+            continue
+        if not op.is_contraction:
+            yield f"%{op.result.name} is not a contraction, so its engine must be vector"
+        try:
+            cycles.array_rate(config, op.inputs[0].view.dtype)
+        except Error as error:
+            yield str(error)
+
+
+def _tile_faults(
+    structure: Structure, schedule: Schedule, groups: Mapping[str, Group]
+) -> Iterator[str]:
+    for loop, size in schedule.tiles:
+        if loop not in groups:
+            yield f"'{loop}' is not a loop that can be tiled; those are ({', '.join(groups)})"
+        if not 1 <= size <= structure.extents[loop]:
+            yield f"a tile of '{loop}' has 1 to {structure.extents[loop]} iterations, not {size}"
+    tiled = [loop for loop, _ in schedule.tiles]
+    nested = [loop for nest in schedule.nests for loop in nest.loops]
+    if loop := repeated(tiled) or repeated(nested) or min(set(tiled) ^ set(nested), default=""):
+        yield f"'{loop}' must be once in 'tiles' and once in 'nests', or in neither"
+
+
+def _nest_faults(
+    structure: Structure, schedule: Schedule, groups: Mapping[str, Group]
+) -> Iterator[str]:
+    outer: Group | None = None
+    for nest in schedule.nests:
+        if not nest.loops or nest.cores < 1:
+            yield "a nest needs a loop and at least one core"
+        loop = nest.loops[0]
+        group = groups[loop]
+        for other in (other for other in nest.loops if groups[other] != group):
+            yield f"'{loop}' and '{other}' move different tensors, so each needs a nest of its own"
+        if nest.cores > 1 and not group.can_split:
+            yield f"cores cannot share '{loop}', since its iterations write the same elements"
+        order = structure.groups.index
+        if outer and outer.is_reduction and order(group) < order(outer):
+            yield f"the nest of '{loop}' must be outside that of the reduction '{outer.loops[0]}'"
+        outer = group
+
+
+def _retention_faults(
+    structure: Structure, schedule: Schedule, groups: Mapping[str, Group], box: Box
+) -> Iterator[str]:
+    """The ring holds one round of tiles, so a round must be as long on every core."""
+    tiles, repeats = dict(schedule.tiles), False
+    for nest in schedule.nests:
+        if structure.first_stage_using(box) not in groups[nest.loops[0]].scope:
+            continue
+        count = prod(-(-structure.extents[loop] // tiles[loop]) for loop in nest.loops)
+        if nest.loops[0] not in box.loops:
+            repeats |= count > nest.cores
+        elif repeats and count % nest.cores:
+            yield (
+                f"%{box.value.name} cannot be retained, since {nest.cores} cores do not share the "
+                f"{count} tiles of '{nest.loops[0]}' evenly"
+            )
