@@ -21,6 +21,7 @@ class Binary:
     constants: np.ndarray | None = None
     # Example values of the inputs that addresses depend on, so that gathers are timed truly.
     steering_inputs: Mapping[str, np.ndarray] = field(default_factory=dict)
+    initial_state: Mapping[str, np.ndarray] = field(default_factory=dict)  # there with constants
 
     @cached_property
     def config(self) -> Config:

@@ -1,7 +1,7 @@
 """The `.npu` file: an uncompressed zip with fixed timestamps, and nothing in it that can run.
 
-`manifest.json`, `code.bin`, `constants.bin` unless compiled without weights, and `steering/N.bin`
-for the example values of input N, if addresses depend on it.
+`manifest.json` and `code.bin`; unless compiled without weights, `constants.bin`, `state/N.bin` for
+what state N starts as, and `steering/N.bin` for the example of input N if addresses depend on it.
 """
 
 import json
@@ -9,7 +9,7 @@ import mmap
 import struct
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pydantic
@@ -18,7 +18,7 @@ from npucc import files
 from npucc.errors import Error
 from npucc.ir.binary import Binary
 from npucc.ir.encoding import decode, encode
-from npucc.ir.manifest import FORMAT_VERSION, Manifest
+from npucc.ir.manifest import FORMAT_VERSION, Manifest, Tensor
 from npucc.ir.verify_code import verify_code
 
 _LOCAL_HEADER = struct.Struct("<26xHH")  # ends with the lengths of the name and the extra field
@@ -31,9 +31,8 @@ def save_binary(binary: Binary, path: files.PathLike) -> None:
     }
     if binary.constants is not None:
         members["constants.bin"] = binary.constants
-    for number, tensor in enumerate(binary.manifest.inputs):
-        if tensor.name in binary.steering_inputs:
-            members[f"steering/{number}.bin"] = binary.steering_inputs[tensor.name].tobytes()
+    members |= _members("steering", binary.manifest.inputs, binary.steering_inputs)
+    members |= _members("state", binary.manifest.state, binary.initial_state)
     with files.atomic_write(path) as file, zipfile.ZipFile(file, "w") as archive:
         for name, data in members.items():
             is_large = len(data) >= zipfile.ZIP64_LIMIT
@@ -49,7 +48,11 @@ def load_binary(path: files.PathLike) -> Binary:
         manifest = Manifest.model_validate_json(members["manifest.json"].tobytes())
         code = decode(members["code.bin"].tobytes())
         verify_code(code, len(manifest.layers))
-        binary = Binary(manifest, code, members.get("constants.bin"), _steering(manifest, members))
+        steering = _arrays("steering", manifest.inputs, members)
+        state = _arrays("state", manifest.state, members)
+        binary = Binary(manifest, code, members.get("constants.bin"), steering, state)
+        if binary.constants is not None and len(state) != len(manifest.state):
+            raise ValueError("it lacks the initial content of its state")
         binary.check_runs_on(binary.config)
         if binary.constants is not None and len(binary.constants) != manifest.constant_bytes:
             raise ValueError("constants.bin is not as long as the manifest says")
@@ -97,11 +100,20 @@ def _check_version(manifest: object) -> None:
         )
 
 
-def _steering(manifest: Manifest, members: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+def _members(
+    folder: str, tensors: Sequence[Tensor], arrays: Mapping[str, np.ndarray]
+) -> dict[str, bytes]:
+    present = ((n, tensor.name) for n, tensor in enumerate(tensors) if tensor.name in arrays)
+    return {f"{folder}/{number}.bin": arrays[name].tobytes() for number, name in present}
+
+
+def _arrays(
+    folder: str, tensors: Sequence[Tensor], members: Mapping[str, np.ndarray]
+) -> dict[str, np.ndarray]:
     return {
         tensor.name: data.view(tensor.dtype.numpy).reshape(tensor.shape)
-        for number, tensor in enumerate(manifest.inputs)
-        if (data := members.get(f"steering/{number}.bin")) is not None
+        for number, tensor in enumerate(tensors)
+        if (data := members.get(f"{folder}/{number}.bin")) is not None
     }
 
 

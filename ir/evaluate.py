@@ -15,13 +15,14 @@ Arrays = Mapping[Value, np.ndarray]
 
 
 def evaluate_graph(graph: Graph, inputs: Sequence[np.ndarray]) -> dict[Value, np.ndarray]:
-    """Every value of the graph."""
+    """Every value of the graph. State that `inputs` leaves out has its initial content."""
     arrays = {}
     for value, load in graph.constants.items():
         if load is None:
             raise Error(f"'{value.name}' has no weights, so no values can be computed.")
         arrays[value] = load()
-    for port, array in zip(graph.inputs, inputs, strict=True):
+    initial = [port.initial() for port in graph.inputs[len(inputs) :] if port.initial]
+    for port, array in zip(graph.inputs, [*inputs, *initial], strict=True):
         stored = np.transpose(array, memory_order(port.view.strides))
         arrays[port.view.value] = np.ascontiguousarray(stored).reshape(port.view.value.shape)
     for kernel in graph.kernels:

@@ -155,10 +155,17 @@ class Kernel:
 
 @dataclass(frozen=True, slots=True)
 class Port:
-    """An input or output of the model: a whole value, with its axes in any order."""
+    """An input or output of the model: a whole value, with its axes in any order.
+
+    State is an input that the caller does not give: it stays in DRAM from one run to the next.
+    State comes after the other inputs, and updates after the other outputs.
+    """
 
     name: str
     view: View
+    updates: str = ""  # of an output: the input, laid out alike, whose new content it is
+    is_state: bool = False
+    initial: LazyArray = field(default=None, compare=False)  # what state holds at first
 
 
 @dataclass(frozen=True)
@@ -168,6 +175,12 @@ class Graph:
     constants: Mapping[Value, LazyArray]
     kernels: tuple[Kernel, ...]  # in the order in which they run
     addresses: Mapping[Value, int] = field(default_factory=dict)  # of the values kept on chip
+
+    @property
+    def updates(self) -> dict[Value, Value]:
+        """For each value that is the new content of an input, that input."""
+        inputs = {port.name: port.view.value for port in self.inputs}
+        return {port.view.value: inputs[port.updates] for port in self.outputs if port.updates}
 
     def ops(self) -> Iterator[Generic]:
         return (stage for kernel in self.kernels for stage in kernel.stages)

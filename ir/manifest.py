@@ -22,6 +22,7 @@ class Tensor(_Record):
     shape: tuple[NonNegativeInt, ...]
     strides: tuple[NonNegativeInt, ...]  # in elements
     address: NonNegativeInt
+    updates: str = ""  # of an output: the input or state whose new content it is, in its place
 
     @property
     def size_bytes(self) -> int:
@@ -65,6 +66,7 @@ class Manifest(_Record):
     config: dict[str, JsonValue]  # the chip it was compiled for
     inputs: tuple[Tensor, ...] = ()
     outputs: tuple[Tensor, ...] = ()
+    state: tuple[Tensor, ...] = ()  # stays in DRAM from one run to the next
     # How the module nests its tensors, in the form of `npucc.compiler.frontend.nesting`.
     input_nesting: JsonValue = None
     output_nesting: JsonValue = None

@@ -33,6 +33,15 @@ def _special(name: str) -> Callable[..., Any]:
     return call
 
 
+def _power(base: np.ndarray, exponent: np.ndarray) -> np.ndarray:
+    if base.dtype.kind != "i":
+        return np.power(base, exponent)
+    # numpy refuses negative powers of integers. They round to 0, but for those of 1 and -1.
+    is_negative = exponent < 0
+    powers = np.power(base, np.where(is_negative, exponent & 1, exponent))
+    return np.where(is_negative & (np.abs(base) != 1), 0, powers)
+
+
 # Binaries store these names.
 OPERATIONS: dict[str, Operation] = {
     "input": Operation(0, "free"),  # an element of the operand that the literal numbers
@@ -46,7 +55,7 @@ OPERATIONS: dict[str, Operation] = {
     "floordiv": Operation(2, "divide", np.floor_divide),
     "mod": Operation(2, "divide", np.remainder),  # takes the divisor's sign
     "fmod": Operation(2, "divide", np.fmod),  # takes the dividend's sign
-    "pow": Operation(2, "transcendental", np.power),
+    "pow": Operation(2, "transcendental", _power),
     "max": Operation(2, "simple", np.maximum),
     "min": Operation(2, "simple", np.minimum),
     "neg": Operation(1, "simple", np.negative),
@@ -63,6 +72,9 @@ OPERATIONS: dict[str, Operation] = {
     "or": Operation(2, "simple", np.bitwise_or),
     "xor": Operation(2, "simple", np.bitwise_xor),
     "not": Operation(1, "simple", np.invert),
+    "shl": Operation(2, "simple", np.left_shift),
+    "shr": Operation(2, "simple", np.right_shift),  # keeps the sign
+    "copysign": Operation(2, "simple", np.copysign),
     "select": Operation(3, "simple", np.where),
     "sqrt": Operation(1, "transcendental", np.sqrt),
     "rsqrt": Operation(1, "transcendental", lambda x: 1 / np.sqrt(x)),
@@ -72,6 +84,24 @@ OPERATIONS: dict[str, Operation] = {
     "cos": Operation(1, "transcendental", np.cos),
     "tanh": Operation(1, "transcendental", np.tanh),
     "erf": Operation(1, "transcendental", _special("erf")),
+    "erfc": Operation(1, "transcendental", _special("erfc")),
+    "erfinv": Operation(1, "transcendental", _special("erfinv")),
+    "lgamma": Operation(1, "transcendental", _special("gammaln")),
+    "digamma": Operation(1, "transcendental", _special("digamma")),
+    "exp2": Operation(1, "transcendental", np.exp2),
+    "expm1": Operation(1, "transcendental", np.expm1),
+    "log2": Operation(1, "transcendental", np.log2),
+    "log1p": Operation(1, "transcendental", np.log1p),
+    "tan": Operation(1, "transcendental", np.tan),
+    "asin": Operation(1, "transcendental", np.arcsin),
+    "acos": Operation(1, "transcendental", np.arccos),
+    "atan": Operation(1, "transcendental", np.arctan),
+    "atan2": Operation(2, "transcendental", np.arctan2),
+    "sinh": Operation(1, "transcendental", np.sinh),
+    "cosh": Operation(1, "transcendental", np.cosh),
+    "asinh": Operation(1, "transcendental", np.arcsinh),
+    "acosh": Operation(1, "transcendental", np.arccosh),
+    "atanh": Operation(1, "transcendental", np.arctanh),
 }
 COMPARISONS = frozenset({"eq", "ne", "lt", "le"})
 

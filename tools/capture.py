@@ -46,8 +46,10 @@ class Capture:
         self, outputs: Sequence[np.ndarray], watched: Mapping[str, np.ndarray] | None = None
     ) -> Check:
         """Judge what a program made of the example inputs."""
-        model = self.model
-        return check_outputs(model.module, model.inputs, outputs, model.kwargs, watched)
+        model, inputs = self.model, enumerate(self.graph.inputs)
+        places = {port.name: port.name if port.is_state else n for n, port in inputs}
+        updated = {port.name: places[port.updates] for port in self.graph.outputs if port.updates}
+        return check_outputs(model.module, model.inputs, outputs, model.kwargs, watched, updated)
 
 
 def capture_named(spec: str, options: Options) -> Capture:

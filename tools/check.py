@@ -30,13 +30,15 @@ def check_outputs(
     outputs: Sequence[np.ndarray],
     kwargs: Mapping[str, Any] | None = None,
     activations: Mapping[str, np.ndarray] | None = None,
+    updated: Mapping[str, str | int] | None = None,
 ) -> Check:
     """Compare `outputs`, in pytree order, with the tensors that `module(*args, **kwargs)` gives.
 
+    They end with the tensors that it changes in place, which `updated` names as `Reference` asks.
     `activations` are the int8 ones that the chip stored, if the module is quantised.
     """
     with progress.task("Checking against PyTorch"):
-        reference = Reference(module, args, kwargs or {})
+        reference = Reference(module, args, kwargs or {}, updated)
         if len(outputs) != len(reference.outputs):
             problem = f"there are {len(outputs)}, but PyTorch returns {len(reference.outputs)}"
             return Check((compare.mismatch("outputs", problem),))

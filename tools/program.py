@@ -2,11 +2,20 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from itertools import product
 from typing import Any
 
 import numpy as np
 
-from npucc.backend_sim.execution.executor import Execution, Observer, example_index_streams, execute
+from npucc.backend_sim.execution.executor import (
+    Execution,
+    Observer,
+    example_index_streams,
+    execute,
+    write_tensors,
+)
+from npucc.backend_sim.execution.memory import Memories
+from npucc.errors import Error, suggestion
 from npucc.files import PathLike
 from npucc.ir.binary import Binary
 from npucc.ir.container import save_binary
@@ -34,25 +43,74 @@ class Program:
     def run(self, *inputs: Any, **keyword_inputs: Any) -> Any:
         """Execute the binary on the simulated chip, and return what the module would.
 
+        Inputs that the module changes in place are changed, and state carries over between calls.
         A program loaded from a file returns plain tuples and dicts in place of other containers.
         """
         from npucc.compiler.frontend import nesting, tensors  # these import torch
 
         manifest = self.binary.manifest
         given = nesting.flatten_call(manifest.input_nesting, inputs, keyword_inputs)
-        execution = self.execute([tensors.to_array(each) for each in given])
+        arrays = [tensors.to_array(each) for each in given]
+        changed = self._changed_inputs(arrays)
+        execution = self.execute(arrays)
+        for output, position in changed.items():
+            tensors.overwrite(given[position], execution.outputs[output])
         outputs = [tensors.to_tensor(array) for array in execution.outputs]
         return nesting.rebuild(manifest.output_nesting, outputs, self._output_spec)
 
+    def read_state(self) -> dict[str, Any]:
+        """Copies of the parameters and buffers that the program updates, by their module paths."""
+        from npucc.compiler.frontend.tensors import to_tensor
+
+        state = self.binary.manifest.state
+        return {each.name: to_tensor(self._memories.tensor(each).copy()) for each in state}
+
+    def write_state(self, tensors: Mapping[str, Any]) -> None:
+        """Replace some or all of what `read_state` gives."""
+        from npucc.compiler.frontend.tensors import to_array
+
+        state = {tensor.name: tensor for tensor in self.binary.manifest.state}
+        for name in tensors:
+            if name not in state:
+                raise Error(
+                    f"The program has no state '{name}'.{suggestion(str(name), state)} "
+                    "read_state() shows what it has; other weights are fixed when it is compiled."
+                )
+        arrays = {name: self._in_dtype(to_array(t), state[name]) for name, t in tensors.items()}
+        write_tensors(self._memories, list(state.values()), arrays)
+
+    def reset_state(self) -> None:
+        """Go back to the state that the program was compiled with."""
+        vars(self).pop("_memories", None)
+
     def save(self, path: PathLike) -> None:
-        """Write the `.npu` file."""
+        """Write the `.npu` file. It holds the state that the program was compiled with."""
         save_binary(self.binary, path)
 
     def execute(self, arrays: Sequence[np.ndarray], observer: Observer | None = None) -> Execution:
         """Execute on flat numpy inputs."""
         if len(arrays) == len(tensors := self.binary.manifest.inputs):
             arrays = list(map(self._in_dtype, arrays, tensors))
-        return execute(self.binary, arrays, observer)
+        memories = self._memories if self.binary.manifest.state else None
+        return execute(self.binary, arrays, observer, memories)
+
+    @cached_property
+    def _memories(self) -> Memories:
+        return Memories(self.binary)
+
+    def _changed_inputs(self, arrays: Sequence[np.ndarray]) -> dict[int, int]:
+        """For each output that is the new content of an input, that input's position."""
+        manifest = self.binary.manifest
+        positions = {tensor.name: n for n, tensor in enumerate(manifest.inputs[: len(arrays)])}
+        outputs = enumerate(manifest.outputs)
+        changed = {n: positions[each.updates] for n, each in outputs if each.updates in positions}
+        for position, other in product(changed.values(), positions.values()):
+            if position != other and np.shares_memory(arrays[position], arrays[other]):
+                raise Error(
+                    f"The program changes input '{manifest.inputs[position].name}' in place, so it "
+                    f"must not share memory with '{manifest.inputs[other].name}'. Clone one."
+                )
+        return changed
 
     @cached_property
     def example_indices(self) -> tuple[np.ndarray, ...] | None:

@@ -7,6 +7,7 @@ parameters wherever it can, so that no second set of weights is held.
 import random
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
+from operator import attrgetter
 from typing import Any
 
 import ml_dtypes
@@ -23,9 +24,20 @@ Convert = Callable[[torch.Tensor], torch.Tensor]
 
 
 class Reference:
-    """Runs `module(*args, **kwargs)`. Outputs are named by their path, in pytree order."""
+    """Runs `module(*args, **kwargs)`. Outputs are named by their path, in pytree order.
 
-    def __init__(self, module: nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+    After them come the `updated` tensors as the run leaves them. Each is given by its name, with
+    its path in the module or its position among the call's tensors.
+    """
+
+    def __init__(
+        self,
+        module: nn.Module,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        updated: Mapping[str, str | int] | None = None,
+    ) -> None:
+        self._updated = updated or {}
         self._call = (module, tuple(args), dict(kwargs))
         self._tensors = tensors_of(self._call)
         if any(tensor.is_meta for tensor in self._tensors):
@@ -81,11 +93,16 @@ class Reference:
                         "If that is dropout, call .eval() on the module."
                     )
         leaves, _ = pytree.tree_flatten_with_path(result)
+        given = [x for x in pytree.tree_leaves((args, kwargs)) if isinstance(x, torch.Tensor)]
+        updated = {
+            name: _to_numpy(given[at] if isinstance(at, int) else attrgetter(at)(module))
+            for name, at in self._updated.items()
+        }
         return {
             f"output{pytree.keystr(path)}": _to_numpy(leaf)
             for path, leaf in leaves
             if isinstance(leaf, torch.Tensor)
-        }
+        } | updated
 
 
 def _to_numpy(tensor: torch.Tensor) -> np.ndarray:

@@ -22,23 +22,28 @@ Observer = Callable[[int, Memories], None]
 
 @dataclass(frozen=True)
 class Execution:
-    outputs: list[np.ndarray]
+    outputs: list[np.ndarray]  # the results, then the new content of what was updated
     macs: int
     requested_bytes: int
     index_streams: tuple[np.ndarray, ...]  # for each core; see `sequencer`
 
 
 def execute(
-    binary: Binary, inputs: Sequence[np.ndarray], observer: Observer | None = None
+    binary: Binary,
+    inputs: Sequence[np.ndarray],
+    observer: Observer | None = None,
+    memories: Memories | None = None,
 ) -> Execution:
-    """Run the whole program on inputs given in the manifest's order."""
+    """Run the whole program on inputs given in the manifest's order.
+
+    Given the `memories` of an earlier run, it goes on from the state that that run left.
+    """
     tensors = binary.manifest.inputs
     if len(inputs) != len(tensors):
         names = ", ".join(tensor.name for tensor in tensors)
         raise Error(f"The program takes {len(tensors)} inputs ({names}), not {len(inputs)}.")
-    memories = _memories_with(
-        binary, {t.name: array for t, array in zip(tensors, inputs, strict=True)}
-    )
+    memories = memories or Memories(binary)
+    write_tensors(memories, tensors, {t.name: a for t, a in zip(tensors, inputs, strict=True)})
     cores = _run(binary, memories, [True] * len(binary.manifest.layers), observer)
     return Execution(
         outputs=[memories.tensor(tensor).copy(order="K") for tensor in binary.manifest.outputs],
@@ -56,18 +61,20 @@ def example_index_streams(binary: Binary) -> tuple[np.ndarray, ...] | None:
     steering = [layer.steers_addresses for layer in binary.manifest.layers]
     if binary.constants is None or not any(steering):
         return None
-    return _index_streams(
-        _run(binary, _memories_with(binary, binary.steering_inputs), steering, None)
-    )
-
-
-def _memories_with(binary: Binary, inputs: Mapping[str, np.ndarray]) -> Memories:
     memories = Memories(binary)
-    for tensor in binary.manifest.inputs:
-        if tensor.name in inputs:
-            _check_input(tensor, inputs[tensor.name])
-            memories.tensor(tensor)[...] = inputs[tensor.name]
-    return memories
+    write_tensors(memories, binary.manifest.inputs, binary.steering_inputs)
+    return _index_streams(_run(binary, memories, steering, None))
+
+
+def write_tensors(
+    memories: Memories, tensors: Sequence[Tensor], arrays: Mapping[str, np.ndarray]
+) -> None:
+    """Put the arrays in DRAM as the tensors of the same names; none, if any does not fit."""
+    given = [tensor for tensor in tensors if tensor.name in arrays]
+    for tensor in given:
+        _check_input(tensor, arrays[tensor.name])
+    for tensor in given:
+        memories.tensor(tensor)[...] = arrays[tensor.name]
 
 
 def _check_input(tensor: Tensor, array: np.ndarray) -> None:

@@ -63,6 +63,8 @@ class Memories:
         self._scratchpad_bytes = binary.config.scratchpad.size_bytes
         self._core_count = binary.config.cores
         self._scratchpads: dict[int, Memory] = {}
+        for tensor in manifest.state:
+            self.tensor(tensor)[...] = binary.initial_state[tensor.name]
 
     def scratchpad(self, core: int) -> Memory:
         if core not in self._scratchpads:

@@ -26,7 +26,7 @@ class Provenance:
     origin: Origin = field(default_factory=Origin)
     input_nesting: JsonValue = None
     output_nesting: JsonValue = None
-    example_inputs: Sequence[np.ndarray] | None = None  # one for each input port
+    example_inputs: Sequence[np.ndarray] | None = None  # one for each input that is not state
     has_weights: bool = True
 
 
@@ -48,12 +48,14 @@ def link(program: TileProgram, config: Config, provenance: Provenance) -> Binary
         for launch, is_steering in zip(program.launches, steers, strict=True)
     )
     allocations = _allocations(program, addresses)
+    state = [port for port in program.inputs if port.is_state]
     manifest = Manifest(
         npucc_version=VERSION,
         origin=provenance.origin,
         config=config.to_dict(),
-        inputs=tuple(_tensor(port, addresses) for port in program.inputs),
+        inputs=tuple(_tensor(port, addresses) for port in program.inputs if not port.is_state),
         outputs=tuple(_tensor(port, addresses) for port in program.outputs),
+        state=tuple(_tensor(port, addresses) for port in state),
         input_nesting=provenance.input_nesting,
         output_nesting=provenance.output_nesting,
         layers=layers or (Layer(name="main"),),
@@ -66,22 +68,30 @@ def link(program: TileProgram, config: Config, provenance: Provenance) -> Binary
     )
     code = generate_code(program, addresses)
     verify_code(code, len(manifest.layers))
-    if not provenance.has_weights or None in program.constants.values():
+    if not provenance.has_weights or None in (
+        *program.constants.values(),
+        *(port.initial for port in state),
+    ):
         return Binary(manifest, code)
     examples = zip(program.inputs, provenance.example_inputs or (), strict=False)
     steering_inputs = {
         p.name: a.copy() for p, a in examples if p.view.value.name in steering_buffers
     }
-    return Binary(
-        manifest, code, _pack(program, addresses, manifest.constant_bytes), steering_inputs
-    )
+    constants = _pack(program, addresses, manifest.constant_bytes)
+    initial_state = {port.name: port.initial().copy() for port in state if port.initial}
+    return Binary(manifest, code, constants, steering_inputs, initial_state)
 
 
 def _tensor(port: Port, addresses: Mapping[str, int]) -> Tensor:
     view = port.view
     address = addresses[view.value.name]
     return Tensor(
-        name=port.name, dtype=view.dtype, shape=view.shape, strides=view.strides, address=address
+        name=port.name,
+        dtype=view.dtype,
+        shape=view.shape,
+        strides=view.strides,
+        address=address,
+        updates=port.updates,
     )
 
 

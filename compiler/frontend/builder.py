@@ -15,7 +15,7 @@ from npucc.compiler.frontend.scalars import Number, Scalar, Trace
 from npucc.ir import isa
 from npucc.ir.affine import Affine
 from npucc.ir.dtypes import DType
-from npucc.ir.graph import Access, Generic, LazyArray, Location, Lookup
+from npucc.ir.graph import Access, Generic, LazyArray, Location
 from npucc.ir.scalar import Combiner, to_literal
 from npucc.ir.view import Value, View, memory_order
 
@@ -31,8 +31,20 @@ class Position:
     axis: int
 
 
-Operand = View | Position | Number | None
+@dataclass(frozen=True)
+class Shifted:
+    """As an operand, the element `distance` further along an axis; `fill` beyond the ends."""
+
+    view: View
+    axis: int
+    distance: int
+    fill: Number = 0
+
+
+Operand = View | Position | Shifted | Number | None
 ElementFunction = Callable[..., Scalar | Number]
+# Writes some elements of a view, in a new value that starts as the given one.
+Write = Callable[[View, Value], View]
 
 
 def at(view: View, coords: Iterable[Affine | int | str], fill: Number = 0) -> Access:
@@ -59,6 +71,7 @@ class Builder:
         self.location = Location()
         self.name_stem = "value"
         self._names: set[str] = set()
+        self._edits: dict[View, tuple[View, Write]] = {}  # how each result of `edit` was made
 
     def new(
         self, shape: Sequence[int], dtype: DType, order: Sequence[int] | None = None, name: str = ""
@@ -190,22 +203,61 @@ class Builder:
         assert reshaped is not None
         return reshaped
 
-    def gather(self, table: View, axis: int, indices: View) -> View:
-        """`table` with `axis` replaced by the axes of `indices`, which pick along it."""
-        shape = (*table.shape[:axis], *indices.shape, *table.shape[axis + 1 :])
-        loops = axis_loops(shape)
-        names = list(loops)
-        picks, rest = names[axis : axis + indices.rank], names[:axis] + names[axis + indices.rank :]
-        source = at(table.select(axis, 0), rest)
-        lookup = Lookup(at(indices, picks), table.strides[axis], table.shape[axis])
-        output = at(self.new(shape, table.dtype), names)
-        return self.generic(loops, lambda x: x, [replace(source, lookup=lookup)], output)
+    def padded(self, view: View, axis: int, length: int, fill: Number) -> View:
+        """`view`, with `fill` after it to make `axis` as long as `length`."""
+        if view.shape[axis] == length:
+            return view
+        shape = (*view.shape[:axis], length, *view.shape[axis + 1 :])
+        source = Shifted(view, axis, 0, fill)
+        return self.pointwise(
+            lambda x: x, source, dtype=view.dtype, shape=shape, order=order_like(view)
+        )
 
-    def update(self, base: View | None, target: View, source: View) -> View:
-        """Write `source` to `target`, a part of a new value that otherwise equals base's value."""
+    def joined(self, parts: Sequence[View], axis: int, dtype: DType) -> View:
+        """The parts one after another along `axis`. Each is written straight to its place."""
+        shape, order = list(parts[0].shape), order_like(*parts)
+        shape[axis] = sum(part.shape[axis] for part in parts)
+        init, start = None, 0
+        for part in parts:
+            whole = self.new(shape, dtype, order)
+            init = self.update(init, whole.slice(axis, start, part.shape[axis]), part).value
+            start += part.shape[axis]
+        return whole
+
+    def update(self, init: Value | None, target: View, source: View) -> View:
+        """Write `source` to `target`, a part of a new value that otherwise equals `init`."""
         loops = axis_loops(source.shape)
-        init = base.value if base else None
         return self.generic(loops, lambda x: x, [at(source, loops)], at(target, loops), init=init)
+
+    def edit(self, base: View, write: Write) -> View:
+        """`base` with the elements that `write` writes. It costs no more, if done in place."""
+        order = order_like(base)
+        start = base if base.is_dense(order) else self.copy(base, order)
+        target = replace(start, value=self.new(start.value.shape, start.dtype).value)
+        edited = replace(target, value=write(target, start.value).value)
+        self._edits[_plain(edited)] = (_plain(base), write)
+        return edited
+
+    def replace_part(self, base: View, part: Callable[[View], View], source: View) -> View:
+        """`base` with `part(base)` replaced by `source`.
+
+        PyTorch spells `cache[layer][:, position] = x` as an edit of the part, which then replaces
+        the part. Making that edit in the whole keeps its cost from growing with the part.
+        """
+        old = _plain(part(base))
+        if old == _plain(base):
+            return self.cast(source, base.dtype)
+        if old == _plain(source) or old.size == 0:
+            return base
+        edited, write = self._edits.get(_plain(source), (None, None))
+        if write and edited == old:
+            return self.edit(base, lambda target, init: write(part(target), init))
+        return self.edit(base, lambda target, init: self.update(init, part(target), source))
+
+
+def _plain(view: View) -> View:
+    """The view with no stride on axes of size 1, so that equal views compare equal."""
+    return view.expand(view.shape)
 
 
 def _broadcast(
@@ -224,6 +276,13 @@ def _over_axes(
     names = list(axis_loops(shape))
 
     def over_axes(operand: Operand) -> Access | Affine | Number | None:
+        if isinstance(operand, Shifted):
+            coords = [
+                Affine.of(n if size > 1 else 0)
+                for size, n in zip(operand.view.shape, names, strict=True)
+            ]
+            coords[operand.axis] = Affine.of(names[operand.axis]) + operand.distance
+            return at(operand.view, coords, operand.fill)
         if isinstance(operand, View):
             trailing = zip(operand.shape, names[len(names) - operand.rank :], strict=True)
             return at(operand, [Affine() if size == 1 else Affine.of(n) for size, n in trailing])

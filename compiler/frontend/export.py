@@ -10,10 +10,12 @@ from typing import Any
 
 import torch
 from torch.export import ExportedProgram
+from torch.utils._pytree import tree_map_only
 
 from npucc import progress
 from npucc.compiler.frontend.locations import is_users_file
 from npucc.compiler.frontend.ops import LOWERINGS
+from npucc.compiler.frontend.ops.registry import DECOMPOSITIONS
 from npucc.errors import Error
 
 
@@ -24,16 +26,30 @@ def export(
     decompositions: Mapping[Any, Any] | None = None,
 ) -> ExportedProgram:
     """`decompositions` are used in place of those operators' lowerings."""
-    with progress.task("Exporting from PyTorch"), _explained():
-        exported = torch.export.export(module, tuple(args), dict(kwargs or {}))
-        return decompose(exported, decompositions)
+    with progress.task("Exporting from PyTorch"), explained():
+        call = _unshared((tuple(args), dict(kwargs or {})))
+        return decompose(torch.export.export(module, *call), decompositions)
+
+
+def _unshared(call: Any) -> Any:
+    """Examples that share memory are cloned, or they would be traced as one input."""
+    storages = set()
+
+    def own(tensor: torch.Tensor) -> torch.Tensor:
+        if tensor.layout is not torch.strided:
+            return tensor
+        is_shared = tensor.untyped_storage() in storages
+        storages.add(tensor.untyped_storage())
+        return tensor.detach().clone() if is_shared else tensor
+
+    return tree_map_only(torch.Tensor, own, call)
 
 
 def decompose(
     exported: ExportedProgram, decompositions: Mapping[Any, Any] | None = None
 ) -> ExportedProgram:
     table = torch.export.default_decompositions()
-    for operator in LOWERINGS:
+    for operator in (*LOWERINGS, *DECOMPOSITIONS):
         if operator in table:
             table.pop(operator)
     table.update(dict(decompositions or {}))
@@ -51,11 +67,12 @@ def operator_table() -> dict[str, str]:
     decomposed = dict.fromkeys(
         map(str, torch.export.default_decompositions()), "decomposed by PyTorch"
     )
+    decomposed |= dict.fromkeys(map(str, DECOMPOSITIONS), "decomposed")
     return decomposed | dict.fromkeys(map(str, LOWERINGS), "lowered")
 
 
 @contextmanager
-def _explained() -> Iterator[None]:
+def explained() -> Iterator[None]:
     """Turn a failure to export, and torch's pages of logs about it, into one message."""
     level = logging.root.manager.disable
     logging.disable(logging.CRITICAL)

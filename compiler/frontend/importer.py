@@ -1,121 +1,173 @@
-"""Turns an exported program into a graph, one lowering for each node."""
+"""Turns a functional ATen graph into one of ours, with one lowering for each node."""
 
 import operator
-from collections import defaultdict
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial, reduce
 from typing import Any
 
 import torch
 from torch.export import ExportedProgram
-from torch.export.graph_signature import ConstantArgument, InputKind, InputSpec, OutputKind
-from torch.fx import Node
+from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
+from torch.fx import GraphModule, Node
 from torch.fx.node import map_arg
 
 from npucc.compiler.frontend import nesting
 from npucc.compiler.frontend.builder import Builder, Unsupported
 from npucc.compiler.frontend.locations import locate, short_name
-from npucc.compiler.frontend.ops import lower
+from npucc.compiler.frontend.ops import LOWERINGS, lower
+from npucc.compiler.frontend.refusals import Refusals
 from npucc.compiler.frontend.tensors import from_torch, to_array
-from npucc.errors import Error
-from npucc.ir.graph import Graph, Kernel, Location, Port
-from npucc.ir.view import View, memory_order
+from npucc.compiler.frontend.tracing import expansion
+from npucc.ir.graph import Graph, Kernel, Port
+from npucc.ir.view import Value, View, memory_order
 
-_PLACES_SHOWN = 3
+_COPY_IN_PLACE = torch.ops.aten.copy_.default
+
+
+@dataclass(frozen=True, eq=False)
+class Stored:
+    """A placeholder whose tensor the binary holds: as state if updated, else as a constant."""
+
+    name: str
+    tensor: torch.Tensor
+    is_state: bool = False  # even if the graph does not update it, so that users can
 
 
 @dataclass(frozen=True)
 class Imported:
     graph: Graph
-    input_nesting: Any
-    output_nesting: Any
-    views: dict[str, View]  # what each of the exported graph's nodes became, by name
+    results: list[Any]  # flat: a `View` for each returned tensor, and constants as they are
+    views: dict[str, View]  # what each of the ATen graph's nodes became, by name
+    input_nesting: Any = None
+    output_nesting: Any = None
 
 
-def import_program(exported: ExportedProgram) -> Imported:
-    """Raises one error that names everything the NPU cannot run."""
-    return _Importer(exported).run()
+def import_graph(
+    module: GraphModule,
+    stored: Mapping[str, Stored] | None = None,
+    updates: Mapping[int, str] | None = None,
+) -> Imported:
+    """Import any functional ATen graph, such as `tracing.trace` gives.
+
+    Each node needs an example in `meta["val"]`. The tensor placeholders that `stored` does not name
+    become the inputs, in order. A placeholder is updated by a `copy_` into it, or by the result
+    whose position `updates` maps to its name. One error names everything the NPU cannot run.
+    """
+    return _Importer(module, stored or {}, updates or {}).run()
+
+
+class _FollowsRefusal(Exception):
+    """A node cannot be looked at, because of a refusal that is already recorded."""
 
 
 class _Importer:
-    def __init__(self, exported: ExportedProgram) -> None:
-        self._exported = exported
+    def __init__(
+        self, module: GraphModule, stored: Mapping[str, Stored], updates: Mapping[int, str]
+    ) -> None:
+        self._module, self._stored = module, stored
         self._builder = Builder()
+        self._refusals = Refusals()
         self._results: dict[Node, Any] = {}  # lacks the nodes that were refused
-        self._weights: dict[int, View] = {}  # by identity, so that tied weights are stored once
-        self._inputs: list[Port] = []
-        self._refusals: dict[str, list[Location]] = defaultdict(list)
+        self._held: dict[int, View] = {}  # by identity, so that tied weights are stored once
+        self._ports: dict[Value, Port] = {}
+        placeholders = {node.name: node for node in module.graph.find_nodes(op="placeholder")}
+        results = _flat_results(module)
+        self._returned = [node for n, node in enumerate(results) if n not in updates]
+        self._new_contents = {placeholders[name]: results[n] for n, name in updates.items()}
+        for node in module.graph.find_nodes(op="call_function", target=_COPY_IN_PLACE):
+            if node.args[0] in placeholders.values():
+                self._new_contents[node.args[0]] = node
+        updated = {node.name for node in self._new_contents}
+        self._state_ids = {id(s.tensor) for n, s in stored.items() if s.is_state or n in updated}
 
     def run(self) -> Imported:
-        signature, graph = self._exported.graph_signature, self._exported.graph
-        specs = {spec.arg.name: spec for spec in signature.input_specs}
-        for node in graph.nodes:
-            self._builder.location, self._builder.name_stem = locate(node), short_name(node)
+        builder = self._builder
+        for node in self._module.graph.nodes:
+            builder.location, builder.name_stem = locate(node), short_name(node)
             try:
-                if node.op == "placeholder":
-                    self._results[node] = self._placeholder(node, specs[node.name])
-                elif node.op == "call_function":
-                    self._results[node] = self._call(node)
+                self._import(node)
             except Unsupported as refusal:
                 subject = f"input '{node.name}'" if node.op == "placeholder" else node.target
-                self._refusals[f"{subject} {refusal}".strip()].append(self._builder.location)
+                self._refusals.add(f"{subject} {refusal}".strip(), builder.location)
             except _FollowsRefusal:
                 pass
-        returned = []
-        for spec, result in zip(signature.output_specs, graph.output_node().args[0], strict=True):
-            if spec.kind is OutputKind.USER_OUTPUT:
-                returned.append(result)
-            else:
-                self._refusals[f"the update of '{spec.target}' in place"].append(locate(result))
-        if self._refusals:
-            raise self._refusal()
-        return self._imported(returned)
-
-    def _imported(self, returned: list[Any]) -> Imported:
-        values = map_arg(returned, self._results.__getitem__)
-        nodes = [node for node, v in zip(returned, values, strict=True) if isinstance(v, View)]
-        outputs = tuple(Port(f"output{n}", self._output(node)) for n, node in enumerate(nodes))
-        builder, call = self._builder, self._exported.call_spec
-        graph = Graph(
-            tuple(self._inputs), outputs, builder.constants, tuple(map(Kernel.of, builder.ops))
-        )
-        arguments = [
-            spec.arg.value if isinstance(spec.arg, ConstantArgument) else nesting.TENSOR
-            for spec in self._exported.graph_signature.input_specs
-            if spec.kind is InputKind.USER_INPUT
+        self._refusals.check()
+        results = [
+            self._output(each) if isinstance(each, Node) else each for each in self._returned
         ]
-        results = [nesting.TENSOR if isinstance(value, View) else value for value in values]
+        views = [result for result in results if isinstance(result, View)]
+        outputs = (*(Port(f"output{n}", view) for n, view in enumerate(views)), *self._updates())
+        inputs = sorted(self._ports.values(), key=lambda port: port.is_state)
+        kernels = tuple(map(Kernel.of, builder.ops))
+        became = {
+            node: self._results[node] for node in self._module.graph.nodes if node.op != "output"
+        }
         return Imported(
-            graph,
-            nesting.describe(call.in_spec, arguments),
-            nesting.describe(call.out_spec, results),
-            {node.name: view for node, view in self._results.items() if isinstance(view, View)},
+            Graph(tuple(inputs), outputs, builder.constants, kernels),
+            results,
+            {node.name: view for node, view in became.items() if isinstance(view, View)},
         )
 
-    def _placeholder(self, node: Node, spec: InputSpec) -> Any:
-        if isinstance(spec.arg, ConstantArgument):
-            return spec.arg.value
-        example: Any = node.meta.get("val")
-        shape = _static_shape(example)
-        dtype = from_torch(example.dtype)
-        if spec.kind is InputKind.USER_INPUT:
-            view = self._builder.new(shape, dtype, _order_of(example))
-            self._inputs.append(Port(node.name, view))
-            return view
-        name = spec.target or node.name
-        state = self._exported.state_dict
-        tensor = state[name] if name in state else self._exported.constants[name]
-        if id(tensor) not in self._weights:
+    def _import(self, node: Node) -> None:
+        if node.op == "placeholder":
+            self._results[node] = self._placeholder(node)
+        elif node.op == "get_attr":
+            held = reduce(getattr, str(node.target).split("."), node.graph.owning_module)
+            is_tensor = isinstance(held, torch.Tensor)
+            self._results[node] = self._hold(Stored(node.name, held)) if is_tensor else held
+        elif node.op == "call_function":
+            self._results[node] = self._call(node)
+
+    def _placeholder(self, node: Node) -> Any:
+        if node.name in self._stored:
+            return self._hold(self._stored[node.name])
+        example = node.meta.get("val")
+        if isinstance(example, torch.SymInt | torch.SymFloat | torch.SymBool):
+            raise Unsupported("whose value is not fixed")
+        if not isinstance(example, torch.Tensor):
+            return example
+        view = self._builder.new(_shape_of(example), from_torch(example.dtype), _order_of(example))
+        self._ports[view.value] = Port(node.name, view)
+        return view
+
+    def _hold(self, stored: Stored) -> View:
+        name, tensor = stored.name, stored.tensor
+        if id(tensor) not in self._held:
+            shape, dtype = _shape_of(tensor), from_torch(tensor.dtype)
             data = None if tensor.is_meta else partial(to_array, tensor)
-            self._weights[id(tensor)] = self._builder.constant(shape, dtype, data, name)
-        return self._weights[id(tensor)]
+            if id(tensor) in self._state_ids:
+                view = self._builder.new(shape, dtype, name=name)
+                self._ports[view.value] = Port(name, view, is_state=True, initial=data)
+            else:
+                view = self._builder.constant(shape, dtype, data, name)
+            self._held[id(tensor)] = view
+        return self._held[id(tensor)]
 
     def _call(self, node: Node) -> Any:
         args: Any = map_arg(node.args, self._argument)
         kwargs = map_arg(node.kwargs, self._argument)
-        if node.target is operator.getitem:
+        target: Any = node.target
+        if target is operator.getitem:
             return args[0][args[1]]
-        return lower(self._builder, node, args, kwargs)
+        if target is _COPY_IN_PLACE and args and node.args[0] in self._new_contents:
+            target = torch.ops.aten.copy.default
+        if target in LOWERINGS:
+            return lower(self._builder, target, node.meta.get("val"), args, kwargs)
+        return self._inline(*expansion(node))
+
+    def _inline(self, module: GraphModule, arguments: Sequence[Node]) -> Any:
+        """Import an operator's decomposition in its place."""
+        placeholders = module.graph.find_nodes(op="placeholder")
+        self._results.update(zip(placeholders, map(self._argument, arguments), strict=True))
+        for node in module.graph.nodes:
+            if node.op != "placeholder":
+                try:
+                    self._import(node)
+                except Unsupported as refusal:
+                    needed = f"{node.target} {refusal}".strip()
+                    raise Unsupported(f"by way of {needed}") from refusal
+        return map_arg(module.graph.output_node().args[0], self._argument)
 
     def _argument(self, node: Node) -> Any:
         """What `node` gave. A refused one gets a stand-in, so that later refusals are found too."""
@@ -123,52 +175,47 @@ class _Importer:
             try:
                 self._results[node] = self._stand_in(node.meta.get("val"))
             except Unsupported as error:
-                if not self._refusals:
-                    raise Unsupported("") from error
                 raise _FollowsRefusal from error
         return self._results[node]
 
     def _stand_in(self, example: Any) -> Any:
         if isinstance(example, tuple | list):
             return [self._stand_in(each) for each in example]
-        return self._builder.new(_static_shape(example), from_torch(example.dtype))
+        return self._builder.new(_shape_of(example), from_torch(example.dtype))
 
-    def _output(self, node: Node) -> View:
-        """The result in a buffer of its own, laid out as PyTorch would have it."""
-        view, order = self._results[node], _order_of(node.meta["val"])
-        builder = self._builder
-        is_given = view.value in builder.constants or any(
-            port.view.value == view.value for port in self._inputs
-        )
+    def _output(self, node: Node) -> Any:
+        """The result, laid out as PyTorch would have it."""
+        result = self._results[node]
+        if not isinstance(result, View):
+            return result
+        return self._in_own_buffer(node, _order_of(node.meta["val"]))
+
+    def _updates(self) -> list[Port]:
+        ports: dict[Value, Port] = {}
+        by_input = {self._results[old].value: new for old, new in self._new_contents.items()}
+        for old, port in self._ports.items():
+            if old in by_input and old.size and self._results[by_input[old]] != port.view:
+                view = self._in_own_buffer(by_input[old], memory_order(port.view.strides))
+                if view.value in ports:
+                    view = self._builder.copy(view, memory_order(port.view.strides))
+                ports[view.value] = Port(f"{port.name}.new", view, updates=port.name)
+        return list(ports.values())
+
+    def _in_own_buffer(self, node: Node, order: Sequence[int]) -> View:
+        view, builder = self._results[node], self._builder
+        is_given = view.value in builder.constants or view.value in self._ports
         if view.is_dense(order) and not is_given:
             return view
         builder.location, builder.name_stem = locate(node), "output"
         return builder.copy(view, order)
 
-    def _refusal(self) -> Error:
-        lines = []
-        for what, locations in self._refusals.items():
-            places = list({_place(location): None for location in locations})
-            more = (
-                f"; and {len(places) - _PLACES_SHOWN} more" if len(places) > _PLACES_SHOWN else ""
-            )
-            lines.append(f"  {what}: {'; '.join(places[:_PLACES_SHOWN])}{more}")
-        return Error(
-            "The model uses what the NPU cannot run:\n" + "\n".join(lines) + "\n"
-            "Write these with the operators that `npucc list ops` shows."
-        )
+
+def _flat_results(module: GraphModule) -> list[Any]:
+    results = module.graph.output_node().args[0]
+    return list(results) if isinstance(results, tuple | list) else [results]
 
 
-class _FollowsRefusal(Exception):
-    """A node cannot be looked at, because of a refusal that is already recorded."""
-
-
-def _place(location: Location) -> str:
-    module = f"module '{location.module}'" if location.module else "the top module"
-    return f"in {module}" + (f" at {location.source}" if location.file else "")
-
-
-def _static_shape(example: Any) -> tuple[int, ...]:
+def _shape_of(example: Any) -> tuple[int, ...]:
     if not isinstance(example, torch.Tensor) or example.layout is not torch.strided:
         raise Unsupported("that is not a dense tensor")
     if not all(isinstance(size, int) for size in example.shape):
@@ -179,3 +226,31 @@ def _static_shape(example: Any) -> tuple[int, ...]:
 def _order_of(example: torch.Tensor) -> tuple[int, ...]:
     is_plain = example.is_contiguous() or 0 in example.stride()
     return tuple(range(example.dim())) if is_plain else memory_order(example.stride())
+
+
+def import_program(exported: ExportedProgram) -> Imported:
+    """Import what `export` gives. Parameters and buffers go by their paths in the module."""
+    signature, call = exported.graph_signature, exported.call_spec
+    tensors: dict[Any, Any] = {**exported.constants, **exported.state_dict}
+    given = [spec.arg for spec in signature.input_specs if spec.kind is InputKind.USER_INPUT]
+    stored = {
+        spec.arg.name: Stored(spec.target, tensors[spec.target])
+        for spec in signature.input_specs
+        if spec.target and spec.target in tensors
+    }
+    placeholders = {each.name: name for name, each in stored.items()}
+    updates = {
+        position: spec.target
+        if spec.kind is OutputKind.USER_INPUT_MUTATION
+        else placeholders[spec.target]
+        for position, spec in enumerate(signature.output_specs)
+        if spec.target
+    }
+    imported = import_graph(exported.graph_module, stored, updates)
+    arguments = [a.value if isinstance(a, ConstantArgument) else nesting.TENSOR for a in given]
+    leaves = [nesting.TENSOR if isinstance(result, View) else result for result in imported.results]
+    return replace(
+        imported,
+        input_nesting=nesting.describe(call.in_spec, arguments),
+        output_nesting=nesting.describe(call.out_spec, leaves),
+    )

@@ -24,6 +24,8 @@ def to_array(tensor: torch.Tensor | np.ndarray) -> np.ndarray:
     """The tensor's elements, without a copy where possible."""
     if isinstance(tensor, np.ndarray):
         return tensor
+    if not isinstance(tensor, torch.Tensor):
+        raise Error(f"A tensor or numpy array is needed, not {type(tensor).__name__}.")
     if tensor.is_meta:
         raise Error("A tensor on the meta device has no values. Give a real one.")
     if tensor.dtype is torch.bfloat16:
@@ -35,3 +37,10 @@ def to_tensor(array: np.ndarray) -> torch.Tensor:
     if array.dtype == DType.BF16.numpy:
         return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
     return torch.from_numpy(array)
+
+
+def overwrite(target: torch.Tensor | np.ndarray, array: np.ndarray) -> None:
+    if isinstance(target, np.ndarray):
+        target[...] = array
+    else:
+        target.detach().copy_(to_tensor(array))

@@ -23,7 +23,10 @@ class _Split:
 def join(producer: Stages, consumer: Stages) -> tuple[Generic, ...] | None:
     """Both lists of stages over one set of loops, or None if no such loops exist."""
     written = {op.result for op in producer}
+    read = {value for op in producer for value in op.reads()}
     for op in consumer:
+        if op.init in read:  # updating it in place would then take a copy of all of it
+            return None
         lookups = [access.lookup for access in (*op.inputs, op.output) if access.lookup]
         if op.init in written or any(lookup.indices.value in written for lookup in lookups):
             return None

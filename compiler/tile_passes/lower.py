@@ -1,12 +1,13 @@
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from npucc.compiler.context import Context
 from npucc.compiler.scheduling.structure import anonymous
 from npucc.compiler.tile_passes.emit import emit_kernel
 from npucc.errors import Error
-from npucc.ir.graph import Graph, Kernel
+from npucc.ir.graph import Graph, Kernel, Port
 from npucc.ir.manifest import Layer
 from npucc.ir.tile import Buffer, Function, Launch, TileProgram
 from npucc.ir.view import Value
@@ -40,7 +41,7 @@ class Lower:
         stored += [value for kernel in graph.kernels for value in kernel.results]
         return TileProgram(
             inputs=graph.inputs,
-            outputs=graph.outputs,
+            outputs=tuple(_at_home(port, homes) for port in graph.outputs),
             constants=graph.constants,
             buffers=tuple(Buffer(value) for value in stored if value not in homes),
             functions=tuple(functions.values()),
@@ -49,12 +50,17 @@ class Lower:
 
 
 def _homes(graph: Graph) -> dict[Value, Value]:
-    """For each value that is updated in place, the last value of its chain of updates."""
-    homes: dict[Value, Value] = {}
+    """For each value that is updated in place, the input or last value of its chain of updates."""
+    homes = graph.updates
     for op in reversed(list(graph.ops())):
         if op.init:
             homes[op.init] = homes.get(op.result, op.result)
-    return homes
+    return {value: home for value, home in homes.items() if value != home}
+
+
+def _at_home(port: Port, homes: Mapping[Value, Value]) -> Port:
+    value = port.view.value
+    return replace(port, view=replace(port.view, value=homes.get(value, value)))
 
 
 def _layer(kernel: Kernel, names_used: Counter[str]) -> Layer:

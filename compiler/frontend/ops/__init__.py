@@ -2,15 +2,21 @@
 
 from npucc.compiler.frontend.ops import (  # noqa: F401  (each registers its lowerings)
     attention,
+    composite,
     contraction,
+    convolution,
     creation,
     indexing,
     int8,
     movement,
     normalization,
+    padding,
     pointwise,
     pooling,
     reduction,
+    resampling,
+    scan,
+    sorting,
 )
 from npucc.compiler.frontend.ops.registry import LOWERINGS, lower
 

@@ -1,13 +1,12 @@
-"""Matrix products and convolutions."""
+"""Matrix products."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
-from npucc.compiler.frontend.builder import Builder, Unsupported, at
-from npucc.compiler.frontend.ops.registry import Result, aten, lowers, per_axis
+from npucc.compiler.frontend.builder import Builder, at
+from npucc.compiler.frontend.ops.registry import Result, aten, lowers
 from npucc.compiler.frontend.scalars import Number, Scalar
-from npucc.ir.affine import Affine
 from npucc.ir.dtypes import DType
 from npucc.ir.view import View
 
@@ -43,7 +42,14 @@ def _vectors_as_matrices(b: Builder, lhs: View, rhs: View, shape: Sequence[int])
     return b.reshape(product(b, lhs, rhs), shape)
 
 
-@lowers(aten.matmul.default, aten.mm.default, aten.bmm.default, aten._int_mm.default)
+@lowers(
+    aten.matmul.default,
+    aten.mm.default,
+    aten.bmm.default,
+    aten.mv.default,
+    aten.dot.default,
+    aten._int_mm.default,
+)
 def matmul(b: Builder, result: Result, lhs: View, rhs: View) -> View:
     return b.cast(_vectors_as_matrices(b, lhs, rhs, result.shape), result.dtype)
 
@@ -63,56 +69,3 @@ def addmm(
         return total if beta == 0 else total + (bias if beta == 1 else bias * beta)
 
     return b.pointwise(scaled_sum, product(b, lhs, rhs), bias, dtype=result.dtype)
-
-
-def window_loops(
-    sizes: Sequence[int],
-    taps: Sequence[int],
-    stride: Sequence[int],
-    padding: Sequence[int],
-    dilation: Sequence[int],
-) -> tuple[dict[str, int], dict[str, int], list[Affine]]:
-    """For a window that slides: the output's loops, the taps' loops, the input's coordinates."""
-    rank = len(sizes)
-    places = dict(zip("dhw"[-rank:], sizes, strict=True))
-    window = dict(zip("qrs"[-rank:], per_axis(taps, rank), strict=True))
-    steps, pads, spreads = (per_axis(each, rank) for each in (stride, padding, dilation))
-    coords = [
-        Affine.of(place) * step + Affine.of(tap) * spread - pad
-        for place, tap, step, pad, spread in zip(places, window, steps, pads, spreads, strict=True)
-    ]
-    return places, window, coords
-
-
-@lowers(aten.convolution.default)
-def convolution(
-    b: Builder,
-    result: Result,
-    x: View,
-    weight: View,
-    bias: View | None,
-    stride: Sequence[int],
-    padding: Sequence[int],
-    dilation: Sequence[int],
-    transposed: bool,
-    output_padding: Sequence[int],
-    groups: int,
-) -> View:
-    if transposed:
-        raise Unsupported("transposed")
-    batch, channels, *sizes = result.shape
-    places, taps, coords = window_loops(sizes, weight.shape[2:], stride, padding, dilation)
-    inputs, outputs = weight.shape[1], channels // groups
-    group = Affine.of("g")
-    input_channel, output_channel = (
-        group * inputs + Affine.of("c"),
-        group * outputs + Affine.of("o"),
-    )
-    channels_last = [0, *range(2, x.rank), 1]
-    sums = b.contract(
-        {"n": batch} | places | {"g": groups, "o": outputs} | taps | {"c": inputs},
-        at(x, ["n", input_channel, *coords]),
-        at(weight, [output_channel, "c", *taps]),
-        at(b.new(result.shape, x.dtype.accumulator, channels_last), ["n", output_channel, *places]),
-    )
-    return with_bias(b, sums, bias and b.reshape(bias, (channels, *[1] * len(sizes))), result.dtype)

@@ -24,3 +24,13 @@ def arange(b: Builder, result: Result, start: Number, end: Number, step: Number)
         dtype=result.dtype,
         shape=result.shape,
     )
+
+
+@lowers(
+    aten.empty.memory_format,
+    aten.empty_permuted.default,
+    aten.empty_strided.default,
+    aten.new_empty_strided.default,
+)
+def empty(b: Builder, result: Result, *layout: object) -> View:
+    return b.full((), 0, result.dtype).expand(result.shape)

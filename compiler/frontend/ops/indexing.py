@@ -1,35 +1,147 @@
-"""Operators whose addresses depend on data."""
+"""Operators whose addresses depend on data. An index out of range faults in the DMA."""
 
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from math import gcd
 
-from npucc.compiler.frontend.builder import Builder, at, axis_loops, order_like
+import numpy as np
+
+from npucc.compiler.frontend.builder import Builder, Unsupported, at, axis_loops
 from npucc.compiler.frontend.ops.registry import Result, aten, axis_of, lowers
-from npucc.compiler.frontend.scalars import Number
+from npucc.compiler.frontend.scalars import Number, Scalar, select
+from npucc.ir.dtypes import DType
 from npucc.ir.graph import Access, Lookup
 from npucc.ir.scalar import Combiner
-from npucc.ir.view import View
+from npucc.ir.view import Value, View
+
+_COMBINERS = {
+    "sum": Combiner.ADD,
+    "add": Combiner.ADD,
+    "mean": Combiner.ADD,
+    "prod": Combiner.MUL,
+    "multiply": Combiner.MUL,
+    "amax": Combiner.MAX,
+    "amin": Combiner.MIN,
+}
 
 
-def _at_least_1d(view: View) -> View:
+def at_least_1d(view: View) -> View:
     return view if view.rank else view.unsqueeze(0)
 
 
-def _picked(table: View, axis: int, indices: View) -> Access:
-    """table[i0, ..., indices[i0, i1, ...], ...], over the axis loops of `indices`."""
-    loops = list(axis_loops(indices.shape))
-    lookup = Lookup(at(indices, loops), table.strides[axis], table.shape[axis])
-    return replace(at(table.select(axis, 0), loops[:axis] + loops[axis + 1 :]), lookup=lookup)
+@dataclass(frozen=True)
+class Picks:
+    """Elements of a table, chosen by index tensors along some axes and by position along the rest.
+
+    Each index tensor has the shape of what is picked, which it may reach by broadcasting.
+    """
+
+    shape: tuple[int, ...]
+    indices: dict[int, View]  # by the table's axis
+    follows: dict[int, int]  # for each other axis of the table, the axis of `shape` that it follows
+    wraps: bool = False  # negative indices count from the end
+
+    @staticmethod
+    def along(table: View, axis: int, indices: View) -> "Picks":
+        """table[i0, ..., indices[i0, i1, ...], ...]"""
+        indices = at_least_1d(indices)
+        follows = {other: other for other in range(table.rank) if other != axis}
+        return Picks(indices.shape, {axis: indices}, follows)
+
+    @staticmethod
+    def slices(b: Builder, table: View, axis: int, indices: View) -> "Picks":
+        """table[..., indices, ...], for a list of indices."""
+        shape = at_least_1d(table).shape
+        column = b.reshape(indices, (indices.size, *[1] * (len(shape) - axis - 1)))
+        return Picks.along(
+            table, axis, column.expand((*shape[:axis], indices.size, *shape[axis + 1 :]))
+        )
+
+    @staticmethod
+    def advanced(table: View, indices: Sequence[View | None]) -> "Picks":
+        """table[indices[0], indices[1], ...], by numpy's rules."""
+        given = {axis: index for axis, index in enumerate(indices) if index is not None}
+        if any(index.dtype in (DType.BOOL, DType.U8) for index in given.values()):
+            raise Unsupported("with a mask as an index")
+        common = np.broadcast_shapes(*(index.shape for index in given.values()))
+        others = [axis for axis in range(table.rank) if axis not in given]
+        first = min(given) if max(given) - min(given) < len(given) else 0
+        sizes = [table.shape[axis] for axis in others]
+        shape = (*sizes[:first], *common, *sizes[first:])
+        for _ in sizes[first:]:
+            given = {axis: index.unsqueeze(index.rank) for axis, index in given.items()}
+        follows = {axis: n if n < first else n + len(common) for n, axis in enumerate(others)}
+        return Picks(shape, {a: index.expand(shape) for a, index in given.items()}, follows, True)
+
+    def access(self, b: Builder, table: View) -> Access:
+        table, loops = at_least_1d(table), list(axis_loops(self.shape))
+        if 0 in (table.shape[axis] for axis in self.indices) and 0 not in self.shape:
+            raise Unsupported("into an axis of size 0")
+        indices, stride, limit = self._flat_indices(b, table)
+        for axis in sorted(self.indices, reverse=True):
+            table = table.select(axis, 0)
+        access = at(table, [loops[self.follows[axis]] for axis in sorted(self.follows)])
+        return replace(access, lookup=Lookup(at(indices, loops), stride, limit))
+
+    def _flat_indices(self, b: Builder, table: View) -> tuple[View, int, int]:
+        """One index tensor for all axes, with its stride and limit."""
+        sizes = [table.shape[axis] for axis in self.indices]
+        strides = [table.strides[axis] for axis in self.indices]
+        if len(sizes) == 1 and not self.wraps:
+            return next(iter(self.indices.values())), strides[0], sizes[0]
+        if len(sizes) > 1 and min(strides) < 0:
+            raise Unsupported("along several axes of a flipped tensor")
+        unit = strides[0] if len(sizes) == 1 else gcd(*strides)
+        weights = [stride // unit if unit else 0 for stride in strides] if len(sizes) > 1 else [1]
+
+        def flat(*indices: Scalar) -> Scalar:
+            wrapped = [select(i < 0, i + size, i) for i, size in zip(indices, sizes, strict=True)]
+            if len(wrapped) == 1:
+                return wrapped[0]
+            first, *rest = (i.to(DType.I64) * w for i, w in zip(wrapped, weights, strict=True))
+            total = sum(rest, first)
+            for index, size in zip(wrapped, sizes, strict=True):
+                total = select((index < 0) | (index >= size), -1, total)  # so that it faults
+            return total
+
+        compact = [_without_broadcast(index) for index in self.indices.values()]
+        indices = b.pointwise(flat, *compact, dtype=DType.I64).expand(self.shape)
+        return indices, unit, 1 + sum(w * (n - 1) for w, n in zip(weights, sizes, strict=True))
+
+    def read(self, b: Builder, table: View, order: Sequence[int] | None = None) -> View:
+        loops = axis_loops(self.shape)
+        output = at(b.new(self.shape, table.dtype, order), loops)
+        return b.generic(loops, lambda element: element, [self.access(b, table)], output)
+
+    def write(self, b: Builder, table: View, source: View, combiner: Combiner | None) -> View:
+        """`table` with the picked elements set to those of `source`, or merged with them."""
+        loops = axis_loops(self.shape)
+
+        def write(target: View, init: Value) -> View:
+            output = self.access(b, target)
+            return b.generic(loops, lambda x: x, [at(source, loops)], output, combiner, init)
+
+        return table if 0 in self.shape else b.edit(table, write)
+
+    def spread(self, b: Builder, number: Number, dtype: DType) -> View:
+        return b.full((), number, dtype).expand(self.shape)
+
+
+def _without_broadcast(view: View) -> View:
+    for axis, stride in enumerate(view.strides):
+        if stride == 0 and view.shape[axis]:
+            view = view.slice(axis, 0, 1)
+    return view
 
 
 @lowers(aten.embedding.default)
 def embedding(b: Builder, result: Result, table: View, ids: View, *for_gradients: object) -> View:
-    return b.gather(table, 0, ids)
+    return replace(Picks.advanced(table, [ids]), wraps=False).read(b, table)
 
 
 @lowers(aten.index_select.default)
 def index_select(b: Builder, result: Result, x: View, dim: int, indices: View) -> View:
-    picked = b.gather(_at_least_1d(x), axis_of(dim, x.rank), _at_least_1d(indices))
-    return b.reshape(picked, result.shape)
+    return b.reshape(Picks.slices(b, x, axis_of(dim, x.rank), indices).read(b, x), result.shape)
 
 
 @lowers(aten.gather.default)
@@ -38,40 +150,115 @@ def gather(
 ) -> View:
     if indices.size == 0:
         return b.full(result.shape, 0, result.dtype)
-    indices = _at_least_1d(indices)
-    loops = axis_loops(indices.shape)
-    source = _picked(_at_least_1d(x), axis_of(dim, x.rank), indices)
-    output = at(b.new(indices.shape, x.dtype), loops)
-    return b.reshape(b.generic(loops, lambda element: element, [source], output), result.shape)
+    return b.reshape(Picks.along(x, axis_of(dim, x.rank), indices).read(b, x), result.shape)
 
 
-def scatter(
-    b: Builder, base: View, axis: int, indices: View, source: View, combiner: Combiner | None
+@lowers(aten.index.Tensor, aten._unsafe_index.Tensor)
+def index(b: Builder, result: Result, x: View, indices: Sequence[View | None]) -> View:
+    return Picks.advanced(x, indices).read(b, x)
+
+
+@lowers(aten.index_put.default, aten._unsafe_index_put.default)
+def index_put(
+    b: Builder, result: Result, x: View, indices: Sequence[View | None], values: View, adds: bool
 ) -> View:
-    """`base` with base[..., indices[i], ...] set to source[i], or merged with it."""
-    if indices.size == 0:
-        return base
-    shape = base.shape
-    base, indices, source = (_at_least_1d(each) for each in (base, indices, source))
-    order = order_like(base)
-    init = base if base.is_dense(order) else b.copy(base, order)
-    target, loops = b.new(base.shape, base.dtype, order), axis_loops(indices.shape)
-    output = _picked(target, axis, indices)
-    b.generic(loops, lambda element: element, [at(source, loops)], output, combiner, init.value)
-    return b.reshape(target, shape)
+    given = [(axis, index) for axis, index in enumerate(indices) if index is not None]
+    if len(given) == 1 and given[0][1].dtype is DType.BOOL and values.size == 1:
+        ((axis, mask),) = given
+        mask = b.reshape(mask, (*mask.shape, *[1] * (x.rank - axis - mask.rank)))
+
+        def put(old: Scalar, mask: Scalar, new: Scalar) -> Scalar:
+            return select(mask, old + new if adds else new, old)
+
+        return b.pointwise(put, x, mask, b.reshape(values, ()), dtype=x.dtype)
+    picks = Picks.advanced(x, indices)
+    while values.rank > len(picks.shape):
+        values = values.select(0, 0)
+    return picks.write(b, x, values.expand(picks.shape), Combiner.ADD if adds else None)
+
+
+@lowers(aten.scatter.src, aten.scatter.value, aten.scatter.reduce, aten.scatter.value_reduce)
+def scatter(
+    b: Builder,
+    result: Result,
+    x: View,
+    dim: int,
+    indices: View,
+    source: View | Number,
+    *,
+    reduce: str = "",
+) -> View:
+    picks = Picks.along(x, axis_of(dim, x.rank), indices)
+    source = at_least_1d(source) if isinstance(source, View) else picks.spread(b, source, x.dtype)
+    return picks.write(b, x, source, _COMBINERS.get(reduce))
 
 
 @lowers(aten.scatter_add.default)
 def scatter_add(b: Builder, result: Result, x: View, dim: int, indices: View, source: View) -> View:
-    return scatter(b, x, axis_of(dim, x.rank), indices, source, Combiner.ADD)
+    return scatter(b, result, x, dim, indices, source, reduce="add")
 
 
 @lowers(aten.index_add.default)
 def index_add(
     b: Builder, result: Result, x: View, dim: int, indices: View, source: View, *, alpha: Number
 ) -> View:
-    axis, source = axis_of(dim, x.rank), _at_least_1d(source)
     if alpha != 1:
         source = b.pointwise(lambda element: element * alpha, source, dtype=source.dtype)
-    along_axis = b.reshape(indices, (indices.size, *[1] * (source.rank - axis - 1)))
-    return scatter(b, x, axis, along_axis.expand(source.shape), source, Combiner.ADD)
+    picks = Picks.slices(b, x, axis_of(dim, x.rank), indices)
+    return picks.write(b, x, at_least_1d(source), Combiner.ADD)
+
+
+@lowers(aten.index_copy.default)
+def index_copy(b: Builder, result: Result, x: View, dim: int, indices: View, source: View) -> View:
+    return Picks.slices(b, x, axis_of(dim, x.rank), indices).write(b, x, at_least_1d(source), None)
+
+
+@lowers(aten.scatter_reduce.two)
+def scatter_reduce(
+    b: Builder,
+    result: Result,
+    x: View,
+    dim: int,
+    indices: View,
+    source: View,
+    reduce: str,
+    *,
+    include_self: bool,
+) -> View:
+    picks = Picks.along(x, axis_of(dim, x.rank), indices)
+    return _reduced_into(b, x, picks, at_least_1d(source), reduce, include_self)
+
+
+@lowers(aten.index_reduce.default)
+def index_reduce(
+    b: Builder,
+    result: Result,
+    x: View,
+    dim: int,
+    indices: View,
+    source: View,
+    reduce: str,
+    *,
+    include_self: bool,
+) -> View:
+    picks = Picks.slices(b, x, axis_of(dim, x.rank), indices)
+    return _reduced_into(b, x, picks, at_least_1d(source), reduce, include_self)
+
+
+def _reduced_into(
+    b: Builder, x: View, picks: Picks, source: View, reduce: str, include_self: bool
+) -> View:
+    combiner, dtype = _COMBINERS[reduce], x.dtype
+    if not include_self:
+        x = picks.write(b, x, picks.spread(b, combiner.identity(dtype), dtype), None)
+    totals = picks.write(b, x, source, combiner)
+    if reduce != "mean":
+        return totals
+    start = b.full(x.shape, int(include_self), DType.I32)
+    counts = picks.write(b, start, picks.spread(b, 1, DType.I32), Combiner.ADD)
+
+    def mean(total: Scalar, count: Scalar) -> Scalar:
+        count = select(count.eq(0), 1, count)
+        return total / count if dtype.is_float else total // count
+
+    return b.pointwise(mean, totals, counts, dtype=dtype)

@@ -1,13 +1,12 @@
 """Operators that move data. Most are views; joining and padding write a new value."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import accumulate
+from typing import Any
 
-from npucc.compiler.frontend.builder import Builder, at, axis_loops, order_like
-from npucc.compiler.frontend.ops.registry import Result, aten, axes_of, axis_of, lowers
-from npucc.compiler.frontend.scalars import Number
-from npucc.ir.affine import Affine
+from npucc.compiler.frontend.builder import Builder, Unsupported
+from npucc.compiler.frontend.ops.registry import Result, aten, axes_of, axis_of, lowers, prims
 from npucc.ir.view import View
 
 
@@ -72,26 +71,62 @@ def flip(b: Builder, result: Result, x: View, dims: Sequence[int]) -> View:
 
 @lowers(aten.cat.default)
 def cat(b: Builder, result: Result, tensors: Sequence[View], dim: int) -> View:
-    parts = [tensor for tensor in tensors if tensor.size]
-    if not parts:
-        return b.full(result.shape, 0, result.dtype)
-    axis, start = axis_of(dim, len(result.shape)), 0
-    order = order_like(*parts)
-    whole: View | None = None
-    for part in parts:
-        grown = b.new(result.shape, result.dtype, order)
-        written = b.update(whole, grown.slice(axis, start, part.shape[axis]), part)
-        whole, start = replace(grown, value=written.value), start + part.shape[axis]
-    assert whole is not None
-    return whole
+    if parts := [tensor for tensor in tensors if tensor.size]:
+        return b.joined(parts, axis_of(dim, len(result.shape)), result.dtype)
+    return b.full(result.shape, 0, result.dtype)
 
 
-@lowers(aten.constant_pad_nd.default)
-def pad(b: Builder, result: Result, x: View, widths: Sequence[int], value: Number) -> View:
-    if x.size == 0:
-        return b.full(result.shape, value, result.dtype)
-    loops = axis_loops(result.shape)
-    before = [*[0] * (x.rank - len(widths) // 2), *widths[-2::-2]]
-    source = at(x, [Affine.of(loop) - n for loop, n in zip(loops, before, strict=True)], value)
-    output = b.new(result.shape, x.dtype, order_like(x))
-    return b.generic(loops, lambda element: element, [source], at(output, loops))
+@lowers(aten.repeat.default)
+def repeat(b: Builder, result: Result, x: View, counts: Sequence[int]) -> View:
+    x = x.expand((*[1] * (len(counts) - x.rank), *x.shape))
+    shape = [size for pair in zip(counts, x.shape, strict=True) for size in pair]
+    for axis in range(0, len(shape), 2):
+        x = x.unsqueeze(axis)
+    return b.reshape(x.expand(shape), result.shape)
+
+
+@lowers(aten.unfold.default)
+def unfold(b: Builder, result: Result, x: View, dim: int, size: int, step: int) -> View:
+    axis, strides = axis_of(dim, x.rank), list(x.strides)
+    if not strides:
+        return x.expand(result.shape)
+    strides.append(strides[axis])
+    strides[axis] *= step
+    return replace(x, shape=result.shape, strides=tuple(strides))
+
+
+@lowers(aten.diagonal.default)
+def diagonal(b: Builder, result: Result, x: View, offset: int, dim1: int, dim2: int) -> View:
+    down, across = axis_of(dim1, x.rank), axis_of(dim2, x.rank)
+    x = x.permute([*(axis for axis in range(x.rank) if axis not in (down, across)), down, across])
+    rows, columns = x.shape[-2] - max(-offset, 0), x.shape[-1] - max(offset, 0)
+    start = x.offset + max(-offset, 0) * x.strides[-2] + max(offset, 0) * x.strides[-1]
+    shape = (*x.shape[:-2], max(min(rows, columns), 0))
+    return View(x.value, start, shape, (*x.strides[:-2], sum(x.strides[-2:])))
+
+
+@lowers(prims.as_strided.default)
+def strided(
+    b: Builder, result: Result, flat: View, size: Sequence[int], strides: Sequence[int], start: int
+) -> View:
+    """`aten.as_strided` comes here, once its tensor is one axis in PyTorch's memory order."""
+    if flat.rank != 1:
+        raise Unsupported("of several axes")
+    (unit,) = flat.strides
+    return View(
+        flat.value, flat.offset + start * unit, tuple(size), tuple(s * unit for s in strides)
+    )
+
+
+def replacement(part: Callable[..., View], operator: Any) -> None:
+    """Register an operator that gives its tensor with the view `part` of it replaced."""
+
+    @lowers(operator)
+    def lowering(b: Builder, result: Result, x: View, source: View, *where: Any) -> View:
+        return b.replace_part(x, lambda whole: part(b, result, whole, *where), source)
+
+
+replacement(slice_, aten.slice_scatter.default)
+replacement(select, aten.select_scatter.default)
+replacement(diagonal, aten.diagonal_scatter.default)
+replacement(strided, prims.as_strided_scatter.default)

@@ -1,10 +1,11 @@
 """Softmax and the norms. Their statistics stay in fp32 whatever the tensor's type."""
 
 from collections.abc import Sequence
-from math import prod
+from typing import Any
 
 from npucc.compiler.frontend.builder import Builder
-from npucc.compiler.frontend.ops.reduction import mean_of
+from npucc.compiler.frontend.ops.convolution import per_channel
+from npucc.compiler.frontend.ops.reduction import spread_of
 from npucc.compiler.frontend.ops.registry import Result, aten, axes_of, lowers
 from npucc.compiler.frontend.scalars import Scalar, apply
 from npucc.ir.scalar import Combiner
@@ -38,14 +39,14 @@ def log_softmax(b: Builder, result: Result, x: View, dim: int, half_to_float: bo
 
 
 def moments(b: Builder, x: View, axes: Sequence[int], eps: float) -> tuple[View, View]:
-    """The mean and 1 / standard deviation along `axes`. Two passes keep the variance exact."""
-    inner, count = x.dtype.compute, max(prod(x.shape[axis] for axis in axes), 1)
-    mean = mean_of(b, x, axes, inner)
-    squares = b.reduce(
-        Combiner.ADD, lambda x, m: (x - m) * (x - m), x, mean, axes=axes, dtype=inner
-    )
-    return mean, b.pointwise(
-        lambda total: apply("rsqrt", total / count + eps), squares, dtype=inner
+    """The mean and 1 / standard deviation along `axes`."""
+    mean, squares, count = spread_of(b, x, axes)
+    return mean, _inverse_std(b, squares, count, eps)
+
+
+def _inverse_std(b: Builder, squares: View, count: int, eps: float) -> View:
+    return b.pointwise(
+        lambda total: apply("rsqrt", total / max(count, 1) + eps), squares, dtype=squares.dtype
     )
 
 
@@ -89,6 +90,74 @@ def batch_norm(
         lambda v, w: _affine(apply("rsqrt", v + eps), w, None), variance, weight, dtype=inner
     )
     shift = b.pointwise(lambda m, s, bias: _affine(-m, s, bias), mean, scale, bias, dtype=inner)
-    channels = [b.reshape(each, (each.size, *[1] * (x.rank - 2))) for each in (scale, shift)]
+    channels = [per_channel(b, each, x.rank) for each in (scale, shift)]
     unused = b.full((0,), 0, inner)
     return b.pointwise(_affine, x, *channels, dtype=result.dtype), unused, unused
+
+
+@lowers(aten._native_batch_norm_legit_functional.default)
+def batch_norm_with_update(
+    b: Builder,
+    result: Result,
+    x: View,
+    weight: View | None,
+    bias: View | None,
+    running_mean: View,
+    running_variance: View,
+    is_training: bool,
+    momentum: float,
+    eps: float,
+) -> tuple[View, ...]:
+    running = (running_mean, running_variance)
+    if not is_training:
+        return *batch_norm(b, result, x, weight, bias, *running, momentum, eps), *running
+    y, mean, inverse_std, squares = _by_batch_statistics(b, x, weight, bias, eps)
+
+    def moved(old: View, new: View, scale: float) -> View:
+        return b.pointwise(
+            lambda old, new: old * (1 - momentum) + new * (momentum * scale),
+            old,
+            new,
+            dtype=old.dtype,
+        )
+
+    freedom = max(x.size // max(x.shape[1], 1) - 1, 1)
+    return (
+        y,
+        mean,
+        inverse_std,
+        moved(running_mean, mean, 1),
+        moved(running_variance, squares, 1 / freedom),
+    )
+
+
+@lowers(aten._native_batch_norm_legit.no_stats)
+def batch_norm_without_statistics(
+    b: Builder, result: Result, x: View, weight: View | None, bias: View | None, *settings: float
+) -> tuple[View, ...]:
+    return _by_batch_statistics(b, x, weight, bias, eps=settings[-1])[:3]
+
+
+def _by_batch_statistics(
+    b: Builder, x: View, weight: View | None, bias: View | None, eps: float
+) -> tuple[View, ...]:
+    """The normalised batch; then each channel's mean, 1 / deviation and sum of squares."""
+    mean, squares, count = spread_of(b, x, [0, *range(2, x.rank)])
+    inverse_std = _inverse_std(b, squares, count, eps)
+    y = normalized(
+        b, x, mean, inverse_std, per_channel(b, weight, x.rank), per_channel(b, bias, x.rank)
+    )
+    return y, *(b.reshape(each, x.shape[1:2]) for each in (mean, inverse_std, squares))
+
+
+@lowers(aten.native_group_norm.default)
+def group_norm(
+    b: Builder, result: Result, x: View, weight: View | None, bias: View | None, *settings: Any
+) -> tuple[View, ...]:
+    batch, channels, _, groups, eps = settings
+    grouped = x.split_axis(1, groups)
+    mean, inverse_std = moments(b, grouped, range(2, grouped.rank), eps)
+    shape = (groups, channels // groups, *[1] * (x.rank - 2))
+    weight, bias = (each and b.reshape(each, shape) for each in (weight, bias))
+    y = b.reshape(normalized(b, grouped, mean, inverse_std, weight, bias), x.shape)
+    return y, b.reshape(mean, (batch, groups)), b.reshape(inverse_std, (batch, groups))

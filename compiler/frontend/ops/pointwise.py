@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from math import pi, sqrt
+from math import inf, log10, pi, sqrt
 from typing import Any
 
 import torch
@@ -70,11 +70,52 @@ def power(x: Element, exponent: Element) -> Element:
             return x * x if exponent == 2 else x * x * x
         if exponent in (0.5, -0.5):
             return apply("sqrt" if exponent > 0 else "rsqrt", x)
+        if exponent in (1, -1, -2) and x.dtype.is_float:
+            return x if exponent == 1 else 1 / power(x, -exponent)
     return apply("pow", x, exponent)
 
 
-for _name in ("neg", "sqrt", "rsqrt", "exp", "log", "sin", "cos", "tanh", "erf", "abs"):
+def is_nan(x: Scalar) -> Scalar:
+    return x.ne(x)
+
+
+def log_add_exp(x: Scalar, y: Scalar) -> Scalar:
+    gap = select(x.eq(y), 0.0, -apply("abs", x - y))  # equal infinities have no difference
+    return apply("max", x, y) + apply("log1p", apply("exp", gap))
+
+
+def hypot(x: Scalar, y: Scalar) -> Scalar:
+    x, y = apply("abs", x), apply("abs", y)
+    larger = apply("max", x, y)
+    ratio = select(x.eq(y), 1.0, apply("min", x, y) / larger)
+    return select(x.eq(inf) | y.eq(inf), inf, larger * apply("sqrt", 1 + ratio * ratio))
+
+
+def ignoring_nan(name: str, x: Scalar, y: Scalar) -> Scalar:
+    return select(is_nan(x), y, select(is_nan(y), x, apply(name, x, y)))
+
+
+def elu(x: Scalar, alpha: Number, scale: Number, input_scale: Number) -> Scalar:
+    return select(x > 0, x * scale, apply("expm1", x * input_scale) * (alpha * scale))
+
+
+def sign(x: Scalar) -> Scalar:
+    return x if x.dtype is DType.BOOL else (x > 0).to(x.dtype) - (x < 0).to(x.dtype)
+
+
+def predicate(function: Callable[[Scalar], Element], operator: Any) -> None:
+    @lowers(operator)
+    def lowering(b: Builder, result: Result, x: View) -> View:
+        return b.pointwise(function, x, dtype=DType.BOOL)
+
+
+_SAME_NAME = (
+    "neg abs sqrt rsqrt exp exp2 expm1 log log2 log1p sin cos tan asin acos atan atan2 "
+    "sinh cosh tanh asinh acosh atanh erf erfc erfinv lgamma digamma"
+)
+for _name in _SAME_NAME.split():
     arithmetic(partial(apply, _name), getattr(aten, _name).default)
+
 for _name in ("floor", "ceil", "round", "trunc"):
     arithmetic(
         lambda x, name=_name: apply(name, x) if x.dtype.is_float else x,
@@ -94,8 +135,45 @@ arithmetic(clamp, aten.clamp.default, aten.clamp.Tensor, aten.hardtanh.default)
 arithmetic(lambda x: 1 / x, aten.reciprocal.default)
 arithmetic(lambda x: apply("max", x, 0), aten.relu.default)
 arithmetic(lambda x, slope: select(x > 0, x, x * slope), aten.leaky_relu.default)
+arithmetic(partial(apply, "fmod"), aten.fmod.Tensor, aten.fmod.Scalar)
+arithmetic(
+    partial(apply, "mod"),
+    aten.remainder.Tensor,
+    aten.remainder.Scalar,
+    aten.remainder.Scalar_Tensor,
+)
+arithmetic(partial(apply, "copysign"), aten.copysign.Tensor, aten.copysign.Scalar)
+arithmetic(
+    partial(apply, "shl"),
+    aten.bitwise_left_shift.Tensor,
+    aten.bitwise_left_shift.Tensor_Scalar,
+    aten.__lshift__.Tensor,
+    aten.__lshift__.Scalar,
+)
+arithmetic(
+    partial(apply, "shr"),
+    aten.bitwise_right_shift.Tensor,
+    aten.bitwise_right_shift.Tensor_Scalar,
+    aten.__rshift__.Tensor,
+    aten.__rshift__.Scalar,
+)
+arithmetic(partial(ignoring_nan, "max"), aten.fmax.default)
+arithmetic(partial(ignoring_nan, "min"), aten.fmin.default)
+arithmetic(lambda x: apply("log2", x) * log10(2), aten.log10.default)
+arithmetic(lambda x, power: x * apply("exp2", power), aten.ldexp.Tensor)
+arithmetic(lambda x: select(is_nan(x), x, (x < 0).to(x.dtype) * pi), aten.angle.default)
+arithmetic(log_add_exp, aten.logaddexp.default)
+arithmetic(hypot, aten.hypot.default)
+arithmetic(elu, aten.elu.default)
+arithmetic(sign, aten.sign.default)
 arithmetic(sigmoid, aten.sigmoid.default)
 arithmetic(lambda x: x * sigmoid(x), aten.silu.default)
+
+predicate(is_nan, aten.isnan.default)
+predicate(lambda x: x.dtype.is_float and apply("abs", x).eq(inf), aten.isinf.default)
+predicate(
+    lambda x: (apply("copysign", 1.0, x) if x.dtype.is_float else x) < 0, aten.signbit.default
+)
 
 comparison(Scalar.eq, aten.eq)
 comparison(Scalar.ne, aten.ne)
@@ -124,6 +202,26 @@ def sub(
     b: Builder, result: Result, x: Any, y: Any, factor: Number = 1, *, alpha: Number = 1
 ) -> View:
     return _scaled_sum("sub", b, result, x, y, factor * alpha)
+
+
+@lowers(aten.div.Tensor_mode, aten.div.Scalar_mode)
+def divide(b: Builder, result: Result, x: Any, y: Any, *, rounding_mode: str | None) -> View:
+    def quotient(x: Element, y: Element) -> Scalar:
+        if rounding_mode == "trunc" and not result.dtype.is_float:
+            return apply("floordiv", x - apply("fmod", x, y), y)
+        exact = apply("floordiv" if rounding_mode == "floor" else "div", x, y)
+        return apply("trunc", exact) if rounding_mode == "trunc" else exact
+
+    return elementwise(b, quotient, (x, y), result.dtype, result.dtype)
+
+
+@lowers(aten.round.decimals)
+def round_to(b: Builder, result: Result, x: View, *, decimals: int) -> View:
+    def rounded(x: Scalar) -> Scalar:
+        unit = 10.0 ** abs(decimals)
+        return apply("round", x * unit) / unit if decimals > 0 else apply("round", x / unit) * unit
+
+    return b.pointwise(rounded, x, dtype=result.dtype)
 
 
 @lowers(aten.gelu.default)

@@ -5,12 +5,14 @@ from math import prod
 from typing import Any
 
 from npucc.compiler.frontend.builder import Builder, Position, at, axis_loops, order_like
-from npucc.compiler.frontend.ops.contraction import window_loops
-from npucc.compiler.frontend.ops.reduction import mean_of
+from npucc.compiler.frontend.ops.convolution import window_loops
+from npucc.compiler.frontend.ops.pointwise import is_nan
 from npucc.compiler.frontend.ops.registry import Result, aten, lowers, per_axis
 from npucc.compiler.frontend.scalars import Scalar, apply, select
+from npucc.ir.affine import Affine
+from npucc.ir.dtypes import DType
 from npucc.ir.scalar import Combiner
-from npucc.ir.view import View
+from npucc.ir.view import View, row_major_strides
 
 Ints = Sequence[int]
 
@@ -24,14 +26,39 @@ def _pool(b: Builder, combiner: Combiner, x: View, shape: Ints, rank: int, *geom
     return b.generic(leading | places | taps, lambda element: element, [source], output, combiner)
 
 
-def max_pool(rank: int, operator: Any) -> None:
-    @lowers(operator)
-    def lowering(b: Builder, result: Result, x: View, size: Ints, stride: Ints, *rest: Any) -> View:
-        padding, dilation, _ = rest
-        peaks = _pool(
-            b, Combiner.MAX, x, result.shape, rank, size, stride or size, padding, dilation
-        )
-        return b.cast(peaks, result.dtype)
+def max_pool(rank: int, plain: Any, with_indices: Any) -> None:
+    @lowers(plain)
+    def peaks(b: Builder, result: Result, x: View, size: Ints, stride: Ints, *rest: Any) -> View:
+        found = _pool(b, Combiner.MAX, x, result.shape, rank, size, stride or size, *rest[:2])
+        return b.cast(found, result.dtype)
+
+    @lowers(with_indices)
+    def both(
+        b: Builder, result: Result, x: View, size: Ints, stride: Ints, *rest: Any
+    ) -> list[View]:
+        found = peaks(b, result, x, size, stride, *rest)
+        return [found, _peak_places(b, x, found, rank, size, stride or size, *rest[:2])]
+
+
+def _peak_places(b: Builder, x: View, peaks: View, rank: int, *geometry: Ints) -> View:
+    """Where in its plane each window's first greatest element stands."""
+    places, taps, coords = window_loops(peaks.shape[-rank:], *geometry)
+    leading, plane = axis_loops(peaks.shape[:-rank]), x.shape[-rank:]
+    loops = leading | places | taps
+    flat = Affine.sum(c * s for c, s in zip(coords, row_major_strides(plane), strict=True))
+    # Padding ties with a peak of -inf. After the plane it loses anyway, but not before it.
+    early = [coord for coord in coords if coord.constant < 0]
+
+    def place(element: Scalar, peak: Scalar, flat: Scalar, *early: Scalar) -> Scalar:
+        is_peak = element.eq(peak) | is_nan(element)
+        for coord in early:
+            is_peak &= coord >= 0
+        return select(is_peak, flat, prod(plane))
+
+    source = at(x, [*leading, *coords], Combiner.MAX.identity(x.dtype))
+    output = at(b.new(peaks.shape, DType.I64, order_like(peaks)), [*leading, *places])
+    operands: list[Any] = [source, at(peaks, [*leading, *places]), flat, *early]
+    return b.generic(loops, place, operands, output, Combiner.MIN)
 
 
 def average_pool(rank: int, operator: Any) -> None:
@@ -59,35 +86,7 @@ def average_pool(rank: int, operator: Any) -> None:
         return b.pointwise(average, totals, *map(Position, range(-rank, 0)), dtype=result.dtype)
 
 
-max_pool(2, aten.max_pool2d.default)
-max_pool(3, aten.max_pool3d.default)
+max_pool(2, aten.max_pool2d.default, aten.max_pool2d_with_indices.default)
+max_pool(3, aten.max_pool3d.default, aten.max_pool3d_with_indices.default)
 average_pool(2, aten.avg_pool2d.default)
 average_pool(3, aten.avg_pool3d.default)
-
-
-@lowers(aten._adaptive_avg_pool2d.default, aten._adaptive_avg_pool3d.default)
-def adaptive_average_pool(b: Builder, result: Result, x: View, sizes: Ints) -> View:
-    for axis in range(x.rank - len(sizes), x.rank):
-        length, count = x.shape[axis], result.shape[axis]
-        if length % count == 0 and length > count:
-            x = mean_of(b, x.split_axis(axis, count), [axis + 1], x.dtype.compute).select(
-                axis + 1, 0
-            )
-        elif length != count:
-            x = _uneven_means(b, x, axis, count)
-    return b.cast(x, result.dtype)
-
-
-def _uneven_means(b: Builder, x: View, axis: int, count: int) -> View:
-    """Means over windows whose edges are not evenly spaced: each one masks the whole axis."""
-    length = x.shape[axis]
-
-    def share(element: Scalar, window: Scalar, place: Scalar) -> Scalar:
-        start, stop = window * length // count, ((window + 1) * length + count - 1) // count
-        return select((start <= place) & (place < stop), element / (stop - start), 0.0)
-
-    spread = x.unsqueeze(axis).expand((*x.shape[:axis], count, *x.shape[axis:]))
-    operands = (spread, Position(axis), Position(axis + 1))
-    return b.reduce(Combiner.ADD, share, *operands, axes=[axis + 1], dtype=x.dtype).select(
-        axis + 1, 0
-    )

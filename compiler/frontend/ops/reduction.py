@@ -24,8 +24,15 @@ def reduction(combiner: Combiner, *operators: Any) -> None:
 
 reduction(Combiner.ADD, aten.sum.default, aten.sum.dim_IntList)
 reduction(Combiner.MUL, aten.prod.default, aten.prod.dim_int)
-reduction(Combiner.MAX, aten.amax.default, aten.max.default, aten.any.default, aten.any.dim)
+reduction(Combiner.MAX, aten.amax.default, aten.max.default)
 reduction(Combiner.MIN, aten.amin.default, aten.min.default)
+
+
+@lowers(aten.any.default, aten.any.dim, aten.any.dims)
+def any_(b: Builder, result: Result, x: View, dims: Dims = None, keep: bool = False) -> View:
+    axes = [] if dims == [] else axes_of(dims, x.rank)
+    found = b.reduce(Combiner.MAX, lambda element: element, x, axes=axes, dtype=DType.BOOL)
+    return b.reshape(b.cast(found, result.dtype), result.shape)
 
 
 def mean_of(b: Builder, x: View, axes: Sequence[int], dtype: DType) -> View:
@@ -38,3 +45,30 @@ def mean_of(b: Builder, x: View, axes: Sequence[int], dtype: DType) -> View:
 @lowers(aten.mean.default, aten.mean.dim)
 def mean(b: Builder, result: Result, x: View, dims: Dims = None, keep: bool = False) -> View:
     return b.reshape(mean_of(b, x, axes_of(dims, x.rank), result.dtype), result.shape)
+
+
+def spread_of(b: Builder, x: View, axes: Sequence[int]) -> tuple[View, View, int]:
+    """The mean, the sum of squared distances from it, and the count. Two passes keep it exact."""
+    inner = x.dtype.compute
+    mean = mean_of(b, x, axes, inner)
+    squares = b.reduce(
+        Combiner.ADD, lambda x, m: (x - m) * (x - m), x, mean, axes=axes, dtype=inner
+    )
+    return mean, squares, prod(x.shape[axis] for axis in axes)
+
+
+@lowers(aten.var_mean.correction)
+def variance_and_mean(
+    b: Builder, result: Result, x: View, dims: Dims, *, correction: float | None, keepdim: bool
+) -> list[View]:
+    mean, squares, count = spread_of(b, x, axes_of(dims, x.rank))
+    freedom = max(count - (1 if correction is None else correction), 0)
+    variance = b.pointwise(lambda total: total / freedom, squares, dtype=result.dtype)
+    return [b.reshape(each, result.shape) for each in (variance, b.cast(mean, result.dtype))]
+
+
+@lowers(aten.var.correction)
+def variance(
+    b: Builder, result: Result, x: View, dims: Dims, *, correction: float | None, keepdim: bool
+) -> View:
+    return variance_and_mean(b, result, x, dims, correction=correction, keepdim=keepdim)[0]

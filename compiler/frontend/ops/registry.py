@@ -12,17 +12,17 @@ from functools import cache
 from typing import Any, TypeVar
 
 import torch
-from torch.fx import Node
 
 from npucc.compiler.frontend.builder import Builder, Unsupported
 from npucc.compiler.frontend.tensors import from_torch
 from npucc.ir.dtypes import DType
 from npucc.ir.view import View
 
-aten = torch.ops.aten
+aten, prims = torch.ops.aten, torch.ops.prims
 
 Lowering = TypeVar("Lowering", bound=Callable[..., Any])
 LOWERINGS: dict[Any, Callable[..., Any]] = {}
+DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {}
 
 # These only say where a tensor lives, or what `Result` says too.
 _IMMATERIAL = {"device", "layout", "pin_memory", "non_blocking", "memory_format", "dtype"}
@@ -46,10 +46,20 @@ def lowers(*operators: Any) -> Callable[[Lowering], Lowering]:
     return register
 
 
-def lower(builder: Builder, node: Node, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    operator: Any = node.target
-    if operator not in LOWERINGS:
-        raise Unsupported("")
+def decomposes(*operators: Any) -> Callable[[Lowering], Lowering]:
+    """Register a function of PyTorch tensors that does the operators' work with other operators."""
+
+    def register(function: Lowering) -> Lowering:
+        DECOMPOSITIONS.update(dict.fromkeys(operators, function))
+        return function
+
+    return register
+
+
+def lower(
+    builder: Builder, operator: Any, example: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> Any:
+    """Apply the operator's lowering. `example` is PyTorch's account of what it returns."""
     lowering = LOWERINGS[operator]
     positional, keywords = list(args), {}
     for argument in operator._schema.arguments[len(args) :]:
@@ -60,7 +70,7 @@ def lower(builder: Builder, node: Node, args: Sequence[Any], kwargs: Mapping[str
             keywords[argument.name] = value
         elif value != argument.default_value and argument.name not in _IMMATERIAL:
             raise Unsupported(f"with {argument.name}={value!r}")
-    expected = _result(node.meta.get("val"))
+    expected = _result(example)
     result = lowering(builder, expected, *positional, **keywords)
     if isinstance(result, View):
         assert Result(result.shape, result.dtype) == expected, f"{operator} was lowered wrongly"

@@ -1,0 +1,143 @@
+"""Convolutions of one to three axes: grouped, strided, dilated and transposed."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import product
+from math import gcd
+
+from npucc.compiler.frontend.builder import Builder, at
+from npucc.compiler.frontend.ops.contraction import with_bias
+from npucc.compiler.frontend.ops.registry import Result, aten, lowers, per_axis
+from npucc.ir.affine import Affine
+from npucc.ir.dtypes import DType
+from npucc.ir.view import View
+
+Ints = Sequence[int]
+_PLACES, _TAPS = "dhw", "qrs"
+
+
+def window_loops(
+    sizes: Ints, taps: Ints, stride: Ints, padding: Ints, dilation: Ints
+) -> tuple[dict[str, int], dict[str, int], list[Affine]]:
+    """For a window that slides: the output's loops, the taps' loops, the input's coordinates."""
+    rank = len(sizes)
+    places = dict(zip(_PLACES[-rank:], sizes, strict=True))
+    window = dict(zip(_TAPS[-rank:], per_axis(taps, rank), strict=True))
+    steps, pads, spreads = (per_axis(each, rank) for each in (stride, padding, dilation))
+    coords = [
+        Affine.of(place) * step + Affine.of(tap) * spread - pad
+        for place, tap, step, pad, spread in zip(places, window, steps, pads, spreads, strict=True)
+    ]
+    return places, window, coords
+
+
+def channels_last(b: Builder, shape: Ints, dtype: DType) -> View:
+    return b.new(shape, dtype, [0, *range(2, len(shape)), 1])
+
+
+def per_channel(b: Builder, values: View | None, rank: int) -> View | None:
+    """One value for each channel, to broadcast over a tensor whose second axis is channels."""
+    return values and b.reshape(values, (values.size, *[1] * (rank - 2)))
+
+
+def _grouped(loop: str, size: int) -> Affine:
+    return Affine.of("g") * size + Affine.of(loop)
+
+
+@lowers(aten.convolution.default)
+def convolution(
+    b: Builder,
+    result: Result,
+    x: View,
+    weight: View,
+    bias: View | None,
+    stride: Ints,
+    padding: Ints,
+    dilation: Ints,
+    transposed: bool,
+    output_padding: Ints,
+    groups: int,
+) -> View:
+    if transposed:
+        return transposed_convolution(b, result, x, weight, bias, stride, padding, dilation, groups)
+    batch, channels, *sizes = result.shape
+    places, taps, coords = window_loops(sizes, weight.shape[2:], stride, padding, dilation)
+    inputs, outputs = weight.shape[1], channels // groups
+    output = channels_last(b, result.shape, x.dtype.accumulator)
+    sums = b.contract(
+        {"n": batch} | places | {"g": groups, "o": outputs} | taps | {"c": inputs},
+        at(x, ["n", _grouped("c", inputs), *coords]),
+        at(weight, [_grouped("o", outputs), "c", *taps]),
+        at(output, ["n", _grouped("o", outputs), *places]),
+    )
+    return with_bias(b, sums, per_channel(b, bias, x.rank), result.dtype)
+
+
+@dataclass(frozen=True)
+class _Phase:
+    """Along one axis, the outputs of a transposed convolution that the same taps reach."""
+
+    outputs: range
+    loops: dict[str, int]
+    source: Affine  # the coordinates in the input, the weight and `outputs`
+    tap: Affine
+    output: Affine
+
+
+def _phases(axis: int, size: int, taps: int, step: int, pad: int, spread: int) -> Iterator[_Phase]:
+    place, tap = _PLACES[axis], _TAPS[axis]
+    at_place, at_tap = Affine.of(place), Affine.of(tap)
+    if (taps, pad, spread, size % step) == (step, 0, 1, 0):
+        # Each input has a patch of outputs to itself, so all phases read alike.
+        loops = {place: size // step, tap: taps}
+        yield _Phase(range(size), loops, at_place, at_tap, at_place * step + at_tap)
+        return
+    period = step // gcd(step, spread)
+    for start in range(min(step, size)):
+        outputs = range(start, size, step)
+        reaching = [r for r in range(taps) if (start + pad - r * spread) % step == 0]
+        first = reaching[0] if reaching else 0
+        shift = (start + pad - first * spread) // step
+        source = at_place + shift - at_tap * (period * spread // step)
+        loops = {place: len(outputs), tap: len(reaching)}
+        yield _Phase(outputs, loops, source, at_tap * period + first, at_place)
+
+
+def transposed_convolution(
+    b: Builder,
+    result: Result,
+    x: View,
+    weight: View,
+    bias: View | None,
+    stride: Ints,
+    padding: Ints,
+    dilation: Ints,
+    groups: int,
+) -> View:
+    """One plain convolution for each phase of the stride, so that no inserted zero is multiplied.
+
+    This is also a convolution's gradient with respect to its input.
+    """
+    batch, channels, *sizes = result.shape
+    inputs, outputs, rank = x.shape[1] // groups, channels // groups, len(sizes)
+    geometry = (per_axis(each, rank) for each in (stride, padding, dilation))
+    axes = map(_phases, range(-rank, 0), sizes, weight.shape[2:], *geometry)
+    whole: View | None = None
+    for phases in product(*axes):
+        shape = (batch, channels, *(len(phase.outputs) for phase in phases))
+        loops = {loop: extent for phase in phases for loop, extent in phase.loops.items()}
+        output = channels_last(b, shape, x.dtype.accumulator)
+        sums = b.contract(
+            {"n": batch} | loops | {"g": groups, "o": outputs, "c": inputs},
+            at(x, ["n", _grouped("c", inputs), *(phase.source for phase in phases)]),
+            at(weight, [_grouped("c", inputs), "o", *(phase.tap for phase in phases)]),
+            at(output, ["n", _grouped("o", outputs), *(phase.output for phase in phases)]),
+        )
+        part = with_bias(b, sums, per_channel(b, bias, x.rank), result.dtype)
+        if shape == result.shape:
+            return part
+        target = grown = channels_last(b, result.shape, result.dtype)
+        for axis, phase in enumerate(phases, 2):
+            target = target.slice(axis, phase.outputs.start, shape[axis], phase.outputs.step)
+        whole = replace(grown, value=b.update(whole and whole.value, target, part).value)
+    return whole or b.full(result.shape, 0, result.dtype)

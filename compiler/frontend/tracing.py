@@ -1,0 +1,94 @@
+"""Functional ATen graphs from Python functions, and the decompositions that go into them."""
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from operator import getitem
+from typing import Any
+
+import torch
+from torch._dispatch.python import enable_python_dispatcher
+from torch.fx import GraphModule, Node
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.fx.node import map_arg
+
+from npucc.compiler.frontend.builder import Unsupported
+from npucc.compiler.frontend.ops import LOWERINGS
+from npucc.compiler.frontend.ops.registry import DECOMPOSITIONS
+from npucc.errors import Error
+
+Table = dict[Any, Callable[..., Any]]
+
+
+@cache
+def _pytorch_decompositions() -> Table:
+    return torch.export.default_decompositions().materialize()
+
+
+def decompositions() -> Table:
+    """PyTorch's decompositions, for `make_fx`, of all operators that npucc has nothing better for.
+
+    Passing them is only quicker: the importer decomposes whatever is left.
+    """
+    table = _pytorch_decompositions()
+    return {op: f for op, f in table.items() if op not in LOWERINGS and op not in DECOMPOSITIONS}
+
+
+def trace(function: Callable[..., Any], examples: Sequence[torch.Tensor]) -> GraphModule:
+    """`function(*examples)` as a graph for the importer. Nothing is computed."""
+
+    def traced(function: Callable[..., Any], table: Table) -> GraphModule:
+        tracer = make_fx(function, table, "fake", _allow_non_fake_inputs=True)
+        with warnings.catch_warnings(action="ignore"), enable_python_dispatcher():
+            return tracer(*examples)
+
+    module = traced(function, decompositions())
+    schemas = (getattr(node.target, "_schema", None) for node in module.graph.nodes)
+    if any(schema and schema.is_mutable for schema in schemas):
+        # Decompositions may work in place themselves, so none may run beneath this.
+        return traced(torch.func.functionalize(module), {})
+    return module
+
+
+def expansion(node: Node) -> tuple[GraphModule, list[Node]]:
+    """The node's decomposition, and the node that each of its placeholders stands for."""
+    function = DECOMPOSITIONS.get(node.target) or _pytorch_decompositions().get(node.target)
+    if function is None:
+        raise Unsupported("")
+    tensors = node.all_input_nodes
+    if not all(isinstance(each.meta.get("val"), torch.Tensor) for each in tensors):
+        raise Unsupported("with an argument that depends on the data")
+
+    def decomposed(*examples: torch.Tensor) -> Any:
+        given: Mapping[Node, torch.Tensor] = dict(zip(tensors, examples, strict=True))
+        args, kwargs = map_arg((node.args, node.kwargs), given.__getitem__)
+        result = function(*args, **kwargs)
+        if result is NotImplemented:
+            raise Unsupported("with these arguments")
+        return result
+
+    try:
+        module = trace(decomposed, [each.meta["val"].detach() for each in tensors])
+    except (Unsupported, Error):
+        raise
+    except Exception as error:
+        cause = next(iter(str(error).strip().splitlines()), "").rstrip(".")
+        raise Unsupported(f"(its decomposition raised {type(error).__name__}: {cause})") from error
+    if any(each.target is node.target for each in module.graph.nodes):
+        raise Unsupported("(its decomposition calls it again)")
+    made = map_arg(module.graph.output_node().args[0], lambda each: each.meta.get("val"))
+    if (got := _described(made, node)) != (wanted := _described(node.meta.get("val"), node)):
+        raise Unsupported(f"(its decomposition gives {got}, but it gives {wanted})")
+    return module, tensors
+
+
+def _described(value: Any, node: Node) -> str:
+    """The types and shapes of those of the node's results that are used."""
+    if isinstance(value, tuple | list):
+        unused = set(range(len(value)))
+        unused -= {user.args[1] for user in node.users if user.target is getitem and user.users}
+        parts = ("_" if n in unused else _described(each, node) for n, each in enumerate(value))
+        return f"({', '.join(parts)})"
+    if isinstance(value, torch.Tensor):
+        return f"{str(value.dtype).removeprefix('torch.')}{list(value.shape)}"
+    return repr(value)

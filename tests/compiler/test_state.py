@@ -1,0 +1,170 @@
+"""Updates of inputs, buffers and parameters: their values, and what they cost."""
+
+import pytest
+import torch
+from torch import nn
+
+import npucc
+from npucc.compiler.frontend.importer import Stored, import_graph
+from npucc.compiler.frontend.tracing import trace
+from npucc.compiler.pipeline import compile_graph
+from npucc.tools.program import Program
+from tests.support import TINY, Function, captured, chip, randn, run_checked, tiny_chip
+
+
+class Counter(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("total", torch.ones(40, 9))
+        self.register_buffer("calls", torch.tensor(0))
+
+    def forward(self, x):
+        before = self.total * 2
+        self.total.add_(x)
+        self.calls = self.calls + 1
+        return before
+
+
+def swap(a, b):
+    kept = a.clone()
+    a.copy_(b)
+    b.copy_(kept)
+    return a + 1
+
+
+def transpose_in_place(a, b):
+    return a.copy_(a.t() + b)
+
+
+def shift(a, b):
+    a[1:] = a[:-1] + b[1:]
+    return b
+
+
+def old_value_read_last(a, b):
+    old = a.clone()
+    a[3] = 7
+    return (a @ b) @ old
+
+
+def middle_value_returned(a, b):
+    a[3] = b[0]
+    middle = a.clone()
+    a[4] = b[1]
+    return middle, a
+
+
+def same_new_content(a, b):
+    total = a + b
+    a.copy_(total)
+    b.copy_(total)
+    return total
+
+
+def product_in_place(a, b):
+    return a.copy_(a @ b).sum()
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        swap,
+        transpose_in_place,
+        shift,
+        old_value_read_last,
+        middle_value_returned,
+        same_new_content,
+        product_in_place,
+    ],
+)
+def test_updates_that_cannot_simply_overwrite(function):
+    source = captured(function, randn(50, 50), randn(50, 50, seed=1))
+    assert source.graph.updates
+    outputs = source.compile(tiny_chip()).execute(source.provenance.example_inputs).outputs
+    assert source.check(outputs).passed
+    outputs[-1] += 1
+    assert not source.check(outputs).passed
+
+
+def test_state_carries_over_and_can_be_read_written_reset_and_saved(tmp_path):
+    module, x = Counter(), randn(40, 9)
+    run_checked(module, x)
+    program = npucc.compile(module, (x,), "edge", TINY)
+    for _ in range(3):
+        torch.testing.assert_close(program.run(x), module(x))
+    torch.testing.assert_close(program.read_state(), dict(module.named_buffers()))
+    program.write_state({"total": torch.zeros(40, 9)})
+    assert not program.run(x).any()
+    with pytest.raises(npucc.Error, match=r"no state 'totl'.*total"):
+        program.write_state({"totl": x})
+    program.save(tmp_path / "counter.npu")
+    program.reset_state()
+    for fresh in (program, npucc.load(tmp_path / "counter.npu")):
+        assert fresh.run(x).eq(2).all()
+        assert fresh.read_state()["calls"] == 1
+
+
+def test_a_changed_input_is_written_back():
+    x = torch.ones(4)
+    program = npucc.compile(Function(lambda a, b: a.add_(b) * 2), (x, x))
+    assert program.run(x, torch.full((4,), 2.0)).tolist() == [6] * 4
+    assert x.tolist() == [3] * 4
+    with pytest.raises(npucc.Error, match="must not share memory"):
+        program.run(x, x)
+
+
+def append(cache, position, key):
+    cache.index_copy_(2, position, key)
+    return key + 1
+
+
+def append_to_a_layer(cache, position, key):
+    cache[1][:, position] = key[0]
+    return key + 1
+
+
+def add_at(cache, position, key):
+    cache[:, :, position] += key
+    return key + 1
+
+
+@pytest.mark.parametrize("function", [append, append_to_a_layer, add_at])
+def test_appending_to_a_cache_costs_the_same_at_any_capacity(function):
+    def requested_bytes(capacity):
+        inputs = (randn(2, 2, capacity, 16), torch.tensor([5]), randn(2, 2, 1, 16))
+        return run_checked(function, *inputs)["dram"]["requested_bytes"]
+
+    assert requested_bytes(8) == requested_bytes(512)
+
+
+def test_an_optimizer_step_moves_each_tensor_once():
+    def step(weight, momentum, gradient):
+        weight.sub_(momentum.mul_(0.9).add_(gradient), alpha=0.1)
+
+    report = run_checked(step, *(randn(64, 64, seed=n) for n in range(3)), config=chip())
+    assert report["dram"]["requested_bytes"] == 5 * 64 * 64 * 4
+
+
+def test_an_update_waits_for_readers_of_the_old_content_instead_of_copying():
+    def step(weight, x):
+        new = weight * 0.5
+        y = x @ weight
+        weight.copy_(new)
+        return y
+
+    assert len(run_checked(step, randn(64, 64), randn(8, 64), config=chip())["layers"]) == 2
+
+
+def test_a_traced_function_with_stored_placeholders():
+    def step(weight, scale, x):
+        weight.add_(x * scale)
+        return weight.sum()
+
+    weight, scale, x = torch.zeros(30), torch.tensor(2.0), torch.ones(30)
+    module = trace(step, [weight, scale, x])
+    names = [node.name for node in module.graph.find_nodes(op="placeholder")]
+    stored = {names[0]: Stored("weight", weight), names[1]: Stored("scale", scale, is_state=True)}
+    program = Program(compile_graph(import_graph(module, stored).graph, tiny_chip()))
+    assert program.run(x)[0] == 60
+    program.write_state({"scale": torch.tensor(1.0)})
+    assert program.run(x)[0] == 90
