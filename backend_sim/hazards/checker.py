@@ -149,7 +149,7 @@ class _Checker:
         manifest = self._binary.manifest
         self._cursor[shadow.BARRIER_TIME] = self._next_time()
         self._host_access(0, manifest.constant_bytes, shadow.ANYONE, is_write=True)
-        for port in manifest.inputs:
+        for port in (*manifest.inputs, *manifest.state):
             owner = self._survey.port_owner(port, is_input=True)
             self._host_access(port.address, port.size_bytes, owner, is_write=True)
 

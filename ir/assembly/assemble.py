@@ -1,6 +1,6 @@
 """Assembly text to a verified binary."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,6 +12,7 @@ from npucc.ir.assembly.instructions import InstructionReader
 from npucc.ir.assembly.syntax import Node, kind
 from npucc.ir.assembly.values import ValueReader
 from npucc.ir.binary import Binary
+from npucc.ir.manifest import Tensor
 from npucc.ir.text.source import Source
 from npucc.ir.verify_code import CodeError, verify_code
 
@@ -31,13 +32,13 @@ def assemble(source: Source, overrides: Mapping[str, Any] | None = None) -> Bina
     except CodeError as error:
         raise reader.error(statements[error.pc], error.cause) from error
     needs_examples = any(layer.steers_addresses for layer in manifest.layers)
-    if needs_examples or len(declared.constants) != manifest.constant_bytes:
+    if needs_examples or manifest.state or len(declared.constants) != manifest.constant_bytes:
         return Binary(manifest, code)
     return Binary(manifest, code, np.frombuffer(bytes(declared.constants), np.uint8))
 
 
 def with_weights(binary: Binary, donor: Binary, donor_name: str) -> Binary:
-    """`binary`, with the constants and example indices of the one that it was dumped from."""
+    """`binary`, with the constants, state and example indices of the one it was dumped from."""
     if donor.constants is None:
         raise Error(f"{donor_name} has no weights. Compile it again with them.")
     if len(donor.constants) != binary.manifest.constant_bytes:
@@ -52,7 +53,13 @@ def with_weights(binary: Binary, donor: Binary, donor_name: str) -> Binary:
                 f"{donor_name} has example indices for an input '{name}' that the program lacks, "
                 "or has in another shape. Name the binary that it was dumped from."
             )
-    return replace(binary, constants=donor.constants, steering_inputs=donor.steering_inputs)
+    if _summary(binary.manifest.state) != _summary(donor.manifest.state):
+        raise Error(f"{donor_name} has other state. Name the binary that it was dumped from.")
+    return replace(donor, manifest=binary.manifest, code=binary.code)
+
+
+def _summary(tensors: Sequence[Tensor]) -> dict[str, object]:
+    return {tensor.name: (tensor.shape, tensor.dtype) for tensor in tensors}
 
 
 def _sorted_lines(reader: ValueReader) -> tuple[list[Node], list[Node], dict[str, int]]:

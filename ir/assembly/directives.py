@@ -31,7 +31,16 @@ from npucc.version import VERSION
 Record = TypeVar("Record", bound=pydantic.BaseModel)
 
 _ALIGNMENT_BYTES = 256
-_OWN_DIRECTIVES = ("format_version", "config", "inputs", "outputs", "allocations", "layers")
+_PORTS = {".input": "inputs", ".output": "outputs", ".state": "state"}
+_OWN_DIRECTIVES = (
+    "format_version",
+    "config",
+    "inputs",
+    "outputs",
+    "state",
+    "allocations",
+    "layers",
+)
 
 
 class Directives:
@@ -60,6 +69,7 @@ class Directives:
             ".allocation": self._allocation,
             ".input": self._port,
             ".output": self._port,
+            ".state": self._port,
             ".tile": self._tile,
         }
         for statement in self._statements:
@@ -176,10 +186,7 @@ class Directives:
         strides = self._sizes(given["strides"]) if "strides" in given else row_major_strides(shape)
         if len(strides) != len(shape):
             raise reader.error(given["strides"], "there must be one stride for each axis")
-        name, ports = (
-            reader.name(given["name"]),
-            self._lists[f"{statement.children[0][1:]}s".lower()],
-        )
+        name, ports = reader.name(given["name"]), self._lists[_PORTS[statement.children[0].lower()]]
         if any(port.name == name for port in ports):
             raise reader.error(given["name"], f"{name!r} is defined twice")
         if "address" in given:
@@ -187,7 +194,17 @@ class Directives:
             reader.symbols.setdefault(name, Affine(address))
         else:
             address = self._place(given["name"], prod(shape) * dtype.size_bytes)
-        ports.append(Tensor(name=name, dtype=dtype, shape=shape, strides=strides, address=address))
+        updates = reader.name(given["updates"]) if "updates" in given else ""
+        ports.append(
+            Tensor(
+                name=name,
+                dtype=dtype,
+                shape=shape,
+                strides=strides,
+                address=address,
+                updates=updates,
+            )
+        )
         self._ends[Space.DRAM] = max(self._ends[Space.DRAM], address + ports[-1].size_bytes)
 
     def _place(self, name: Node, size_bytes: int) -> int:

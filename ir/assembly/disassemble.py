@@ -12,7 +12,13 @@ from npucc.ir.binary import Binary
 from npucc.ir.manifest import Manifest
 
 # The manifest's lists, with the directive that gives one entry.
-LISTS = {"inputs": ".input", "outputs": ".output", "allocations": ".allocation", "layers": ".layer"}
+LISTS = {
+    "inputs": ".input",
+    "outputs": ".output",
+    "state": ".state",
+    "allocations": ".allocation",
+    "layers": ".layer",
+}
 
 _WIDTH = 100
 _CALLERS_SHOWN = 4

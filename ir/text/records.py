@@ -76,6 +76,7 @@ def record_fields(kind: Any) -> Mapping[str, Field]:
     return {
         field.name: Field(hints[field.name], _IMPLIED.get((kind, field.name), _default(field)))
         for field in dataclasses.fields(kind)
+        if field.compare  # the others hold data, which the text does not
     }
 
 
