@@ -8,6 +8,7 @@ from typing import Any
 import yaml
 
 from npucc.configs.documents import Document, KeyPath, dotted, parse_yaml, read_yaml
+from npucc.configs.scalesim import read_cfg
 from npucc.configs.schema import Config
 from npucc.configs.units import Section
 from npucc.configs.validation import canonical_key, normalise_keys, validate
@@ -30,7 +31,7 @@ def preset_names() -> list[str]:
 def load_config(
     source: ConfigSource = DEFAULT_PRESET, overrides: Mapping[str, object] | None = None
 ) -> Config:
-    """A preset's name, a YAML file, plain data or a config, with `overrides` by dotted key."""
+    """A preset's name, a YAML or `.cfg` file, plain data or a config; `overrides` by dotted key."""
     if isinstance(source, Config):
         if not overrides:
             return source
@@ -85,7 +86,10 @@ def _file_layers(path: Path, extended_by: tuple[Path, ...]) -> list[Document]:
     if len(extended_by) > _MAX_EXTENDS:
         raise Error(f"{extended_by[0]}: 'extends' goes through more than {_MAX_EXTENDS} files.")
     is_preset = path.parent == _PRESETS
-    document = read_yaml(path, source=f"preset {path.stem}" if is_preset else None)
+    if path.suffix.lower() == ".cfg":
+        document = read_cfg(path)
+    else:
+        document = read_yaml(path, source=f"preset {path.stem}" if is_preset else None)
     layers = _layers(document, path.parent, (*extended_by, path))
     layers[-1].data.setdefault("name", path.stem[:200])
     return layers

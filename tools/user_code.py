@@ -78,3 +78,8 @@ def copy_with(value: T, convert: Callable[[torch.Tensor], torch.Tensor]) -> T:
         replacements[id(tensor)] = new
     with warnings.catch_warnings(action="ignore", category=FutureWarning):  # torch's own
         return copy.deepcopy(value, replacements)
+
+
+def without_values(value: T) -> T:
+    """A deep copy on the meta device."""
+    return copy_with(value, lambda tensor: tensor.detach().to("meta"))

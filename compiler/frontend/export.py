@@ -74,10 +74,8 @@ def operator_table() -> dict[str, str]:
 @contextmanager
 def explained() -> Iterator[None]:
     """Turn a failure to export, and torch's pages of logs about it, into one message."""
-    level = logging.root.manager.disable
-    logging.disable(logging.CRITICAL)
     try:
-        with warnings.catch_warnings(action="ignore"), redirect_stderr(StringIO()):
+        with quietly():
             yield
     except Exception as error:
         frames = [f for f in extract_tb(error.__traceback__) if is_users_file(f.filename)]
@@ -88,5 +86,15 @@ def explained() -> Iterator[None]:
             f"PyTorch cannot export the model{where}: {type(error).__name__}: {cause}. It must run "
             "on its example inputs, with no control flow or shape that depends on their values."
         ) from error
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Without torch's logs and warnings."""
+    level = logging.root.manager.disable
+    logging.disable(logging.CRITICAL)
+    try:
+        with warnings.catch_warnings(action="ignore"), redirect_stderr(StringIO()):
+            yield
     finally:
         logging.disable(level)

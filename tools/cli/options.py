@@ -17,8 +17,9 @@ Handler = Callable[..., Any]
 DEFAULT_CONFIG = "tpuv3-core"
 
 MODEL_HELP = (
-    "MODEL is a built-in name (see `npucc list models`), or FILE.py:FUNCTION or MODULE:FUNCTION "
-    "for a function that returns (module, example_inputs)."
+    "MODEL is a built-in name (see `npucc list models`), FILE.py:FUNCTION or MODULE:FUNCTION "
+    "for a function that returns (module, example_inputs), hf:ID for a Hugging Face model or "
+    "folder, a SCALE-Sim topology (.csv), or a .pt2 file, which is code that you must trust."
 )
 
 
@@ -60,7 +61,7 @@ json_option = click.option(
 
 def config_options(default: str = DEFAULT_CONFIG) -> Callable[[Handler], Handler]:
     """Gives the handler `config_name` and `settings`, for `resolve_config`."""
-    help_text = f"The chip: a preset or a YAML file.  [default: {default}]"
+    help_text = f"The chip: a preset, a YAML file or a SCALE-Sim .cfg.  [default: {default}]"
     name = click.option("-c", "--config", "config_name", metavar="NAME|FILE", help=help_text)
     return stacked(name, set_option)
 
@@ -69,8 +70,10 @@ def resolve_config(
     name: str | None, settings: Sequence[str], default: "Config | str" = DEFAULT_CONFIG
 ) -> "Config":
     from npucc.configs.load import load_config, parse_overrides
+    from npucc.tools.cli import output
 
-    return load_config(default if name is None else name, parse_overrides(settings))
+    with output.plain_warnings():
+        return load_config(default if name is None else name, parse_overrides(settings))
 
 
 # One for each field of `Options`, under the field's name.

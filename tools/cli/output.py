@@ -37,8 +37,15 @@ def working() -> Iterator[None]:
         display,
         progress.reporting(partial(_task, display)),
         redirect_stdout(sys.stderr),
-        warnings.catch_warnings(),
+        plain_warnings(),
     ):
+        yield
+
+
+@contextmanager
+def plain_warnings() -> Iterator[None]:
+    """Show each warning as one line on standard error."""
+    with warnings.catch_warnings():
         warnings.showwarning = _show_warning
         yield
 

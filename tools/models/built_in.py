@@ -22,7 +22,8 @@ def load_named(request: Request) -> Model:
             return _build(entry, request)
     raise Error(
         f"Unknown model '{request.spec}'.{suggestion(request.spec.lower(), BUILT_INS)} "
-        "Give a name from `npucc list models`, FILE.py:FUNCTION or MODULE:FUNCTION."
+        "Give a name from `npucc list models`, FILE.py:FUNCTION, MODULE:FUNCTION, hf:ID, or a "
+        ".pt2, .mlir or .csv file."
     )
 
 

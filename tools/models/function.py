@@ -20,7 +20,7 @@ from npucc.errors import Error, suggestion
 from npucc.files import read_bytes
 from npucc.tools.models.catalogue import DEFAULT_OPTIONS
 from npucc.tools.models.request import Model, Request
-from npucc.tools.user_code import copy_with, tensors_of, user_code
+from npucc.tools.user_code import tensors_of, user_code, without_values
 
 _CONTRACT = "FUNCTION must return (module, example_inputs), such as `return net, (x,)`."
 
@@ -158,4 +158,4 @@ def _without_weights(call: Callable[[], Model], spec: str) -> Model:
     if all(tensor.is_meta for tensor in tensors_of(parts)):
         return model
     with user_code(f"Dropping the weights of {spec}"):
-        return Model(*copy_with(parts, lambda tensor: tensor.detach().to("meta")), model.options)
+        return Model(*without_values(parts), model.options)

@@ -6,8 +6,11 @@ from numbers import Integral
 
 from npucc.errors import Error
 from npucc.tools.models.built_in import load_gemm, load_named
+from npucc.tools.models.exported import load_exported
 from npucc.tools.models.function import load_function
+from npucc.tools.models.hub import load_hub
 from npucc.tools.models.request import Model, Request
+from npucc.tools.models.scalesim import load_topology
 
 _MAX_OPTION = 2**24
 _MAX_SEED = 2**32 - 1
@@ -15,6 +18,9 @@ _MAX_SEED = 2**32 - 1
 # The first pattern that matches the whole of MODEL picks its loader.
 _KINDS: tuple[tuple[str, Callable[[Request], Model]], ...] = (
     (r"(?i)gemm(:(?![a-z_]\w*$).*|:mxkxn)?", load_gemm),
+    (r"(?i)hf:.*", load_hub),
+    (r"(?i).*\.pt2", load_exported),
+    (r"(?i).*\.[ct]sv", load_topology),
     (r".*:.*|.*\.py", load_function),
     (r"(?s).*", load_named),
 )

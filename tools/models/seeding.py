@@ -33,7 +33,7 @@ class Input:
         """The values of the model's input at `position`."""
         generator = _generator(seed, f"input {position}")
         if self.is_int8:
-            return torch.from_numpy(generator.integers(-127, 128, self.shape, np.int8))
+            return _integers(generator, self.shape)
         if self.id_limit is not None:
             return torch.from_numpy(generator.integers(self.id_limit, size=self.shape))
         return _uniform(generator, self.shape, 0, _UNIT_VARIANCE)
@@ -55,6 +55,9 @@ def draw_weights(blueprint: Blueprint, seed: int) -> None:
     for name, meta in blueprint.module.state_dict().items():
         path, _, role = name.rpartition(".")
         layer = blueprint.module.get_submodule(path)
+        if meta.dtype is torch.int8:
+            state[name] = _integers(_generator(seed, name), meta.shape)
+            continue
         if not meta.is_floating_point():
             state[name] = torch.zeros(meta.shape, dtype=meta.dtype)
             continue
@@ -77,6 +80,10 @@ def _distribution(layer: nn.Module, role: str, shape: torch.Size) -> tuple[float
 
 def _generator(seed: int, name: str) -> np.random.Generator:
     return np.random.Generator(np.random.SFC64([seed, zlib.crc32(name.encode())]))
+
+
+def _integers(generator: np.random.Generator, shape: tuple[int, ...]) -> torch.Tensor:
+    return torch.from_numpy(generator.integers(-127, 128, tuple(shape), np.int8))
 
 
 def _uniform(
