@@ -67,8 +67,13 @@ def passes_left(program: Program, passes: Sequence[Pass] = PASSES) -> tuple[Pass
     return tuple(passes)
 
 
-def compile_graph(graph: Program, config: Config, provenance: Provenance | None = None) -> Binary:
+def compile_graph(
+    graph: Program,
+    config: Config,
+    provenance: Provenance | None = None,
+    observe: Observer | None = None,
+) -> Binary:
     """Compile from either level, at any point between two passes."""
-    program = run_passes(graph, passes_left(graph), config)
+    program = run_passes(graph, passes_left(graph), config, observe)
     assert isinstance(program, TileProgram)
     return link(program, config, provenance or Provenance())

@@ -65,8 +65,9 @@ def captured(model, *inputs, **options):
 def checked_report(source, config):
     """Compile, execute and time a capture; its values must match PyTorch."""
     program = source.compile(config)
-    report = time_program(program, config, source.provenance.example_inputs, source.check).to_dict()
-    assert report["check"]["passed"], report["check"]
+    inputs, locate = source.provenance.example_inputs, source.locate_fault
+    report = time_program(program, config, inputs, source.check, locate_fault=locate).to_dict()
+    assert report["check"]["passed"], report["check"]["fault"] or report["check"]
     return report
 
 

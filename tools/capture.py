@@ -1,24 +1,28 @@
 """From a model to a graph, once; and from there to a program for any number of chips."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import torch
+from torch.export import ExportedProgram
 from torch.utils._pytree import tree_leaves
 
 from npucc import progress
 from npucc.compiler.codegen.link import Provenance
+from npucc.compiler.context import Pass
 from npucc.compiler.frontend.export import export, runnable
 from npucc.compiler.frontend.importer import import_program
 from npucc.compiler.frontend.tensors import to_array
-from npucc.compiler.pipeline import compile_graph
+from npucc.compiler.pipeline import Observer, compile_graph
 from npucc.configs.schema import Config
 from npucc.ir.graph import Graph
 from npucc.ir.manifest import Origin
+from npucc.ir.view import View
 from npucc.tools.check import check_outputs
-from npucc.tools.compare import Check
+from npucc.tools.compare import Check, Fault
+from npucc.tools.faults.search import Search
 from npucc.tools.models.request import Model
 from npucc.tools.models.resolve import load_model
 from npucc.tools.options import Options
@@ -35,11 +39,13 @@ class Capture:
     provenance: Provenance
     output_spec: Any  # torch's own account of how the outputs nest
     host_seconds: HostSeconds
+    exported: ExportedProgram | None = None
+    views: Mapping[str, View] = field(default_factory=dict)  # of the exported graph's nodes
 
-    def compile(self, config: Config) -> Program:
+    def compile(self, config: Config, observe: Observer | None = None) -> Program:
         seconds = dict(self.host_seconds)
         with timed("compile", seconds), progress.task("Compiling"):
-            binary = compile_graph(self.graph, config, self.provenance)
+            binary = compile_graph(self.graph, config, self.provenance, observe)
         return Program(binary, seconds, self.output_spec, int8_activations(self.graph))
 
     def check(
@@ -50,6 +56,22 @@ class Capture:
         places = {port.name: port.name if port.is_state else n for n, port in inputs}
         updated = {port.name: places[port.updates] for port in self.graph.outputs if port.updates}
         return check_outputs(model.module, model.inputs, outputs, model.kwargs, watched, updated)
+
+    def locate_fault(self, program: Program, failed: Check) -> Fault | None:
+        """Find where `program` goes wrong on the example inputs, by compiling it again."""
+        inputs = self.provenance.example_inputs
+        if self.exported is None or inputs is None:
+            return None
+        graphs: list[tuple[str, Graph]] = []
+
+        def keep(each: Pass, result: object) -> None:
+            if isinstance(result, Graph):
+                graphs.append((each.name, result))
+
+        with progress.task("Locating the fault"):
+            self.compile(program.binary.config, keep)
+            search = Search(self.exported, self.views, self.graph, inputs, failed)
+            return search.run(graphs, program.binary, self.check)
 
 
 def capture_named(spec: str, options: Options) -> Capture:
@@ -94,4 +116,5 @@ def capture(model: Model, name: str, options: Options) -> Capture:
         example_inputs=[to_array(tensor) for tensor in tensors] if options.weights else None,
         has_weights=options.weights,
     )
-    return Capture(model, imported.graph, provenance, exported.call_spec.out_spec, seconds)
+    spec = exported.call_spec.out_spec
+    return Capture(model, imported.graph, provenance, spec, seconds, exported, imported.views)

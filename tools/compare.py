@@ -56,10 +56,33 @@ class OutputCheck:
 
 
 @dataclass(frozen=True)
+class Fault:
+    """The first layer that differs, and the stage of compilation that made it so."""
+
+    stage: str
+    layer: str
+    operators: tuple[str, ...]
+    source: str
+    element: OutputCheck
+
+    def to_dict(self) -> dict[str, Any]:
+        element = self.element.to_dict()
+        return {
+            "stage": self.stage,
+            "layer": self.layer,
+            "operators": list(self.operators),
+            "source": self.source,
+            "tensor": self.element.name,
+            **{key: element[key] for key in ("index", "got", "want", "max_abs_error")},
+        }
+
+
+@dataclass(frozen=True)
 class Check:
     """The verdict on all outputs. Its figures are those of the worst one."""
 
     outputs: tuple[OutputCheck, ...]
+    fault: Fault | None = None
 
     @property
     def worst(self) -> OutputCheck:
@@ -89,7 +112,10 @@ class Check:
 
     def to_dict(self) -> dict[str, Any]:
         """The `check` field of a report."""
-        return self.worst.to_dict() | {"outputs": [output.to_dict() for output in self.outputs]}
+        return self.worst.to_dict() | {
+            "outputs": [output.to_dict() for output in self.outputs],
+            "fault": self.fault and self.fault.to_dict(),
+        }
 
 
 def compare_arrays(got: Mapping[str, np.ndarray], want: Mapping[str, np.ndarray]) -> Check:

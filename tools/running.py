@@ -1,13 +1,14 @@
 """Executing, checking and timing one program."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from npucc.backend_sim.hazards.checker import require_no_hazards
 from npucc.backend_sim.timing.engine import Job, simulate
 from npucc.configs.schema import Config
-from npucc.tools.compare import Check
+from npucc.tools.compare import Check, Fault
 from npucc.tools.program import Program
 from npucc.tools.reports.run import Report, run_report
 from npucc.tools.stopwatch import timed
@@ -24,6 +25,7 @@ def time_program(
     checker: Checker | None = None,
     *,
     check_hazards: bool = False,
+    locate_fault: Callable[[Program, Check], Fault | None] | None = None,
 ) -> Report:
     """Time `program`. Given inputs, execute it first, and time its gathers from their values."""
     program.binary.check_runs_on(config)
@@ -34,6 +36,8 @@ def time_program(
         with timed("execute", seconds):
             execution = program.execute(inputs, watcher)
         check = checker(execution.outputs, watcher.arrays) if checker else None
+        if check and not check.passed and locate_fault:
+            check = replace(check, fault=locate_fault(program, check))
     with timed("simulate", seconds):
         indices = program.example_indices if inputs is None else execution.index_streams
         (timing,) = simulate([Job(program.binary, indices=indices)], config).jobs

@@ -35,5 +35,6 @@ def command(
             capture.provenance.example_inputs,
             capture.check,
             check_hazards=check_hazards,
+            locate_fault=capture.locate_fault,
         )
     return output.deliver(report, json_path)

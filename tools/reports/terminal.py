@@ -63,6 +63,8 @@ def run_summary(report: Mapping[str, Any]) -> RenderableType:
         f"{dram['gb_per_s']:,.1f} GB/s, {percent(busy['dram'])} of peak",
         "Values": _verdict(report["check"]),
     }
+    if fault := (report["check"] or {}).get("fault"):
+        rows["Fault"] = literal(_fault(fault), "red")
     if report.get("hazards"):
         rows["Hazards"] = f"none in {report['hazards']['commands']:,} commands"
     if report["indices"] == "uniform":
@@ -86,6 +88,15 @@ def _verdict(check: Mapping[str, Any] | None) -> Text:
         return Text.assemble(("passed", "green"), f": {figures}")
     element = f"{check['name']}{check['index']} is {check['got']}, not {check['want']}"
     return literal(f"FAILED: {element}; {figures}", "bold red")
+
+
+def _fault(fault: Mapping[str, Any]) -> str:
+    about = "; ".join(filter(None, (", ".join(fault["operators"]), fault["source"])))
+    got, want = (f"{v:.8g}" if isinstance(v, float) else v for v in (fault["got"], fault["want"]))
+    return (
+        f"first in layer '{fault['layer']}'{about and f' ({about})'}, where "
+        f"{fault['tensor']}{fault['index']} is {got}, not {want}; introduced by {fault['stage']}"
+    )
 
 
 def _costliest_layers(report: Mapping[str, Any]) -> list[RenderableType]:
