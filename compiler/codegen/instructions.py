@@ -7,7 +7,7 @@ from npucc.errors import Error
 from npucc.ir import isa
 from npucc.ir.affine import Affine
 from npucc.ir.isa import Arithmetic
-from npucc.ir.tile import CORE, Alloc, Block, For, Function, TileProgram
+from npucc.ir.tile import CORE, Alloc, Block, For, Function, TileProgram, walk
 
 _FIRST_ARGUMENT_REGISTER = 1
 
@@ -38,6 +38,8 @@ class _FunctionWriter:
         self._next_register = _FIRST_ARGUMENT_REGISTER
         self._indices = {CORE: Affine.of(isa.CORE_REGISTER)}
         self._bases = {name: Affine.of(self._new_register()) for name in function.parameters}
+        # A ring's slots all carry its own label, which is how the hazard checker knows a buffer.
+        self._rings = {a.previous: a.name for a in walk(function.body) if isinstance(a, Alloc)}
 
     def block(self, block: Block) -> Iterator[isa.Instruction]:
         for statement in block:
@@ -71,7 +73,9 @@ class _FunctionWriter:
         return field.substitute(self._indices)
 
     def _operand(self, operand: isa.Operand) -> isa.Operand:
-        return replace(operand, address=self._bases[operand.buffer] + self._field(operand.address))
+        address = self._bases[operand.buffer] + self._field(operand.address)
+        label = self._rings.get(operand.buffer, operand.buffer)
+        return replace(operand, buffer=label, address=address)
 
     def _define(self, name: str) -> str:
         register = self._new_register()

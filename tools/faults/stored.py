@@ -9,6 +9,7 @@ from npucc.backend_sim.execution.memory import Memories
 from npucc.ir.binary import Binary
 from npucc.ir.evaluate import Arrays
 from npucc.ir.graph import Graph
+from npucc.ir.manifest import Allocation
 from npucc.ir.view import Value, row_major_strides
 
 
@@ -18,16 +19,20 @@ def stored_values(
     """`graph` was lowered to `binary`, a kernel to a layer; `wanted`, its values."""
     places = {each.name: each for each in binary.manifest.allocations}
     updates = {op.init: op.result for op in graph.ops() if op.init}
+    renewed = graph.updates
     pending = list(enumerate(graph.kernels))[::-1]
     arrays = {}
+
+    def place_of(value: Value) -> Allocation | None:
+        """A chain of updates in place lies under its last name, or that of the input it renews."""
+        while value.name not in places and value in updates:
+            value = updates[value]
+        return places.get(value.name) or places.get(renewed.get(value, value).name)
 
     def copy_results(layer: int, memories: Memories) -> None:
         while pending and pending[-1][0] <= layer:
             for value in pending.pop()[1].results:
-                home = value
-                while home.name not in places and home in updates:
-                    home = updates[home]
-                place = places.get(home.name)
+                place = place_of(value)
                 if place is None or place.last_layer < layer:
                     continue
                 memory = memories.holding(place.space, place.address)
