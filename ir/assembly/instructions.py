@@ -49,7 +49,7 @@ def spell_fields(instruction: isa.Instruction, labels: Mapping[int, str]) -> lis
         if value == defaults(record).get(name, MISSING) or (name == "combiners" and not any(value)):
             is_keyed = True
             continue
-        text = _spell_field(instruction, name, labels) or _spell(field_type, value)
+        text = _spell_field(instruction, name, labels) or spell_value(field_type, value)
         spelt.append(f"{name}={text}" if is_keyed else text)
     return spelt
 
@@ -67,7 +67,7 @@ def _spell_field(instruction: isa.Instruction, name: str, labels: Mapping[int, s
     return None
 
 
-def _spell(field_type: Any, value: Any) -> str:
+def spell_value(field_type: Any, value: Any) -> str:
     if value is None or isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, Enum):
@@ -75,12 +75,12 @@ def _spell(field_type: Any, value: Any) -> str:
     if isinstance(value, int | str | Affine):
         return str(value)
     if isinstance(value, tuple):
-        return f"[{', '.join(_spell(get_args(field_type)[0], item) for item in value)}]"
+        return f"[{', '.join(spell_value(get_args(field_type)[0], item) for item in value)}]"
     if isinstance(value, isa.Operand):
         return (
             f"{spell_name(value.buffer)}:{value.dtype.value}{list(value.strides)} @ {value.address}"
         )
-    parts = (_spell(each, getattr(value, name)) for name, each in field_types(type(value)))
+    parts = (spell_value(each, getattr(value, name)) for name, each in field_types(type(value)))
     return f"({', '.join(parts)})"
 
 
