@@ -20,7 +20,7 @@ def read_arrays(
     names |= {tensor.name: tensor.name for tensor in tensors}
     is_bf16 = {tensor.name for tensor in tensors if tensor.dtype is DType.BF16}
     arrays = {}
-    for key, array in _open(path).items():
+    for key, array in open_arrays(path).items():
         if key not in names:
             raise Error(
                 f"{path} has an array '{key}', but the program's {kind}s are "
@@ -56,7 +56,7 @@ def write_arrays(path: files.PathLike, arrays: Mapping[str, np.ndarray]) -> None
                 np.lib.format.write_array(member, plain, allow_pickle=False)
 
 
-def _open(path: files.PathLike) -> dict[str, np.ndarray]:
+def open_arrays(path: files.PathLike) -> dict[str, np.ndarray]:
     with files.os_errors("read", path), open(path, "rb") as file:
         try:
             with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:

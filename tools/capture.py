@@ -23,6 +23,7 @@ from npucc.ir.view import View
 from npucc.tools.check import check_outputs
 from npucc.tools.compare import Check, Fault
 from npucc.tools.faults.search import Search
+from npucc.tools.ir_tools.model import TextCapture, capture_text, is_ir_file
 from npucc.tools.models.request import Model
 from npucc.tools.models.resolve import load_model
 from npucc.tools.options import Options
@@ -74,8 +75,10 @@ class Capture:
             return search.run(graphs, program.binary, self.check)
 
 
-def capture_named(spec: str, options: Options) -> Capture:
+def capture_named(spec: str, options: Options) -> Capture | TextCapture:
     """Capture MODEL, as the command line takes it."""
+    if is_ir_file(spec):
+        return capture_text(spec, options)
     with progress.task("Building the model"):
         model = load_model(
             spec,

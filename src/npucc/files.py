@@ -86,7 +86,7 @@ def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
     directly.
     """
     with os_errors("write", path):
-        if _is_stream(path):
+        if is_stream(path):
             with open(path, "ab") as stream:
                 yield stream
             return
@@ -110,13 +110,13 @@ def write_text(path: PathLike, text: str) -> None:
 def check_writable(path: PathLike) -> None:
     """Raise now, before long work, what `atomic_write(path)` would raise after it."""
     with os_errors("write", path):
-        if not _is_stream(path):
+        if not is_stream(path):
             _, temporary = _target_and_temporary(path)
             temporary.touch(exist_ok=False)
             temporary.unlink()
 
 
-def _is_stream(path: PathLike) -> bool:
+def is_stream(path: PathLike) -> bool:
     """Whether `path` is a device or pipe. Raises for a folder or a write-protected file."""
     try:
         mode = os.stat(path).st_mode

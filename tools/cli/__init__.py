@@ -24,6 +24,8 @@ _COMMAND_MODULES = (
     "run",
     "compile",
     "sim",
+    "show_ir",
+    "opt",
     "dump",
     "assemble",
     "listing",

@@ -33,9 +33,18 @@ def _ops() -> Listing:
 
 def _passes() -> Listing:
     from npucc.compiler.pipeline import PASSES
+    from npucc.tools.ir_tools.passes import levels, options_of
 
-    rows = [(each.name, (each.__doc__ or "").partition("\n")[0]) for each in PASSES]
-    return ("Pass", "What it does"), rows
+    rows = [
+        (
+            each.name,
+            levels(each)[0],
+            (each.__doc__ or "").partition("\n")[0],
+            " ".join(f"{key}={str(value).lower()}" for key, value in options_of(each).items()),
+        )
+        for each in PASSES
+    ]
+    return ("Pass", "Level", "What it does", "Options"), rows
 
 
 _LISTINGS: dict[str, Callable[[], Listing]] = {

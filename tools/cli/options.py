@@ -19,7 +19,8 @@ DEFAULT_CONFIG = "tpuv3-core"
 MODEL_HELP = (
     "MODEL is a built-in name (see `npucc list models`), FILE.py:FUNCTION or MODULE:FUNCTION "
     "for a function that returns (module, example_inputs), hf:ID for a Hugging Face model or "
-    "folder, a SCALE-Sim topology (.csv), or a .pt2 file, which is code that you must trust."
+    "folder, a SCALE-Sim topology (.csv), IR text (.mlir, or - for standard input), or a .pt2 "
+    "file, which is code that you must trust."
 )
 
 

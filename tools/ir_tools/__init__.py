@@ -1,0 +1,1 @@
+"""Reading, showing and transforming IR files, for `npucc ir`, `npucc opt` and MODEL."""
