@@ -23,7 +23,11 @@ class _Layer:
 
 
 def _layers(program: Program) -> list[_Layer]:
-    return list(map(_of_kernel, program.kernels)) if isinstance(program, Graph) else _of_launches(program)
+    return (
+        list(map(_of_kernel, program.kernels))
+        if isinstance(program, Graph)
+        else _of_launches(program)
+    )
 
 
 def _of_kernel(kernel: Kernel) -> _Layer:
@@ -87,7 +91,9 @@ def only_layers(program: Program, pattern: str) -> Program:
     used = reads | writes
     if isinstance(program, Graph):
         addresses = {value: at for value, at in program.addresses.items() if value in used}
-        return replace(program, kernels=tuple(program.kernels[n] for n in numbers), addresses=addresses)
+        return replace(
+            program, kernels=tuple(program.kernels[n] for n in numbers), addresses=addresses
+        )
     launches = tuple(program.launches[number] for number in numbers)
     called = {launch.function for launch in launches}
     return replace(

@@ -81,7 +81,9 @@ class TextCapture:
 def capture_text(path: str, options: Options) -> TextCapture:
     for name in _FIXED_OPTIONS:
         if getattr(options, name) is not None:
-            raise Error(f"{path} takes no --{name}, since its types are written in it. Leave it out.")
+            raise Error(
+                f"{path} takes no --{name}, since its types are written in it. Leave it out."
+            )
     if not 0 <= options.seed < 2**32:
         raise Error(f"--seed must be a whole number from 0 to {2**32 - 1:,}, not {options.seed}.")
     file = read_ir(path, options.weights)

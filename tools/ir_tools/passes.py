@@ -65,7 +65,9 @@ def run_named(program: Program, passes: Sequence[Pass], config: Config) -> Progr
         taken, level = levels(each)[0], level_of(type(program))
         if taken != level:
             advice = " Run 'lower' first." if level == "graph" else ""
-            raise Error(f"The pass '{each.name}' takes the {taken} level, not the {level} level.{advice}")
+            raise Error(
+                f"The pass '{each.name}' takes the {taken} level, not the {level} level.{advice}"
+            )
         program = pipeline.run_passes(program, [each], config)
         verify(program, config, f"<after {each.name}>")
     return program

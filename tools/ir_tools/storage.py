@@ -105,7 +105,9 @@ def _giving(array: np.ndarray) -> Callable[[], np.ndarray]:
     return lambda: array
 
 
-def write_ir(path: str, program: Program, header: Header, examples: Examples, generic: bool) -> Path | None:
+def write_ir(
+    path: str, program: Program, header: Header, examples: Examples, generic: bool
+) -> Path | None:
     """Write the text, and the weights file if there are values to put in it. Returns that file."""
     large = {v.name: load for v, load in program.constants.items() if is_by_reference(v, load)}
     names = {port.name for port in program.inputs}
@@ -117,5 +119,7 @@ def write_ir(path: str, program: Program, header: Header, examples: Examples, ge
     text = print_ir(program, replace(header, weights=weights_path.name), generic)
     with files.atomic_write(path) as file:
         file.write(text.encode(errors="backslashreplace"))
-        archives.write_arrays(weights_path, arrays | {k: load() for k, load in large.items() if load})
+        archives.write_arrays(
+            weights_path, arrays | {k: load() for k, load in large.items() if load}
+        )
     return weights_path
