@@ -1,10 +1,8 @@
 """Captures a module as functional ATen operators, leaving whole the ones that have a lowering."""
 
-import logging
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, redirect_stderr
-from io import StringIO
+from contextlib import contextmanager
 from traceback import extract_tb
 from typing import Any
 
@@ -16,6 +14,7 @@ from npucc import progress
 from npucc.compiler.frontend.locations import is_users_file
 from npucc.compiler.frontend.ops import LOWERINGS
 from npucc.compiler.frontend.ops.registry import DECOMPOSITIONS
+from npucc.compiler.frontend.tracing import quietly
 from npucc.errors import Error
 
 
@@ -73,7 +72,7 @@ def operator_table() -> dict[str, str]:
 
 @contextmanager
 def explained() -> Iterator[None]:
-    """Turn a failure to export, and torch's pages of logs about it, into one message."""
+    """Turn a failure to export into one message."""
     try:
         with quietly():
             yield
@@ -86,15 +85,3 @@ def explained() -> Iterator[None]:
             f"PyTorch cannot export the model{where}: {type(error).__name__}: {cause}. It must run "
             "on its example inputs, with no control flow or shape that depends on their values."
         ) from error
-
-
-@contextmanager
-def quietly() -> Iterator[None]:
-    """Without torch's logs and warnings."""
-    level = logging.root.manager.disable
-    logging.disable(logging.CRITICAL)
-    try:
-        with warnings.catch_warnings(action="ignore"), redirect_stderr(StringIO()):
-            yield
-    finally:
-        logging.disable(level)

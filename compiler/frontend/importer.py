@@ -70,6 +70,7 @@ class _Importer:
         self._refusals = Refusals()
         self._results: dict[Node, Any] = {}  # lacks the nodes that were refused
         self._held: dict[int, View] = {}  # by identity, so that tied weights are stored once
+        self._inlining: set[Any] = set()  # the operators whose decompositions are open
         self._ports: dict[Value, Port] = {}
         placeholders = {node.name: node for node in module.graph.find_nodes(op="placeholder")}
         results = _flat_results(module)
@@ -88,8 +89,7 @@ class _Importer:
             try:
                 self._import(node)
             except Unsupported as refusal:
-                subject = f"input '{node.name}'" if node.op == "placeholder" else node.target
-                self._refusals.add(f"{subject} {refusal}".strip(), builder.location)
+                self._refusals.add(f"{_subject(node)} {refusal}".strip(), builder.location)
             except _FollowsRefusal:
                 pass
         self._refusals.check()
@@ -153,8 +153,14 @@ class _Importer:
         if target is _COPY_IN_PLACE and args and node.args[0] in self._new_contents:
             target = torch.ops.aten.copy.default
         if target in LOWERINGS:
-            return lower(self._builder, target, node.meta.get("val"), args, kwargs)
-        return self._inline(*expansion(node))
+            return lower(self._builder, target, node, args, kwargs)
+        if target in self._inlining:
+            raise Unsupported("again")
+        self._inlining.add(target)
+        try:
+            return self._inline(*expansion(node))
+        finally:
+            self._inlining.remove(target)
 
     def _inline(self, module: GraphModule, arguments: Sequence[Node]) -> Any:
         """Import an operator's decomposition in its place."""
@@ -208,6 +214,15 @@ class _Importer:
             return view
         builder.location, builder.name_stem = locate(node), "output"
         return builder.copy(view, order)
+
+
+def _subject(node: Node) -> str:
+    """What a refusal calls the node."""
+    if node.op == "placeholder":
+        return f"input '{node.name}'"
+    if str(node.target).startswith("auto_functionalized"):
+        return f"{node.args[0]}, which changes an argument in place"
+    return str(node.target)
 
 
 def _flat_results(module: GraphModule) -> list[Any]:

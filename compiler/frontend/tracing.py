@@ -1,8 +1,11 @@
 """Functional ATen graphs from Python functions, and the decompositions that go into them."""
 
+import logging
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, redirect_stderr
 from functools import cache
+from io import StringIO
 from operator import getitem
 from typing import Any
 
@@ -34,12 +37,24 @@ def decompositions() -> Table:
     return {op: f for op, f in table.items() if op not in LOWERINGS and op not in DECOMPOSITIONS}
 
 
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Without the pages of logs and warnings that torch gives when it cannot trace something."""
+    level = logging.root.manager.disable
+    logging.disable(logging.CRITICAL)
+    try:
+        with warnings.catch_warnings(action="ignore"), redirect_stderr(StringIO()):
+            yield
+    finally:
+        logging.disable(level)
+
+
 def trace(function: Callable[..., Any], examples: Sequence[torch.Tensor]) -> GraphModule:
     """`function(*examples)` as a graph for the importer. Nothing is computed."""
 
     def traced(function: Callable[..., Any], table: Table) -> GraphModule:
         tracer = make_fx(function, table, "fake", _allow_non_fake_inputs=True)
-        with warnings.catch_warnings(action="ignore"), enable_python_dispatcher():
+        with quietly(), enable_python_dispatcher():
             return tracer(*examples)
 
     module = traced(function, decompositions())
@@ -74,8 +89,6 @@ def expansion(node: Node) -> tuple[GraphModule, list[Node]]:
     except Exception as error:
         cause = next(iter(str(error).strip().splitlines()), "").rstrip(".")
         raise Unsupported(f"(its decomposition raised {type(error).__name__}: {cause})") from error
-    if any(each.target is node.target for each in module.graph.nodes):
-        raise Unsupported("(its decomposition calls it again)")
     made = map_arg(module.graph.output_node().args[0], lambda each: each.meta.get("val"))
     if (got := _described(made, node)) != (wanted := _described(node.meta.get("val"), node)):
         raise Unsupported(f"(its decomposition gives {got}, but it gives {wanted})")

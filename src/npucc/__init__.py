@@ -11,25 +11,27 @@ from npucc.version import VERSION as __version__
 
 if TYPE_CHECKING:
     from npucc.tools.api import compile, load, simulate
+    from npucc.compiler.frontend.custom import register_op
     from npucc.tools.program import Program
     from npucc.tools.reports.run import Report
 
-__all__ = ["Error", "Program", "Report", "__version__", "compile", "load", "simulate"]
+__all__ = ["Error", "Program", "Report", "__version__", "compile", "load", "register_op", "simulate"]
 
 # Imported on first use, so that `import npucc` stays instant.
 _HOMES = {
-    "compile": "api",
-    "load": "api",
-    "simulate": "api",
-    "Program": "program",
-    "Report": "reports.run",
+    "compile": "tools.api",
+    "load": "tools.api",
+    "register_op": "compiler.frontend.custom",
+    "simulate": "tools.api",
+    "Program": "tools.program",
+    "Report": "tools.reports.run",
 }
 
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'npucc' has no attribute '{name}'")
-    return getattr(import_module(f"npucc.tools.{_HOMES[name]}"), name)
+    return getattr(import_module(f"npucc.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:

@@ -217,35 +217,14 @@ def nanmedian_of_all(x: Tensor) -> Tensor:
     return nanmedian(x.flatten(), 0)[0] if x.numel() else x.new_full((), nan)
 
 
-def _storage_order(
-    x: Tensor, size: Sequence[int], stride: Sequence[int], offset: int | None
-) -> tuple[list[int], int]:
-    """The axes of `x` as PyTorch stores them, and where in `x` a strided view of it starts."""
-    order = sorted(range(x.dim()), key=lambda axis: -x.stride(axis))
-    start = 0 if offset is None else offset - int(x.storage_offset())
-    last = start + sum((n - 1) * step for n, step in zip(size, stride, strict=True))
-    if not x.permute(order).is_contiguous() or start < 0 or (last >= x.numel() and 0 not in size):
-        raise Unsupported("reaching memory outside its tensor")
-    return order, start
+@decomposes(aten.take.default)
+def take(x: Tensor, places: Tensor) -> Tensor:
+    return x.flatten()[places.flatten()].view(places.shape)
 
 
-@decomposes(aten.as_strided.default, aten.as_strided_copy.default)
-def as_strided(
-    x: Tensor, size: Sequence[int], stride: Sequence[int], storage_offset: int | None = None
-) -> Tensor:
-    order, start = _storage_order(x, size, stride, storage_offset)
-    return torch.ops.prims.as_strided(x.permute(order).flatten(), size, stride, start)
-
-
-@decomposes(aten.as_strided_scatter.default)
-def as_strided_scatter(
-    x: Tensor,
-    source: Tensor,
-    size: Sequence[int],
-    stride: Sequence[int],
-    storage_offset: int | None = None,
-) -> Tensor:
-    order, start = _storage_order(x, size, stride, storage_offset)
-    stored = x.permute(order)
-    flat = torch.ops.prims.as_strided_scatter(stored.flatten(), source, size, stride, start)
-    return flat.view(stored.shape).permute([order.index(axis) for axis in range(x.dim())])
+@decomposes(aten.repeat_interleave.Tensor)
+def repeated_positions(counts: Tensor, *, output_size: int | None = None) -> Tensor:
+    if output_size is None:
+        raise Unsupported("without output_size")
+    places = torch.arange(output_size, device=counts.device)
+    return searchsorted(counts.cumsum(0), places, right=True).to(counts.dtype)

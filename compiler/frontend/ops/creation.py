@@ -1,5 +1,10 @@
 """Tensors made from nothing."""
 
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
 from npucc.compiler.frontend.builder import Builder, Position
 from npucc.compiler.frontend.ops.registry import Result, aten, lowers
 from npucc.compiler.frontend.scalars import Number
@@ -34,3 +39,14 @@ def arange(b: Builder, result: Result, start: Number, end: Number, step: Number)
 )
 def empty(b: Builder, result: Result, *layout: object) -> View:
     return b.full((), 0, result.dtype).expand(result.shape)
+
+
+def triangle_indices(find: Callable[..., tuple[np.ndarray, ...]], operator: Any) -> None:
+    @lowers(operator)
+    def lowering(b: Builder, result: Result, rows: int, columns: int, offset: int) -> View:
+        places = np.array(find(rows, offset, columns), result.dtype.numpy)
+        return b.constant(result.shape, result.dtype, lambda: places)
+
+
+triangle_indices(np.tril_indices, aten.tril_indices.default)
+triangle_indices(np.triu_indices, aten.triu_indices.default)

@@ -6,8 +6,8 @@ from itertools import accumulate
 from typing import Any
 
 from npucc.compiler.frontend.builder import Builder, Unsupported
-from npucc.compiler.frontend.ops.registry import Result, aten, axes_of, axis_of, lowers, prims
-from npucc.ir.view import View
+from npucc.compiler.frontend.ops.registry import Result, aten, axes_of, axis_of, lowers
+from npucc.ir.view import View, memory_order
 
 
 @lowers(aten.clone.default, aten.alias.default, aten.detach.default, aten.lift_fresh_copy.default)
@@ -105,17 +105,38 @@ def diagonal(b: Builder, result: Result, x: View, offset: int, dim1: int, dim2: 
     return View(x.value, start, shape, (*x.strides[:-2], sum(x.strides[-2:])))
 
 
-@lowers(prims.as_strided.default)
-def strided(
-    b: Builder, result: Result, flat: View, size: Sequence[int], strides: Sequence[int], start: int
-) -> View:
-    """`aten.as_strided` comes here, once its tensor is one axis in PyTorch's memory order."""
-    if flat.rank != 1:
-        raise Unsupported("of several axes")
-    (unit,) = flat.strides
-    return View(
-        flat.value, flat.offset + start * unit, tuple(size), tuple(s * unit for s in strides)
-    )
+@lowers(aten.as_strided.default, aten.as_strided_copy.default)
+def strided(b: Builder, result: Result, x: View, *where: Any) -> View:
+    flat, _, part = _as_stored(b, result, x, *where)
+    return part(flat)
+
+
+@lowers(aten.as_strided_scatter.default)
+def strided_scatter(b: Builder, result: Result, x: View, source: View, *where: Any) -> View:
+    flat, order, part = _as_stored(b, result, x, *where)
+    stored = b.reshape(b.replace_part(flat, part, source), x.permute(order).shape)
+    return stored.permute([order.index(axis) for axis in range(x.rank)])
+
+
+def _as_stored(
+    b: Builder, result: Result, x: View, size: Sequence[int], strides: Sequence[int], at: int | None
+) -> tuple[View, Sequence[int], Callable[[View], View]]:
+    """`x` as one axis in PyTorch's memory order, that order, and the part that the strides pick."""
+    example = result.arguments[0]
+    order = memory_order(example.stride())
+    start = 0 if at is None else at - example.storage_offset()
+    last = start + sum((n - 1) * stride for n, stride in zip(size, strides, strict=True))
+    if 0 not in size and not (
+        example.permute(order).is_contiguous() and 0 <= start <= last < x.size
+    ):
+        raise Unsupported("reaching memory outside its tensor")
+
+    def part(flat: View) -> View:
+        (unit,) = flat.strides
+        steps = tuple(stride * unit for stride in strides)
+        return View(flat.value, flat.offset + start * unit, tuple(size), steps)
+
+    return b.reshape(x.permute(order), [x.size]), order, part
 
 
 def replacement(part: Callable[..., View], operator: Any) -> None:
@@ -129,4 +150,3 @@ def replacement(part: Callable[..., View], operator: Any) -> None:
 replacement(slice_, aten.slice_scatter.default)
 replacement(select, aten.select_scatter.default)
 replacement(diagonal, aten.diagonal_scatter.default)
-replacement(strided, prims.as_strided_scatter.default)

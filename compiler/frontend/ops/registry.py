@@ -7,18 +7,20 @@ that matters, and the model sets it, the operator is refused.
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, TypeVar
 
 import torch
+from torch.fx import Node
+from torch.fx.node import map_arg
 
 from npucc.compiler.frontend.builder import Builder, Unsupported
 from npucc.compiler.frontend.tensors import from_torch
 from npucc.ir.dtypes import DType
 from npucc.ir.view import View
 
-aten, prims = torch.ops.aten, torch.ops.prims
+aten = torch.ops.aten
 
 Lowering = TypeVar("Lowering", bound=Callable[..., Any])
 LOWERINGS: dict[Any, Callable[..., Any]] = {}
@@ -34,6 +36,8 @@ class Result:
 
     shape: tuple[int, ...]
     dtype: DType
+    # PyTorch's examples of the positional arguments, for the few operators that see its layout.
+    arguments: Sequence[Any] = field(default=(), compare=False)
 
 
 def lowers(*operators: Any) -> Callable[[Lowering], Lowering]:
@@ -57,9 +61,9 @@ def decomposes(*operators: Any) -> Callable[[Lowering], Lowering]:
 
 
 def lower(
-    builder: Builder, operator: Any, example: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
+    builder: Builder, operator: Any, node: Node, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> Any:
-    """Apply the operator's lowering. `example` is PyTorch's account of what it returns."""
+    """Apply the operator's lowering to what the node's arguments became."""
     lowering = LOWERINGS[operator]
     positional, keywords = list(args), {}
     for argument in operator._schema.arguments[len(args) :]:
@@ -70,7 +74,7 @@ def lower(
             keywords[argument.name] = value
         elif value != argument.default_value and argument.name not in _IMMATERIAL:
             raise Unsupported(f"with {argument.name}={value!r}")
-    expected = _result(example)
+    expected = _result(node.meta.get("val"), map_arg(node.args, lambda each: each.meta.get("val")))
     result = lowering(builder, expected, *positional, **keywords)
     if isinstance(result, View):
         assert Result(result.shape, result.dtype) == expected, f"{operator} was lowered wrongly"
@@ -83,14 +87,14 @@ def _keywords(lowering: Callable[..., Any]) -> set[str]:
     return {parameter.name for parameter in parameters if parameter.kind is parameter.KEYWORD_ONLY}
 
 
-def _result(example: Any) -> Result | None:
+def _result(example: Any, arguments: Any) -> Result | None:
     if isinstance(example, tuple | list):
-        return _result(example[0]) if example else None
+        return _result(example[0], arguments) if example else None
     if not isinstance(example, torch.Tensor):
         return None
     if not all(isinstance(size, int) for size in example.shape):
         raise Unsupported("with a shape that depends on the data")
-    return Result(tuple(example.shape), from_torch(example.dtype))
+    return Result(tuple(example.shape), from_torch(example.dtype), arguments)
 
 
 def axis_of(dim: int, rank: int) -> int:
