@@ -2,6 +2,8 @@
 
 import pytest
 import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from torch import nn
 
 import npucc
@@ -9,7 +11,7 @@ from npucc.compiler.frontend.importer import Stored, import_graph
 from npucc.compiler.frontend.tracing import trace
 from npucc.compiler.pipeline import compile_graph
 from npucc.tools.program import Program
-from tests.support import TINY, Function, captured, chip, randn, run_checked, tiny_chip
+from tests.support import TINY, Function, captured, chip, chips, randn, run_checked, tiny_chip
 
 
 class Counter(nn.Module):
@@ -168,3 +170,36 @@ def test_a_traced_function_with_stored_placeholders():
     assert program.run(x)[0] == 60
     program.write_state({"scale": torch.tensor(1.0)})
     assert program.run(x)[0] == 90
+
+
+STATEMENTS = [
+    lambda a, b, c: a.add_(b),
+    lambda a, b, c: a.copy_(b.t() * c),
+    lambda a, b, c: a.copy_(b),
+    lambda a, b, c: a[3].copy_(b[:, 5]),
+    lambda a, b, c: a[2:9, 1:].index_add_(0, torch.tensor([1, 1, 4]), (b + c)[:3, 1:]),
+    lambda a, b, c: a.sub_(b.mean(0)),
+    lambda a, b, c: a.diagonal().fill_(2),
+    lambda a, b, c: a.copy_((b @ c).tanh()),
+    lambda a, b, c: a * b - c,
+    lambda a, b, c: a.softmax(1),
+]
+
+
+@settings(max_examples=25)
+@given(
+    st.lists(
+        st.tuples(st.sampled_from(STATEMENTS), st.permutations(range(3))), min_size=2, max_size=6
+    ),
+    chips,
+)
+def test_random_sequences_of_updates(statements, config):
+    def program(*tensors):
+        results = [run(*(tensors[n] for n in order)).clone() for run, order in statements]
+        return results[::2]
+
+    inputs, eager = ([randn(21, 21, seed=seed) for seed in range(3)] for _ in range(2))
+    imported = import_graph(trace(program, inputs))
+    got = Program(compile_graph(imported.graph, config)).run(*inputs)
+    got = [got] if isinstance(got, torch.Tensor) else list(got[: len(imported.results)])
+    torch.testing.assert_close([got, inputs], [program(*eager), eager], atol=1e-4, rtol=1e-4)

@@ -10,7 +10,8 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import ConstantArgument, InputKind
 from torch.utils import _pytree as pytree
 
-from npucc.compiler.frontend.export import quietly, runnable
+from npucc.compiler.frontend.export import runnable
+from npucc.compiler.frontend.tracing import quietly
 from npucc.errors import Error
 from npucc.files import os_errors
 from npucc.tools.models.request import Model, Request

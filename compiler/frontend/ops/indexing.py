@@ -89,13 +89,11 @@ class Picks:
         strides = [table.strides[axis] for axis in self.indices]
         if len(sizes) == 1 and not self.wraps:
             return next(iter(self.indices.values())), strides[0], sizes[0]
-        if len(sizes) > 1 and min(strides) < 0:
-            raise Unsupported("along several axes of a flipped tensor")
         unit = strides[0] if len(sizes) == 1 else gcd(*strides)
         weights = [stride // unit if unit else 0 for stride in strides] if len(sizes) > 1 else [1]
 
         def flat(*indices: Scalar) -> Scalar:
-            wrapped = [select(i < 0, i + size, i) for i, size in zip(indices, sizes, strict=True)]
+            wrapped = list(map(_from_the_end, indices, sizes))
             if len(wrapped) == 1:
                 return wrapped[0]
             first, *rest = (i.to(DType.I64) * w for i, w in zip(wrapped, weights, strict=True))
@@ -109,6 +107,8 @@ class Picks:
         return indices, unit, 1 + sum(w * (n - 1) for w, n in zip(weights, sizes, strict=True))
 
     def read(self, b: Builder, table: View, order: Sequence[int] | None = None) -> View:
+        if len(self.indices) > 1 and any(table.strides[axis] < 0 for axis in self.indices):
+            table = b.copy(table)  # a flat index cannot be negative
         loops = axis_loops(self.shape)
         output = at(b.new(self.shape, table.dtype, order), loops)
         return b.generic(loops, lambda element: element, [self.access(b, table)], output)
@@ -123,8 +123,14 @@ class Picks:
 
         return table if 0 in self.shape else b.edit(table, write)
 
-    def spread(self, b: Builder, number: Number, dtype: DType) -> View:
-        return b.full((), number, dtype).expand(self.shape)
+    def spread(self, b: Builder, number: View | Number, dtype: DType) -> View:
+        """One number for every picked element."""
+        return b.pointwise(lambda x: x, number, dtype=dtype).expand(self.shape)
+
+
+def _from_the_end(index: Scalar, size: int) -> Scalar:
+    """An index that is out of range stays as it is, for the error to name it."""
+    return select((index < 0) & (index >= -size), index + size, index)
 
 
 def _without_broadcast(view: View) -> View:
@@ -211,6 +217,14 @@ def index_add(
 @lowers(aten.index_copy.default)
 def index_copy(b: Builder, result: Result, x: View, dim: int, indices: View, source: View) -> View:
     return Picks.slices(b, x, axis_of(dim, x.rank), indices).write(b, x, at_least_1d(source), None)
+
+
+@lowers(aten.index_fill.int_Scalar, aten.index_fill.int_Tensor)
+def index_fill(
+    b: Builder, result: Result, x: View, dim: int, indices: View, value: View | Number
+) -> View:
+    picks = replace(Picks.slices(b, x, axis_of(dim, x.rank), indices), wraps=True)
+    return picks.write(b, x, picks.spread(b, value, x.dtype), None)
 
 
 @lowers(aten.scatter_reduce.two)

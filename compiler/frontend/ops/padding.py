@@ -79,6 +79,7 @@ border(
     lambda position, last: position.clip(0, last),
     *(aten.replication_pad1d, aten.replication_pad2d, aten.replication_pad3d),
 )
+border(lambda position, last: position % (last + 1), aten._pad_circular)
 
 
 @lowers(aten.roll.default)

@@ -76,7 +76,15 @@ def indexed(x, rows, columns):
     put = x.index_put((rows, columns), x[rows, columns] * 2, accumulate=True)
     masked = x.clone()
     masked[x > 0] = 3
-    return x[rows], x[:, columns], x[rows, :, columns], x[rows[:, None], columns], put, masked
+    filled = masked.index_fill(1, columns, 7.0)
+    return (
+        x[rows],
+        x[:, columns],
+        x[rows, :, columns],
+        x.flip(0)[rows[:, None], columns],
+        put,
+        filled,
+    )
 
 
 def edges(x, source, target):
