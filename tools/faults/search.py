@@ -117,7 +117,9 @@ class Search:
     def _in_binary(self, binary: Binary, graph: Graph, wanted: Arrays) -> Fault | None:
         arrays = stored_values(binary, graph, self._inputs, wanted)
         known = {_anywhere(value): array for value, array in wanted.items()}
-        outputs = (port.view.value for port in graph.outputs)
+        outputs = [port.view.value for port in graph.outputs]
+        if self._fraction == _QUANTIZED_FRACTION:  # its check fails on stored activations too
+            outputs += arrays
         if not (found := self._first_wrong_value(graph, arrays, known, outputs)):
             return None
         value, verdict = found
