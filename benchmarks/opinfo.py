@@ -1,7 +1,8 @@
 """PyTorch's OpInfo database as an outside test suite: `python benchmarks/opinfo.py`.
 
-Samples of each float32 entry are compiled for a cramped chip, executed, and compared with eager
-PyTorch. An entry passes if all its samples do. Exits with 1 if any is wrong or crashes.
+Samples of each float32 entry are compiled for a cramped chip, verified, checked for hazards,
+executed, and compared with eager PyTorch.
+An entry passes if all its samples do. Exits with 1 if any is wrong or crashes.
 """
 
 import sys
@@ -14,17 +15,19 @@ import torch
 from torch.utils import _pytree as pytree
 
 import npucc
+from npucc.backend_sim.hazards.checker import require_no_hazards
+from npucc.compiler import pipeline
 from npucc.compiler.frontend.export import explained
 from npucc.compiler.frontend.importer import import_graph
 from npucc.compiler.frontend.tensors import to_array, to_tensor
 from npucc.compiler.frontend.tracing import trace
-from npucc.compiler.pipeline import compile_graph
 from npucc.configs.load import load_config
 from npucc.ir.view import View
 from npucc.tools.check import check_outputs
 from npucc.tools.program import Program
 
 CHIP = {"cores": 3, "array.rows": 3, "array.cols": 2, "vector.lanes": 3, "scratchpad.size": "2KiB"}
+REFUSALS = ("The model uses what the NPU cannot run", "PyTorch cannot export")
 VERDICTS = ("passed", "refused", "wrong", "crashed")  # an entry gets its samples' last
 
 
@@ -61,7 +64,8 @@ def run_traced(sample, inputs, config):
         module = trace(lambda *tensors: sample(*tensors), inputs)
     imported = import_graph(module)
     graph, results = imported.graph, imported.results
-    program = Program(compile_graph(graph, config))
+    program = Program(pipeline.compile_graph(graph, config))
+    require_no_hazards(program.binary)
     outputs = program.execute([to_array(tensor) for tensor in inputs]).outputs
     names = [port.name for port in graph.inputs]
     for port, array in zip(graph.outputs, outputs, strict=True):
@@ -80,9 +84,9 @@ def judge(entry, sample, run, config):
     inputs, eager_inputs = sample.examples(), sample.examples()
     try:
         got = run(sample, inputs, config)
-    except npucc.Error as error:
-        return "refused", " ".join(str(error).split())
-    except Exception:
+    except Exception as error:
+        if str(error).startswith(REFUSALS) and isinstance(error, npucc.Error):
+            return "refused", " ".join(str(error).split())
         return "crashed", traceback.format_exc(limit=-3)
     want = sample(*eager_inputs)
     if "empty" in entry.name:  # its values are unspecified
@@ -120,6 +124,7 @@ def main(names, samples, every, export, verbose):
     from torch.testing._internal.common_methods_invocations import op_db
 
     warnings.simplefilter("ignore")
+    pipeline.verifies_every_pass = True
     entries = [entry for entry in op_db if torch.float32 in entry.supported_dtypes("cpu")]
     if unknown := set(names) - {entry.full_name for entry in entries}:
         raise click.UsageError(f"OpInfo has no float32 entry {', '.join(sorted(unknown))}.")

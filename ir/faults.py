@@ -3,6 +3,7 @@
 import re
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from npucc.ir.dtypes import DType
@@ -59,6 +60,23 @@ def port_faults(ports: Sequence[Port], kind: str) -> Iterator[Fault]:
             view.size and not view.is_dense(memory_order(view.strides))
         ):
             yield Fault(port, f"an {kind} must be all of %{view.value.name}, each element once")
+
+
+def update_faults(inputs: Sequence[Port], outputs: Sequence[Port]) -> Iterator[Fault]:
+    for earlier, port in pairwise(inputs):
+        if earlier.is_state > port.is_state:
+            yield Fault(port, "state must come after the other inputs")
+    yield from (Fault(port, "only an output can update") for port in inputs if port.updates)
+    yield from (Fault(port, "only an input can be state") for port in outputs if port.is_state)
+    left = {port.name: port.view for port in inputs}
+    for port in (port for port in outputs if port.updates):
+        old, new = left.pop(port.updates, None), port.view
+        if old is None:
+            yield Fault(port, f"there is no input '{port.updates}', or another output updates it")
+        elif (old.shape, old.dtype) != (new.shape, new.dtype) or not new.is_dense(
+            memory_order(old.strides)
+        ):
+            yield Fault(port, f"this must have the type and the strides of '{port.updates}'")
 
 
 def step_faults(body: Body, input_dtypes: Sequence[DType], index_count: int) -> Iterator[Fault]:

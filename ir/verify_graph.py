@@ -14,6 +14,7 @@ from npucc.ir.faults import (
     port_faults,
     repeated,
     step_faults,
+    update_faults,
     value_faults,
 )
 from npucc.ir.graph import Access, Generic, Graph, Kernel
@@ -29,6 +30,12 @@ def graph_faults(graph: Graph) -> Iterator[Fault]:
     yield from _definition_faults(graph)
     yield from port_faults(graph.inputs, "input")
     yield from port_faults(graph.outputs, "output")
+    yield from update_faults(graph.inputs, graph.outputs)
+    unused = {op.result for op in graph.ops()}
+    for port in (port for port in graph.outputs if port.updates):
+        if port.view.value not in unused:
+            yield Fault(port, "an update needs a value of its own, which an op makes")
+        unused.remove(port.view.value)
     for kernel in graph.kernels:
         for op in kernel.stages:
             yield from _op_faults(op)

@@ -18,6 +18,7 @@ from npucc.ir.faults import (
     port_faults,
     repeated,
     step_faults,
+    update_faults,
     value_faults,
 )
 from npucc.ir.space import Space
@@ -91,6 +92,11 @@ def _buffer_faults(program: TileProgram) -> Iterator[Fault]:
             yield Fault(subject, f"there is no buffer %{value.name} of this type")
     yield from port_faults(program.inputs, "input")
     yield from port_faults(program.outputs, "output")
+    yield from update_faults(program.inputs, program.outputs)
+    buffers = {port.name: port.view.value for port in program.inputs}
+    for port in program.outputs:
+        if port.updates and port.view.value != buffers[port.updates]:
+            yield Fault(port, f"an update must be in the buffer of '{port.updates}'")
     given = set(program.constants)
     for port in program.inputs:
         if port.view.value in given:

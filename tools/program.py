@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from itertools import product
 from typing import Any
 
 import numpy as np
@@ -55,7 +54,8 @@ class Program:
         execution = self.execute(arrays)
         for output, position in changed.items():
             tensors.overwrite(given[position], execution.outputs[output])
-        outputs = [tensors.to_tensor(array) for array in execution.outputs]
+        results = zip(manifest.outputs, execution.outputs, strict=True)
+        outputs = [tensors.to_tensor(array) for tensor, array in results if not tensor.updates]
         return nesting.rebuild(manifest.output_nesting, outputs, self._output_spec)
 
     def read_state(self) -> dict[str, Any]:
@@ -104,11 +104,11 @@ class Program:
         positions = {tensor.name: n for n, tensor in enumerate(manifest.inputs[: len(arrays)])}
         outputs = enumerate(manifest.outputs)
         changed = {n: positions[each.updates] for n, each in outputs if each.updates in positions}
-        for position, other in product(changed.values(), positions.values()):
-            if position != other and np.shares_memory(arrays[position], arrays[other]):
+        for position in changed.values():
+            if not _has_own_memory(arrays[position], [*arrays[:position], *arrays[position + 1 :]]):
                 raise Error(
                     f"The program changes input '{manifest.inputs[position].name}' in place, so it "
-                    f"must not share memory with '{manifest.inputs[other].name}'. Clone one."
+                    "must not share memory with another, be expanded or be read-only. Give a copy."
                 )
         return changed
 
@@ -126,3 +126,9 @@ class Program:
     def __repr__(self) -> str:
         manifest = self.binary.manifest
         return f"<npucc.Program {manifest.origin.model} for {self.binary.config.name}>"
+
+
+def _has_own_memory(array: np.ndarray, others: Sequence[np.ndarray]) -> bool:
+    steps = zip(array.shape, array.strides, strict=True)
+    is_writable = array.flags.writeable and all(stride or size == 1 for size, stride in steps)
+    return is_writable and not any(np.shares_memory(array, other) for other in others)

@@ -77,7 +77,7 @@ class _Importer:
         self._returned = [node for n, node in enumerate(results) if n not in updates]
         self._new_contents = {placeholders[name]: results[n] for n, name in updates.items()}
         for node in module.graph.find_nodes(op="call_function", target=_COPY_IN_PLACE):
-            if node.args[0] in placeholders.values():
+            if node.args[0].op == "placeholder":
                 self._new_contents[node.args[0]] = node
         updated = {node.name for node in self._new_contents}
         self._state_ids = {id(s.tensor) for n, s in stored.items() if s.is_state or n in updated}
@@ -92,6 +92,7 @@ class _Importer:
                 self._refusals.add(f"{_subject(node)} {refusal}".strip(), builder.location)
             except _FollowsRefusal:
                 pass
+        self._refuse_unlike_updates()
         self._refusals.check()
         results = [
             self._output(each) if isinstance(each, Node) else each for each in self._returned
@@ -150,7 +151,7 @@ class _Importer:
         target: Any = node.target
         if target is operator.getitem:
             return args[0][args[1]]
-        if target is _COPY_IN_PLACE and args and node.args[0] in self._new_contents:
+        if target is _COPY_IN_PLACE and node.args[0] in self._new_contents:
             target = torch.ops.aten.copy.default
         if target in LOWERINGS:
             return lower(self._builder, target, node, args, kwargs)
@@ -195,6 +196,13 @@ class _Importer:
         if not isinstance(result, View):
             return result
         return self._in_own_buffer(node, _order_of(node.meta["val"]))
+
+    def _refuse_unlike_updates(self) -> None:
+        for old, new in self._new_contents.items():
+            before, after = self._results.get(old), self._results.get(new)
+            if before and after and (before.shape, before.dtype) != (after.shape, after.dtype):
+                name = self._stored[old.name].name if old.name in self._stored else old.name
+                self._refusals.add(f"a change of the shape or type of '{name}'", locate(new))
 
     def _updates(self) -> list[Port]:
         ports: dict[Value, Port] = {}

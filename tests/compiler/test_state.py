@@ -1,5 +1,7 @@
 """Updates of inputs, buffers and parameters: their values, and what they cost."""
 
+from pathlib import Path
+
 import pytest
 import torch
 from hypothesis import given, settings
@@ -167,9 +169,9 @@ def test_a_traced_function_with_stored_placeholders():
     names = [node.name for node in module.graph.find_nodes(op="placeholder")]
     stored = {names[0]: Stored("weight", weight), names[1]: Stored("scale", scale, is_state=True)}
     program = Program(compile_graph(import_graph(module, stored).graph, tiny_chip()))
-    assert program.run(x)[0] == 60
+    assert program.run(x) == 60
     program.write_state({"scale": torch.tensor(1.0)})
-    assert program.run(x)[0] == 90
+    assert program.run(x) == 90
 
 
 STATEMENTS = [
@@ -201,5 +203,18 @@ def test_random_sequences_of_updates(statements, config):
     inputs, eager = ([randn(21, 21, seed=seed) for seed in range(3)] for _ in range(2))
     imported = import_graph(trace(program, inputs))
     got = Program(compile_graph(imported.graph, config)).run(*inputs)
-    got = [got] if isinstance(got, torch.Tensor) else list(got[: len(imported.results)])
+    got = [got] if isinstance(got, torch.Tensor) else list(got)
     torch.testing.assert_close([got, inputs], [program(*eager), eager], atol=1e-4, rtol=1e-4)
+
+
+def test_state_survives_the_text_forms(cli):
+    Path("counter.py").write_text(
+        "import torch\ndef model():\n    return torch.nn.BatchNorm1d(20), (torch.randn(6, 20),)\n"
+    )
+    assert cli("ir", "counter.py:model", "--stage", "graph", "-o", "model.mlir").status == 0
+    assert cli("run", "model.mlir").status == 0
+    assert cli("compile", "model.mlir", "-o", "model.npu").status == 0
+    assert npucc.load("model.npu").read_state()["running_var"].eq(1).all()
+    text = Path("model.mlir").read_text()
+    Path("model.mlir").write_text(text.replace('updates = "running_var"', 'updates = "variance"'))
+    assert "there is no input 'variance'" in cli("run", "model.mlir").err

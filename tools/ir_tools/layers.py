@@ -78,7 +78,7 @@ def only_layers(program: Program, pattern: str) -> Program:
     needed.update(port.view.value for port in program.outputs)
 
     def ports(values: list[Value], own: Sequence[Port]) -> tuple[Port, ...]:
-        known = {port.view.value: port for port in own}
+        known = {port.view.value: Port(port.name, port.view) for port in own}  # with no updates
         return tuple(known.get(value) or Port(value.name, View.of(value)) for value in values)
 
     given = [value for value in reads if value not in writes and value not in program.constants]

@@ -111,12 +111,13 @@ class _Inputs(Sequence[np.ndarray]):
 
     def __init__(self, file: IrFile, seed: int) -> None:
         self._file, self._seed = file, seed
+        self._ports = [port for port in file.program.inputs if not port.is_state]
 
     def __len__(self) -> int:
-        return len(self._file.program.inputs)
+        return len(self._ports)
 
     def __getitem__(self, number: int) -> np.ndarray:  # type: ignore[override]
-        port = self._file.program.inputs[number]
+        port = self._ports[number]
         shape, dtype = port.view.shape, port.view.dtype
         if port.name in self._file.examples and not (self._seed and dtype.is_float):
             return self._file.examples[port.name]

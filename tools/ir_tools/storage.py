@@ -1,4 +1,4 @@
-"""`.mlir` files, and the `.weights.npz` beside each that holds constants and example inputs."""
+"""`.mlir` files, and the `.weights.npz` beside each with its constants, state and examples."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -24,6 +24,7 @@ from npucc.tools import archives
 Examples = Mapping[str, np.ndarray]  # by the name of the input
 
 _INPUT_PREFIX = "inputs/"
+_STATE_PREFIX = "state/"
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,8 @@ class IrFile:
 
     @property
     def has_weights(self) -> bool:
-        return None not in self.program.constants.values()
+        state = (port.initial for port in self.program.inputs if port.is_state)
+        return None not in (*self.program.constants.values(), *state)
 
     def verify(self, config: Config) -> None:
         """Raise an error at the first op that is ill-formed, or wrong for this chip."""
@@ -98,7 +100,13 @@ def read_ir(path: str, weights: bool = True) -> IrFile:
         for port in program.inputs
         if _INPUT_PREFIX + port.name in arrays
     }
-    return IrFile(document, replace(program, constants=constants), examples)
+    inputs = tuple(
+        replace(p, initial=_giving(array(_STATE_PREFIX + p.name, p.view.shape, p.view.dtype, p)))
+        if p.is_state
+        else p
+        for p in program.inputs
+    )
+    return IrFile(document, replace(program, inputs=inputs, constants=constants), examples)
 
 
 def _giving(array: np.ndarray) -> Callable[[], np.ndarray]:
@@ -110,6 +118,7 @@ def write_ir(
 ) -> Path | None:
     """Write the text, and the weights file if there are values to put in it. Returns that file."""
     large = {v.name: load for v, load in program.constants.items() if is_by_reference(v, load)}
+    large |= {_STATE_PREFIX + port.name: port.initial for port in program.inputs if port.is_state}
     names = {port.name for port in program.inputs}
     arrays = {_INPUT_PREFIX + name: array for name, array in examples.items() if name in names}
     if None in large.values() or not (large or arrays) or files.is_stream(path):

@@ -1,6 +1,5 @@
 """Operators written with other PyTorch operators, where PyTorch's export table has no way."""
 
-from collections.abc import Sequence
 from math import nan
 from typing import Any
 
@@ -22,16 +21,10 @@ DECOMPOSITIONS.update(
             aten.grid_sampler_2d.default,
             aten.linalg_vector_norm.default,
             aten.narrow_copy.default,
-            aten.permute_copy.default,
             aten.unbind_copy.int,
         ]
     )
 )
-
-
-@decomposes(aten.view_copy.default)
-def view_copy(x: Tensor, shape: Sequence[int]) -> Tensor:
-    return x.reshape(shape)
 
 
 @decomposes(aten._batch_norm_with_update_functional.default)

@@ -7,7 +7,7 @@ import numpy as np
 
 from npucc.compiler.frontend.builder import Builder, Position
 from npucc.compiler.frontend.ops.registry import Result, aten, lowers
-from npucc.compiler.frontend.scalars import Number
+from npucc.compiler.frontend.scalars import Number, Scalar
 from npucc.ir.view import View
 
 
@@ -23,12 +23,11 @@ def scalar_tensor(b: Builder, result: Result, number: Number) -> View:
 
 @lowers(aten.arange.start_step)
 def arange(b: Builder, result: Result, start: Number, end: Number, step: Number) -> View:
-    return b.pointwise(
-        lambda i: i if (start, step) == (0, 1) else i * step + start,
-        Position(0),
-        dtype=result.dtype,
-        shape=result.shape,
-    )
+    def element(place: Scalar) -> Scalar:
+        place = place.to(result.dtype) if result.dtype.is_float else place
+        return place if (start, step) == (0, 1) else place * step + start
+
+    return b.pointwise(element, Position(0), dtype=result.dtype, shape=result.shape)
 
 
 @lowers(

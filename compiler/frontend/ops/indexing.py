@@ -169,18 +169,28 @@ def index_put(
     b: Builder, result: Result, x: View, indices: Sequence[View | None], values: View, adds: bool
 ) -> View:
     given = [(axis, index) for axis, index in enumerate(indices) if index is not None]
-    if len(given) == 1 and given[0][1].dtype is DType.BOOL and values.size == 1:
-        ((axis, mask),) = given
-        mask = b.reshape(mask, (*mask.shape, *[1] * (x.rank - axis - mask.rank)))
-
-        def put(old: Scalar, mask: Scalar, new: Scalar) -> Scalar:
-            return select(mask, old + new if adds else new, old)
-
-        return b.pointwise(put, x, mask, b.reshape(values, ()), dtype=x.dtype)
+    if len(given) == 1 and given[0][1].dtype is DType.BOOL:
+        return _put_by_mask(b, x, *given[0], values, adds)
     picks = Picks.advanced(x, indices)
     while values.rank > len(picks.shape):
         values = values.select(0, 0)
     return picks.write(b, x, values.expand(picks.shape), Combiner.ADD if adds else None)
+
+
+def _put_by_mask(b: Builder, x: View, axis: int, mask: View, values: View, adds: bool) -> View:
+    """x[..., mask, ...] = values, where all chosen places get the same values."""
+    after = x.rank - axis - mask.rank
+    if values.rank > after:
+        here = values.rank - after - 1
+        if values.shape[here] != 1:
+            raise Unsupported("with a value for each place that a mask chooses")
+        leading = values.shape[max(here - axis, 0) : here]
+        values = b.reshape(values, (*leading, *[1] * mask.rank, *values.shape[here + 1 :]))
+
+    def put(old: Scalar, is_chosen: Scalar, new: Scalar) -> Scalar:
+        return select(is_chosen, old + new if adds else new, old)
+
+    return b.pointwise(put, x, b.reshape(mask, (*mask.shape, *[1] * after)), values, dtype=x.dtype)
 
 
 @lowers(aten.scatter.src, aten.scatter.value, aten.scatter.reduce, aten.scatter.value_reduce)
@@ -225,6 +235,13 @@ def index_fill(
 ) -> View:
     picks = replace(Picks.slices(b, x, axis_of(dim, x.rank), indices), wraps=True)
     return picks.write(b, x, picks.spread(b, value, x.dtype), None)
+
+
+@lowers(aten.one_hot.default)
+def one_hot(b: Builder, result: Result, ids: View, classes: int) -> View:
+    """A scatter, not a comparison, so that an id out of range is an error."""
+    zeros = b.full(result.shape, 0, result.dtype)
+    return scatter(b, result, zeros, -1, ids.unsqueeze(ids.rank), 1)
 
 
 @lowers(aten.scatter_reduce.two)

@@ -22,6 +22,7 @@ def checked_by_export(b: Builder, result: None, *arguments: object) -> None:
 
 @lowers(
     aten.view.default,
+    aten.view_copy.default,
     aten._unsafe_view.default,
     aten.unsqueeze.default,
     aten.squeeze.dim,
@@ -31,7 +32,7 @@ def reshape(b: Builder, result: Result, x: View, _: object) -> View:
     return b.reshape(x, result.shape)
 
 
-@lowers(aten.permute.default)
+@lowers(aten.permute.default, aten.permute_copy.default)
 def permute(b: Builder, result: Result, x: View, dims: Sequence[int]) -> View:
     return x.permute([axis_of(dim, x.rank) for dim in dims])
 

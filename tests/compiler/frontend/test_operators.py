@@ -76,6 +76,7 @@ def indexed(x, rows, columns):
     put = x.index_put((rows, columns), x[rows, columns] * 2, accumulate=True)
     masked = x.clone()
     masked[x > 0] = 3
+    masked[:, x[0, :, 0] > 0] = x[:, :1]
     filled = masked.index_fill(1, columns, 7.0)
     return (
         x[rows],
@@ -91,7 +92,7 @@ def edges(x, source, target):
     messages, spread = x[source], target[:, None].expand(-1, x.shape[1])
     kinds = ("amax", "mean", "prod")
     reduced = (x.scatter_reduce(0, spread, messages, kind, include_self=False) for kind in kinds)
-    return *reduced, torch.zeros_like(x).index_add_(0, target, messages)
+    return *reduced, F.one_hot(target, 15), torch.zeros_like(x).index_add_(0, target, messages)
 
 
 def bags(table, ids, offsets):
@@ -195,6 +196,7 @@ def test_index_add_moves_whole_rows_by_one_index_each(function):
         lambda x, i: x[i * 0, i],  # past a row's end lies the next row
         lambda x, i: x.index_put((i * 0, i), torch.tensor(1.0)),
         lambda x, i: x.index_copy(0, i, x[:1]),
+        lambda x, i: F.one_hot(i, 4),
     ],
 )
 def test_an_index_out_of_range_is_an_error(function):
