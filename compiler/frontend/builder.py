@@ -7,7 +7,7 @@ result is laid out in memory like its largest operand.
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import count
+from itertools import accumulate, count, pairwise
 
 import numpy as np
 
@@ -43,6 +43,7 @@ class Shifted:
 
 Operand = View | Position | Shifted | Number | None
 ElementFunction = Callable[..., Scalar | Number]
+Part = tuple[Mapping[int, range], View]  # the positions along some axes, and what goes there
 # Writes some elements of a view, in a new value that starts as the given one.
 Write = Callable[[View, Value], View]
 
@@ -213,16 +214,24 @@ class Builder:
             lambda x: x, source, dtype=view.dtype, shape=shape, order=order_like(view)
         )
 
-    def joined(self, parts: Sequence[View], axis: int, dtype: DType) -> View:
-        """The parts one after another along `axis`. Each is written straight to its place."""
-        shape, order = list(parts[0].shape), order_like(*parts)
-        shape[axis] = sum(part.shape[axis] for part in parts)
-        init, start = None, 0
-        for part in parts:
-            whole = self.new(shape, dtype, order)
-            init = self.update(init, whole.slice(axis, start, part.shape[axis]), part).value
-            start += part.shape[axis]
-        return whole
+    def assembled(
+        self, shape: Sequence[int], dtype: DType, order: Sequence[int], parts: Iterable[Part]
+    ) -> View:
+        """A new tensor from parts that cover it. Each is written straight to its place."""
+        whole, init = None, None
+        for positions, source in parts:
+            target = whole = self.new(shape, dtype, order)
+            for axis, along in positions.items():
+                target = target.slice(axis, along.start, len(along), along.step)
+            init = self.update(init, target, source).value
+        return replace(whole, value=init) if whole and init else self.full(shape, 0, dtype)
+
+    def joined(self, views: Sequence[View], axis: int, dtype: DType) -> View:
+        """The views one after another along `axis`."""
+        edges = list(accumulate((view.shape[axis] for view in views), initial=0))
+        shape = (*views[0].shape[:axis], edges[-1], *views[0].shape[axis + 1 :])
+        places = ({axis: range(*pair)} for pair in pairwise(edges))
+        return self.assembled(shape, dtype, order_like(*views), zip(places, views, strict=True))
 
     def update(self, init: Value | None, target: View, source: View) -> View:
         """Write `source` to `target`, a part of a new value that otherwise equals `init`."""

@@ -114,7 +114,7 @@ class _Importer:
         if node.op == "placeholder":
             self._results[node] = self._placeholder(node)
         elif node.op == "get_attr":
-            held = reduce(getattr, str(node.target).split("."), node.graph.owning_module)
+            held: Any = reduce(getattr, str(node.target).split("."), node.graph.owning_module)
             is_tensor = isinstance(held, torch.Tensor)
             self._results[node] = self._hold(Stored(node.name, held)) if is_tensor else held
         elif node.op == "call_function":

@@ -1,15 +1,14 @@
 """Convolutions of one to three axes: grouped, strided, dilated and transposed."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import product
 from math import gcd
 
-from npucc.compiler.frontend.builder import Builder, at
+from npucc.compiler.frontend.builder import Builder, Part, at
 from npucc.compiler.frontend.ops.contraction import with_bias
 from npucc.compiler.frontend.ops.registry import Result, aten, lowers, per_axis
 from npucc.ir.affine import Affine
-from npucc.ir.dtypes import DType
 from npucc.ir.view import View
 
 Ints = Sequence[int]
@@ -31,8 +30,8 @@ def window_loops(
     return places, window, coords
 
 
-def channels_last(b: Builder, shape: Ints, dtype: DType) -> View:
-    return b.new(shape, dtype, [0, *range(2, len(shape)), 1])
+def _channels_last(rank: int) -> list[int]:
+    return [0, *range(2, rank), 1]
 
 
 def per_channel(b: Builder, values: View | None, rank: int) -> View | None:
@@ -63,7 +62,7 @@ def convolution(
     batch, channels, *sizes = result.shape
     places, taps, coords = window_loops(sizes, weight.shape[2:], stride, padding, dilation)
     inputs, outputs = weight.shape[1], channels // groups
-    output = channels_last(b, result.shape, x.dtype.accumulator)
+    output = b.new(result.shape, x.dtype.accumulator, _channels_last(x.rank))
     sums = b.contract(
         {"n": batch} | places | {"g": groups, "o": outputs} | taps | {"c": inputs},
         at(x, ["n", _grouped("c", inputs), *coords]),
@@ -122,22 +121,21 @@ def transposed_convolution(
     inputs, outputs, rank = x.shape[1] // groups, channels // groups, len(sizes)
     geometry = (per_axis(each, rank) for each in (stride, padding, dilation))
     axes = map(_phases, range(-rank, 0), sizes, weight.shape[2:], *geometry)
-    whole: View | None = None
-    for phases in product(*axes):
+
+    def part(phases: Sequence[_Phase]) -> Part:
         shape = (batch, channels, *(len(phase.outputs) for phase in phases))
         loops = {loop: extent for phase in phases for loop, extent in phase.loops.items()}
-        output = channels_last(b, shape, x.dtype.accumulator)
+        output = b.new(shape, x.dtype.accumulator, _channels_last(x.rank))
         sums = b.contract(
             {"n": batch} | loops | {"g": groups, "o": outputs, "c": inputs},
             at(x, ["n", _grouped("c", inputs), *(phase.source for phase in phases)]),
             at(weight, [_grouped("c", inputs), "o", *(phase.tap for phase in phases)]),
             at(output, ["n", _grouped("o", outputs), *(phase.output for phase in phases)]),
         )
-        part = with_bias(b, sums, per_channel(b, bias, x.rank), result.dtype)
-        if shape == result.shape:
-            return part
-        target = grown = channels_last(b, result.shape, result.dtype)
-        for axis, phase in enumerate(phases, 2):
-            target = target.slice(axis, phase.outputs.start, shape[axis], phase.outputs.step)
-        whole = replace(grown, value=b.update(whole and whole.value, target, part).value)
-    return whole or b.full(result.shape, 0, result.dtype)
+        places = {axis: phase.outputs for axis, phase in enumerate(phases, 2)}
+        return places, with_bias(b, sums, per_channel(b, bias, x.rank), result.dtype)
+
+    every_phase = list(product(*axes))
+    if len(every_phase) == 1:
+        return part(every_phase[0])[1]
+    return b.assembled(result.shape, result.dtype, _channels_last(x.rank), map(part, every_phase))

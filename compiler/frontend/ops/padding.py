@@ -1,13 +1,12 @@
 """Padding and rolling. A constant border is the DMA's fill; others are a few strided copies."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from itertools import product
 from typing import Any
 
 import numpy as np
 
-from npucc.compiler.frontend.builder import Builder, at, axis_loops, order_like
+from npucc.compiler.frontend.builder import Builder, Part, at, axis_loops, order_like
 from npucc.compiler.frontend.ops.registry import Result, aten, axis_of, lowers
 from npucc.compiler.frontend.scalars import Number
 from npucc.ir.affine import Affine
@@ -46,17 +45,18 @@ def _runs(positions: np.ndarray, start: int = 0) -> Iterator[tuple[int, int, int
 
 def _rearranged(b: Builder, x: View, shape: Ints, positions: Mapping[int, np.ndarray]) -> View:
     """`x` at the given positions along some axes, where those are a few straight runs."""
-    whole: View | None = None
-    for runs in product(*map(_runs, positions.values())):
-        target = grown = b.new(shape, x.dtype, order_like(x))
-        source = x
+
+    def part(runs: Sequence[tuple[int, int, int, int]]) -> Part:
+        places, source = {}, x
         for axis, (start, first, count, step) in zip(positions, runs, strict=True):
-            target, source = (
-                target.slice(axis, start, count),
+            places[axis], source = (
+                range(start, start + count),
                 source.slice(axis, first, count, step),
             )
-        whole = replace(grown, value=b.update(whole and whole.value, target, source).value)
-    return whole or b.full(shape, 0, x.dtype)
+        return places, source
+
+    parts = map(part, product(*map(_runs, positions.values())))
+    return b.assembled(shape, x.dtype, order_like(x), parts)
 
 
 def border(fold: Callable[[np.ndarray, int], np.ndarray], *operators: Any) -> None:

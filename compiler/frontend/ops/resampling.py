@@ -33,11 +33,10 @@ def _table(b: Builder, values: np.ndarray, dtype: DType) -> View:
 def _gathered(b: Builder, x: View, axis: int, positions: np.ndarray) -> View:
     """`x` with `axis` replaced by the axes of `positions`."""
     picks = Picks.advanced(x, [*[None] * axis, _table(b, positions, DType.I32)])
-    order = order_like(x)
-    added = range(axis, axis + positions.ndim)
-    order = [
-        n for a in order for n in (added if a == axis else [a + (a > axis) * (len(added) - 1)])
-    ]
+    added = positions.ndim - 1
+    order = [old + added * (old > axis) for old in order_like(x)]
+    after = order.index(axis) + 1
+    order[after:after] = range(axis + 1, axis + 1 + added)
     return replace(picks, wraps=False).read(b, x, order)
 
 
