@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from npucc.configs.documents import read_yaml
+from npucc.configs.documents import Document, read_yaml
 from npucc.configs.units import (
     FREQUENCY,
     SIZE,
@@ -274,4 +274,8 @@ def load_device(name: str) -> Dram:
             f"There is no DRAM device '{name}'.{suggestion(name, names)} "
             f"Devices: {', '.join(names)}."
         )
-    return validate(Dram, read_yaml(_DEVICES / f"{name.strip().lower()}.yaml"))
+    return validate(Dram, device_document(name.strip().lower()))
+
+
+def device_document(name: str) -> Document:
+    return read_yaml(_DEVICES / f"{name}.yaml")

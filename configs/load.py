@@ -8,6 +8,7 @@ from typing import Any
 import yaml
 
 from npucc.configs.documents import Document, KeyPath, dotted, parse_yaml, read_yaml
+from npucc.configs.dram import Dram, device_document, device_names
 from npucc.configs.scalesim import read_cfg
 from npucc.configs.schema import Config
 from npucc.configs.units import Section
@@ -46,6 +47,22 @@ def load_config(
     if overrides is not None:
         layers.append(_override_layer(overrides))
     return _resolve(layers, f"{origin} with --set" if overrides else origin)
+
+
+def load_dram(name: str, overrides: Mapping[str, object]) -> Dram:
+    """A DRAM device, or the DRAM of a preset or config file. Overrides start with `dram.`."""
+    if others := [key for key in overrides if not key.startswith("dram.")]:
+        raise Error(f"--set {others[0]} has no effect on DRAM alone. Use keys like dram.channels.")
+    known, key = [*device_names(), *preset_names()], name.strip().lower()
+    if key in device_names():
+        chip = load_config().to_dict() | {"dram": device_document(key).data}
+        return load_config(chip, overrides).dram
+    if key not in known and not os.path.exists(os.path.expanduser(name)):
+        raise Error(
+            f"'{name}' is no DRAM device, preset or file.{suggestion(key, known)} "
+            f"Devices: {', '.join(device_names())}."
+        )
+    return load_config(name, overrides).dram
 
 
 def dump_config(config: Config) -> str:

@@ -113,7 +113,7 @@ class Network(Section):
     chiplets: Count = Field(
         1, ge=1, le=64, description="Dies that the cores and DRAM channels are divided among"
     )
-    chiplet_latency_cycles: _Cycles = Field(0, description="Of a hop between chiplets, one way")
+    chiplet_latency_cycles: _Cycles = Field(16, description="Of a hop between chiplets, one way")
     chiplet_bytes_per_cycle: _Width | None = Field(
         None, description="What a link between chiplets carries each way; as other links if unset"
     )

@@ -68,13 +68,14 @@ def bare(text: str) -> str:
     return re.sub(r"[\W_]", "", text.casefold())
 
 
-def read_table(path: PathLike, *, least_columns: int = 1) -> Table:
+def read_table(path: PathLike, *, least_columns: int = 1, blanks_part: bool = True) -> Table:
     """Read a table with any usual encoding and delimiter; blank and `#` lines are left out.
 
     Its data start at the first row of `least_columns` cells that holds a number. The header is
-    the widest row above that, if it is as wide; the other rows there are titles.
+    the widest row above that, if it is as wide; the other rows there are titles. Without
+    `blanks_part`, blanks never part cells.
     """
-    rows = _rows(read_text(path, limit_bytes=MAX_FILE_BYTES), str(path))
+    rows = _rows(read_text(path, limit_bytes=MAX_FILE_BYTES), str(path), blanks_part)
     is_data = (row.has_numbers and len(row.cells) >= least_columns for row in rows)
     start = next((position for position, found in enumerate(is_data) if found), len(rows))
     above = [n for n in range(start) if len(rows[n].cells) >= least_columns]
@@ -88,12 +89,12 @@ def read_table(path: PathLike, *, least_columns: int = 1) -> Table:
     )
 
 
-def _rows(text: str, source: str) -> list[Row]:
+def _rows(text: str, source: str, blanks_part: bool) -> list[Row]:
     lines = unicodedata.normalize("NFKC", text.translate(_INVISIBLE)).split("\n")
     if declared := re.fullmatch(r'"?sep=(.)"?', lines[0].strip(" "), re.IGNORECASE):
         lines[0] = ""  # Excel's hint
     lines = ["" if line.lstrip().startswith("#") else line for line in lines]
-    delimiter = declared[1] if declared else _delimiter(lines)
+    delimiter = declared[1] if declared else _delimiter(lines, blanks_part)
     if delimiter in "| ":
         lines = [line.strip().strip("|") for line in lines]
     reader = csv.reader((f"{line}\n" for line in lines), delimiter=delimiter, skipinitialspace=True)
@@ -112,7 +113,7 @@ def _rows(text: str, source: str) -> list[Row]:
     return [Row(row.place, row.cells[margin:]) for row in rows]
 
 
-def _delimiter(lines: Sequence[str]) -> str:
+def _delimiter(lines: Sequence[str], blanks_part: bool) -> str:
     """The one in most lines; then the most frequent. Blanks if none is in half of the lines."""
     unquoted = [re.sub(r'"[^"]*"', "x", line).strip() for line in lines[:_LINES_SNIFFED]]
     filled = [line for line in unquoted if line]
@@ -122,4 +123,4 @@ def _delimiter(lines: Sequence[str]) -> str:
         return sum(map(bool, counts)), sum(counts)
 
     best = max(_DELIMITERS, key=use)
-    return " " if use(best)[0] < use(" ")[0] / 2 else best
+    return " " if blanks_part and use(best)[0] < use(" ")[0] / 2 else best

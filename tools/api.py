@@ -15,6 +15,8 @@ from npucc.tools.running import time_program
 if TYPE_CHECKING:
     import torch
 
+    from npucc.tools.colocation.report import ColocationReport
+
 ConfigSource = PathLike | Mapping[str, Any]
 
 
@@ -62,6 +64,24 @@ def simulate(
         )
     chip = load_config(program.binary.config if config is None else config, overrides)
     return time_program(program, chip)
+
+
+def colocate(
+    scenario: PathLike | Mapping[str, Any],
+    config: ConfigSource | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    weights: bool = True,
+) -> "ColocationReport":
+    """Time several models on one chip, together and each alone.
+
+    `scenario` is a file, an earlier report, or a dict, in which a tenant's `model` may be a
+    `Program`. `config` and `overrides` change its chip. `weights=False` checks no values.
+    """
+    from npucc.tools.colocation import running
+    from npucc.tools.colocation.scenario import load_scenario
+
+    return running.colocate(load_scenario(scenario, config, overrides), weights)
 
 
 def load(path: PathLike) -> Program:

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from npucc.backend_sim.hazards.checker import require_no_hazards
-from npucc.backend_sim.timing.engine import Job, simulate
+from npucc.backend_sim.timing.engine import DramTrace, Job, simulate
 from npucc.configs.schema import Config
 from npucc.tools.compare import Check, Fault
 from npucc.tools.program import Program
@@ -26,6 +26,7 @@ def time_program(
     *,
     check_hazards: bool = False,
     locate_fault: Callable[[Program, Check], Fault | None] | None = None,
+    dram_trace: DramTrace | None = None,
 ) -> Report:
     """Time `program`. Given inputs, execute it first, and time its gathers from their values."""
     program.binary.check_runs_on(config)
@@ -40,5 +41,6 @@ def time_program(
             check = replace(check, fault=locate_fault(program, check))
     with timed("simulate", seconds):
         indices = program.example_indices if inputs is None else execution.index_streams
-        (timing,) = simulate([Job(program.binary, indices=indices)], config).jobs
+        job = Job(program.binary, indices=indices)
+        (timing,) = simulate([job], config, dram_trace=dram_trace).jobs
     return run_report(program.binary.manifest, config, timing, check, seconds, hazards)

@@ -66,6 +66,13 @@ class Memories:
         for tensor in manifest.state:
             self.tensor(tensor)[...] = binary.initial_state[tensor.name]
 
+    def move_into(self, dram: np.ndarray, shared: np.ndarray) -> None:
+        """From now on, lie at the start of these bytes of a chip that other jobs use too."""
+        for memory, chips in ((self._constants, dram), (self._dram, dram), (self._shared, shared)):
+            part = chips[memory.first_address :][: len(memory.data)]
+            part[...] = memory.data
+            memory.data = part
+
     def scratchpad(self, core: int) -> Memory:
         if core not in self._scratchpads:
             self._scratchpads[core] = Memory.fresh("the scratchpad", self._scratchpad_bytes)

@@ -36,7 +36,7 @@ def simulate(
     """Run the jobs side by side on one chip. With `slicing` they may share cores."""
     check_jobs(jobs, config, slicing)
     slicing = slicing or TimeSlicing("first_come")
-    placements = place(jobs, config, can_preempt=slicing.policy != "first_come")
+    placements = place(jobs, config, slicing.can_preempt)
     machine = new_machine(placements, config, traces_dram=dram_trace is not None)
     tasks, servers = _new_servers(machine, placements, config)
     chip = machine.chip[0]

@@ -68,6 +68,10 @@ class TimeSlicing:
     policy: Policy
     quantum_cycles: int = 0  # under round robin, a turn ends at the first layer boundary after it
 
+    @property
+    def can_preempt(self) -> bool:
+        return self.policy != "first_come"
+
 
 def label(jobs: Sequence[Job], number: int) -> str:
     """How messages name a job."""

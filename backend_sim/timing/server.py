@@ -116,9 +116,10 @@ class Server:
         return (self._next + of_run) / len(self._offsets)
 
     def timing(self) -> JobTiming:
-        """Of its complete rounds."""
+        """Of its complete rounds. It serves no more after this."""
         job, (counters, switches) = self.job, self._at_round_end
-        served = Served(*(each[: self.rounds * len(self._offsets)] for each in self._served))
+        for column in (served := self._served):
+            del column[self.rounds * len(self._offsets) :]
         total, layers = summarise(counters, served.arrival_cycles[0])
         all_bytes = sum(int(task.counters["bus_bytes"].sum()) for task in self._tasks)
         gathers = any(isinstance(each, isa.Transfer) and each.gather for each in job.binary.code)

@@ -10,15 +10,26 @@ from npucc.errors import Error
 from npucc.version import VERSION as __version__
 
 if TYPE_CHECKING:
-    from npucc.tools.api import compile, load, simulate
+    from npucc.tools.api import colocate, compile, load, simulate
     from npucc.compiler.frontend.custom import register_op
     from npucc.tools.program import Program
     from npucc.tools.reports.run import Report
 
-__all__ = ["Error", "Program", "Report", "__version__", "compile", "load", "register_op", "simulate"]
+__all__ = [
+    "Error",
+    "Program",
+    "Report",
+    "__version__",
+    "colocate",
+    "compile",
+    "load",
+    "register_op",
+    "simulate",
+]
 
 # Imported on first use, so that `import npucc` stays instant.
 _HOMES = {
+    "colocate": "tools.api",
     "compile": "tools.api",
     "load": "tools.api",
     "register_op": "compiler.frontend.custom",

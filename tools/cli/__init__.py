@@ -24,6 +24,8 @@ _COMMAND_MODULES = (
     "run",
     "compile",
     "sim",
+    "colocate",
+    "dram",
     "show_ir",
     "opt",
     "dump",

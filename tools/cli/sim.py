@@ -1,3 +1,4 @@
+from contextlib import nullcontext
 from typing import TYPE_CHECKING
 
 import click
@@ -18,6 +19,12 @@ if TYPE_CHECKING:
 @click.option("--inputs", metavar="IN.npz", help="Also execute it, on these arrays.")
 @click.option("--outputs", type=shared.OutputFile(), metavar="OUT.npz", help="Save its results.")
 @click.option("--expect", metavar="WANT.npz", help="Check its results against these arrays.")
+@click.option("--dram-trace", type=shared.OutputFile(), help="Write its DRAM accesses.")
+@click.option(
+    "--dram-trace-format",
+    type=click.Choice(("npucc", "ramulator", "dramsim3"), case_sensitive=False),
+    help="The lines of --dram-trace.  [default: npucc]",
+)
 @hazards_option
 @shared.json_option
 def command(
@@ -27,6 +34,8 @@ def command(
     inputs: str | None,
     outputs: str | None,
     expect: str | None,
+    dram_trace: str | None,
+    dram_trace_format: str | None,
     check_hazards: bool,
     json_path: str | None,
 ) -> int:
@@ -39,10 +48,13 @@ def command(
     from npucc.tools.api import load
     from npucc.tools.cli import output
     from npucc.tools.compare import compare_arrays
+    from npucc.tools.dram_traces import writing_trace
     from npucc.tools.running import time_program
 
     if inputs is None and (outputs is not None or expect is not None):
         raise Error("--outputs and --expect need values. Give --inputs IN.npz too.")
+    if dram_trace_format and not dram_trace:
+        raise Error("--dram-trace-format needs a file to write. Give --dram-trace FILE too.")
     program = load(path)
     manifest = program.binary.manifest
     config = shared.resolve_config(config_name, settings, program.binary.config)
@@ -57,6 +69,10 @@ def command(
             archives.write_arrays(outputs, named)
         return None if wanted is None else compare_arrays(named, wanted)
 
-    with output.working():
-        report = time_program(program, config, arrays, keep_and_check, check_hazards=check_hazards)
+    form = dram_trace_format or "npucc"
+    tracing = writing_trace(dram_trace, form, config) if dram_trace else nullcontext()
+    with output.working(), tracing as sink:
+        report = time_program(
+            program, config, arrays, keep_and_check, check_hazards=check_hazards, dram_trace=sink
+        )
     return output.deliver(report, json_path)

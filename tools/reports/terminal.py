@@ -61,7 +61,7 @@ def run_summary(report: Mapping[str, Any]) -> RenderableType:
         f"arrays busy {percent(busy['matrix'])}, vector unit {percent(busy['vector'])}",
         "DRAM": f"{size(dram['read_bytes'])} read, {size(dram['write_bytes'])} written; "
         f"{dram['gb_per_s']:,.1f} GB/s, {percent(busy['dram'])} of peak",
-        "Values": _verdict(report["check"]),
+        "Values": verdict(report["check"]),
     }
     if fault := (report["check"] or {}).get("fault"):
         rows["Fault"] = literal(_fault(fault), "red")
@@ -77,7 +77,7 @@ def _is_shown(option: object) -> bool:
     return option is not None and not isinstance(option, bool)
 
 
-def _verdict(check: Mapping[str, Any] | None) -> Text:
+def verdict(check: Mapping[str, Any] | None) -> Text:
     if check is None:
         return Text("not checked")
     if check["problem"]:

@@ -1,0 +1,146 @@
+"""Files of DRAM accesses: reading them as people and other simulators write them, and writing."""
+
+import re
+import warnings
+from array import array
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import numpy as np
+
+from npucc import files
+from npucc.backend_sim.timing.engine import DramTrace
+from npucc.configs.dram import Dram
+from npucc.configs.schema import Config
+from npucc.configs.units import SIZE
+from npucc.errors import Error
+
+_IS_WRITE = dict.fromkeys(("r", "rd", "read", "ld", "load"), 0) | dict.fromkeys(
+    ("w", "wr", "write", "st", "store"), 1
+)
+_COMMENT = re.compile(r"(^|\s)(#|//|```).*")
+_IGNORED = str.maketrans(dict.fromkeys("\"'\ufeff\u200b"))
+_SEPARATOR = re.compile("[,;|]")
+_SIZE_HEADING = re.compile(r"size|byte|len")
+_FORM = "Write R or W, an address and a size, as in 'R 0x1000 64'."
+
+
+class _Columns(NamedTuple):
+    kind: int
+    address: int
+    size: int | None  # one burst if there is none
+    widths: tuple[int, ...]  # how many cells a line may have
+
+
+def read_trace(path: files.PathLike, dram: Dram) -> np.ndarray:
+    """Rows of (is write, address, bytes). Lines above the first access are titles and headings."""
+    accesses, columns, heading = array("q"), None, list[str]()
+    burst_bytes, capacity_bytes = dram.burst_bytes, dram.capacity_bytes
+    for number, line in enumerate(files.read_text(path).split("\n"), 1):
+        words = _cells(line)
+        try:
+            if columns is None and _is_access(words, heading):
+                columns = _columns(words, heading, path)
+            if columns is None:
+                heading = words if any(map(str.isalpha, "".join(words))) else heading
+            elif words != heading and "".join(words).strip("-=:"):
+                accesses.extend(_access(words, columns, burst_bytes, capacity_bytes))
+        except ValueError as error:
+            raise Error(f"{path}, line {number}: {error}") from None
+    if not accesses:
+        raise Error(f"{path} holds no access. {_FORM}")
+    return np.frombuffer(accesses, np.int64).reshape(-1, 3)
+
+
+def _cells(line: str) -> list[str]:
+    line = _COMMENT.sub("", line).translate(_IGNORED).lower().strip(",;| \t")
+    cells = _SEPARATOR.split(line)
+    return line.split() if len(cells) == 1 else [cell.strip() for cell in cells]
+
+
+def _is_access(words: list[str], heading: list[str]) -> bool:
+    """Generous, so that a faulty first access is refused and not taken for a title."""
+    numbers = sum(word.lstrip("+-")[:1].isdigit() for word in words)
+    if any(word in _IS_WRITE for word in words):
+        return numbers > 0 or any("addr" in name for name in heading)
+    return numbers > 0 and numbers >= len(words) - 1 and words[0].count(" ") == 0
+
+
+def _columns(words: list[str], heading: list[str], path: files.PathLike) -> _Columns:
+    kind = next((n for n, word in enumerate(words) if word in _IS_WRITE), None)
+    if kind is None or len(words) < 2:
+        raise ValueError(f"'{' '.join(words)[:60]}' is not an access. {_FORM}")
+    address = next((n for n, name in enumerate(heading) if "addr" in name), None)
+    is_sized = any(map(_SIZE_HEADING.search, heading))
+    if address is not None and (len(heading) == len(words) or (is_sized and len(words) < 3)):
+        size = next((n for n, name in enumerate(heading) if _SIZE_HEADING.search(name)), None)
+        columns = _Columns(kind, address, size, (len(heading),))
+    elif kind == 0 and len(words) <= 3:
+        return _Columns(0, 1, 2, (2, 3))
+    elif kind == 1 and (len(words) == 2 or (len(words) == 3 and words[1] in ("read", "write"))):
+        columns = _Columns(1, 0, None, (len(words),))
+    else:
+        raise ValueError(f"it is unclear which column is which. {_FORM} Or add headings.")
+    if len(words) > (2 if columns.size is None else 3):
+        warnings.warn(
+            f"{path}: only the kind, address and size of an access are read, and one without a "
+            "size is one burst. Times are not: all accesses are ready at once.",
+            stacklevel=1,
+        )
+    return columns
+
+
+def _access(
+    words: list[str], columns: _Columns, burst_bytes: int, capacity_bytes: int
+) -> tuple[int, int, int]:
+    if len(words) not in columns.widths or words[columns.kind] not in _IS_WRITE:
+        raise ValueError(f"'{' '.join(words)[:60]}' is not an access. {_FORM}")
+    address = _number(words[columns.address], "address")
+    if columns.size is None or columns.size == len(words):
+        address, size_bytes = address - address % burst_bytes, burst_bytes
+    else:
+        size_bytes = _number(words[columns.size], "size")
+    if size_bytes < 1 or address + size_bytes > capacity_bytes:
+        raise ValueError(
+            f"{size_bytes:,} bytes at {address:#x} cannot be accessed. Ask for at least one byte, "
+            f"within the device's {SIZE.format(capacity_bytes)}."
+        )
+    return _IS_WRITE[words[columns.kind]], address, size_bytes
+
+
+def _number(word: str, what: str) -> int:
+    try:
+        if word.startswith("0x"):
+            return int(word, 16)
+        if word.isdigit():
+            return int(word)
+        if (
+            re.fullmatch(r"\d+(_\d+)*(\.0{1,2})?([kmg]ib|b)?", word)
+            and word[-1:] + what != "baddress"
+        ):
+            return int(SIZE.parse(word.upper().replace("I", "i")))
+    except ValueError:
+        pass
+    raise ValueError(
+        f"the {what} '{word[:40]}' is not a whole number from 0 up. Write it in decimal, or in "
+        "hexadecimal after 0x."
+    )
+
+
+@contextmanager
+def writing_trace(path: files.PathLike, form: str, config: Config) -> Iterator[DramTrace]:
+    """A sink for the engine's accesses. The file appears when the block ends."""
+    burst_bytes, clock_ratio = config.dram.burst_bytes, config.dram.bus_clock_hz / config.clock_hz
+
+    def lines(cycle: int, is_write: int, address: int, size_bytes: int) -> str:
+        if form == "npucc":
+            return f"{'RW'[is_write]} {address:#x} {size_bytes}\n"
+        bursts = range(address - address % burst_bytes, address + size_bytes, burst_bytes)
+        if form == "ramulator":
+            return "".join(f"{'ST' if is_write else 'LD'} {burst:#x}\n" for burst in bursts)
+        rest = f"{'WRITE' if is_write else 'READ'} {int(cycle * clock_ratio)}\n"
+        return "".join(f"{burst:#x} {rest}" for burst in bursts)
+
+    with files.atomic_write(path) as file:
+        yield lambda rows: file.writelines(lines(*row).encode() for row in rows.tolist())
