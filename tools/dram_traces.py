@@ -55,8 +55,9 @@ def read_trace(path: files.PathLike, dram: Dram) -> np.ndarray:
 
 def _cells(line: str) -> list[str]:
     line = _COMMENT.sub("", line).translate(_IGNORED).lower().strip(",;| \t")
-    cells = _SEPARATOR.split(line)
-    return line.split() if len(cells) == 1 else [cell.strip() for cell in cells]
+    first, *others = map(str.strip, _SEPARATOR.split(line))
+    words = first.split()
+    return [*(words if not others or words[0] in _IS_WRITE else [first]), *others]
 
 
 def _is_access(words: list[str], heading: list[str]) -> bool:
