@@ -37,8 +37,10 @@ def constant_term(value: Value, load: LazyArray) -> Term:
     if isinstance(load, WrittenArray):
         literals = load.literals
     else:
-        elements = load().astype(value.dtype.compute.numpy).ravel().tolist()
-        literals = tuple(to_literal(element, value.dtype) for element in elements)
+        # By way of its shortest decimal, so that a float32 0.1 prints as 0.1.
+        elements = load().astype(value.dtype.compute.numpy).ravel()
+        numbers = (float(str(each)) if value.dtype.is_float else int(each) for each in elements)
+        literals = tuple(to_literal(number, value.dtype) for number in numbers)
     terms = [literal_term(literal, value.dtype) for literal in literals]
     return terms[0] if len(terms) == 1 else Group("[", terms)
 

@@ -90,8 +90,8 @@ def capture_text(path: str, options: Options) -> TextCapture:
     has_values = options.weights and file.has_weights
     if options.weights and not has_values:
         warnings.warn(
-            f"{file.document.source.name} names no weights file, so it can be timed but not "
-            "executed. `npucc ir MODEL -o FILE.mlir` writes one.",
+            f"{file.document.source.name} has no weights, so it can be timed but not "
+            "executed. `npucc ir MODEL -o FILE.mlir` writes them beside it.",
             stacklevel=2,
         )
     recorded = options.to_dict() | {"weights": has_values}

@@ -1,0 +1,99 @@
+"""Printing and parsing are inverses, in both forms and at both levels."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from xdsl.xdsl_opt_main import xDSLOptMain
+
+from npucc.compiler.pipeline import compile_graph
+from npucc.ir.text.document import parse_ir, print_ir
+from npucc.tools.capture import capture_named
+from npucc.tools.models.catalogue import BUILT_INS
+from npucc.tools.options import Options
+from npucc.tools.program import Program
+from npucc.tools.running import time_program
+from tests.support import chip
+
+GRAPH = (Path(__file__).parent / "every_field.mlir").read_text(encoding="utf-8")
+TILES = """\
+npu.program version = 1 {
+  npu.func @"odd name"(%table, %ids, %out) {
+    %core = npu.core
+    %rows = npu.alloc address = 0 : memref<4xi64>
+    npu.for %i = %core to 8 step 2 {
+      %n = npu.min -4 * %i + 30, 4
+      %tile, %before = npu.alloc depth = 2, address = 64 : memref<4xf16>
+      npu.wait load, counter = 4, lag = 1
+      npu.load %tile<f16>[1], %table<f16, offset = 2 * %i>[0], axes = [(%n, step = 2, limit = 4)],
+          gather = (%rows<i64>[1], stride = 8, limit = 5), space = shared, fill = -inf
+      npu.wait vector, counter = load
+      npu.vector extents = [%n], outputs = [%tile<f16>[0], %rows<i64>[1]], combiners = [max, none],
+          accumulate = %i, counts_macs = true {
+        %0 = npu.read %before<f16>[1] : f16
+        %1 = npu.position (4 * %i, slopes = [1]) : i64
+        npu.yield %0, %1
+      }
+      npu.store %out<f16>[1], %tile<f16>[1], axes = [(%n, start = %i, limit = 9)],
+          space = scratchpads, combiner = add
+      npu.signal store, counter = 4
+    }
+  }
+  %a = npu.buffer address = 256 : memref<40xf16, "shared">
+  npu.launch @"odd name", [%a, %a, %a], layer = ("l", operators = ["gather"], source = "m.py:3")
+}
+"""
+
+
+def comparable(program):
+    """Constants' elements are functions, which compare by identity."""
+    return replace(program, constants=dict.fromkeys(program.constants))
+
+
+@pytest.mark.parametrize("text", [GRAPH, TILES], ids=["graph", "tile"])
+def test_every_field_comes_back(text):
+    program = parse_ir(text).program
+    assert print_ir(program) == text
+    assert parse_ir(print_ir(program, generic=True)).program == program
+
+
+@pytest.mark.parametrize("text", [GRAPH, TILES], ids=["graph", "tile"])
+def test_xdsl_parses_the_generic_form_and_we_parse_its_output(text, tmp_path):
+    ours, theirs = tmp_path / "ours.mlir", tmp_path / "theirs.mlir"
+    ours.write_text(print_ir(parse_ir(text).program, generic=True), encoding="utf-8")
+    flags = ["--allow-unregistered-dialect", "--print-debuginfo"]
+    xDSLOptMain(args=[*flags, str(ours), "-o", str(theirs)]).run()
+    again = print_ir(parse_ir(theirs.read_text(encoding="utf-8")).program)
+    # It renumbers values, so only the ops can be compared.
+    assert [w for w in again.split() if "npu." in w] == [w for w in text.split() if "npu." in w]
+
+
+QUICK = ("resnet18", "gemm:96x200x72")
+MODELS = [name.replace("MxKxN", "96x200x72") for name in BUILT_INS]
+
+
+@pytest.mark.parametrize(
+    "model", [m if m in QUICK else pytest.param(m, marks=pytest.mark.long) for m in MODELS]
+)
+def test_built_in_models_compile_from_text_to_the_same_cycles(model, tmp_path):
+    config, stages = chip("tpuv3"), {}
+    capture = capture_named(model, Options(weights=False))
+    original = capture.compile(config, lambda _, program: stages.update({type(program): program}))
+    cycles = time_program(original, config).to_dict()["cycles"]
+    for program in (capture.graph, *stages.values()):
+        text = print_ir(program)
+        parsed = parse_ir(text).program
+        assert comparable(parsed) == comparable(program)
+        assert print_ir(parsed) == text
+        binary = compile_graph(parsed, config)
+        assert binary.code == original.binary.code
+    assert time_program(Program(binary), config).to_dict()["cycles"] == cycles
+    for program in stages.values():
+        (path := tmp_path / "generic.mlir").write_text(print_ir(program, generic=True))
+        xDSLOptMain(args=["--allow-unregistered-dialect", str(path), "-o", str(path)]).run()
+
+
+def test_resnet18_prints_in_under_600_lines(cli):
+    result = cli("ir", "resnet18", "--stage", "graph")
+    assert result.out.count("npu.contract") >= 21
+    assert result.out.count("\n") < 600
