@@ -1,7 +1,9 @@
 """What makes a graph well formed, on any chip. Passes and the evaluator rely on it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from math import prod
+
+import numpy as np
 
 from npucc.ir import isa
 from npucc.ir.affine import Affine
@@ -23,6 +25,8 @@ from npucc.ir.space import Space
 from npucc.ir.view import Value
 
 Extents = Mapping[str, int]
+
+_MAX_TRACKED_ELEMENTS = 2**27
 
 
 def graph_faults(graph: Graph) -> Iterator[Fault]:
@@ -240,22 +244,46 @@ def _prefetch_faults(kernel: Kernel, graph: Graph) -> Iterator[Fault]:
 
 
 def _unwritten_faults(graph: Graph) -> Iterator[Fault]:
-    """Counts elements, so it finds a gap only where there are too few writes to fill it."""
-    written: dict[Value, int] = {}
-
-    def gap(value: Value, needed: int) -> Iterator[str]:
-        if written.get(value, needed) < needed:
-            yield f"only {written[value]} of the {needed} elements of %{value.name} are written"
-
+    """Reads of values that have too few writes to be full, and that touch one of the gaps."""
+    writes: dict[Value, list[Box]] = {}  # of those values only
     for op in graph.ops():
         extents = dict(op.loops)
-        for access in (access for access in op.inputs if access.value in written):
-            box = box_of(access, extents)
-            if box.is_whole:
-                yield from faults_of(op, gap(access.value, access.value.size))
-        count = prod(axis.limit for axis in box_of(op.output, extents).axes)
-        count += written.get(op.init, op.init.size) if op.init else 0
-        if count < op.result.size:
-            written[op.result] = count
-    for port in graph.outputs:
-        yield from faults_of(port, gap(port.view.value, port.view.size))
+        lookups = (access.lookup for access in (*op.inputs, op.output) if access.lookup)
+        reads = [*op.inputs, *(lookup.indices for lookup in lookups)]
+        reads += [op.output] if op.init and op.combiner else []
+        for access in reads:
+            value = op.init if access is op.output else access.value
+            if (
+                value
+                and value in writes
+                and _has_gap(box_of(access, extents), extents, writes[value])
+            ):
+                yield Fault(op, f"this reads elements of %{value.name} that nothing writes")
+        if not op.init or op.init in writes:
+            boxes = [*(writes[op.init] if op.init else ()), box_of(op.output, extents)]
+            if sum(prod(axis.limit for axis in box.axes) for box in boxes) < op.result.size:
+                writes[op.result] = boxes
+    for port in (port for port in graph.outputs if port.view.value in writes):
+        yield Fault(port, f"only some elements of %{port.view.value.name} are written")
+
+
+def _has_gap(read: Box, extents: Extents, writes: Sequence[Box]) -> bool:
+    if read.value.size > _MAX_TRACKED_ELEMENTS or any(box.indices for box in (read, *writes)):
+        return False  # left to the hazard checker
+    is_written = np.zeros(read.value.size, bool)
+
+    def part(box: Box, loops: Extents | None) -> np.ndarray:
+        offset, shape = box.offset, []
+        for axis in box.axes:
+            lowest, highest = axis.coord.bounds(loops) if loops else (0, axis.limit - 1)
+            first = lowest % axis.step if lowest < 0 else lowest
+            shape.append(len(range(first, min(highest + 1, axis.limit), axis.step)))
+            offset += first * axis.stride
+        strides = [axis.stride * axis.step for axis in box.axes]
+        return (
+            np.ndarray(shape, bool, is_written, offset, strides) if all(shape) else is_written[:0]
+        )
+
+    for box in writes:
+        part(box, None)[...] = True
+    return not part(read, extents).all()

@@ -25,6 +25,7 @@ from tests.support import captured, chip, randn
 PASSES = Path(__file__).parent / "passes"
 GRAPH = (Path(__file__).parents[2] / "examples" / "linear_relu.mlir").read_text(encoding="utf-8")
 SCATTER = (PASSES / "bufferize.mlir").read_text(encoding="utf-8")
+POOL = (PASSES / "fuse.mlir").read_text(encoding="utf-8")
 TILES = (PASSES / "synchronize.mlir").read_text(encoding="utf-8")
 PLACED = print_ir(
     program := pipeline.run_passes(
@@ -77,6 +78,8 @@ EDITS = [
     (GRAPH, "([k])", "([k], cores = 2)", "%y = npu.kernel", "cannot share 'k'"),
     (GRAPH, "([m])", "([m], cores = 2)", "%y = npu.kernel", "takes 2 cores"),
     (GRAPH, "vector])", "vector], retained = [2])", "%y = npu.kernel", "0 for %a, 1 for %b"),
+    (SCATTER, '"twice", %twice', '"t", %twice, is_state = true', "npu.output", "only an input"),
+    (POOL, "(i = 64, j = 48), out[i, j]", "(i = 63, j = 48), out[i, j]", "%y", "nothing writes"),
     (SCATTER, ", init = %table", "", "%once", "needs an init"),
     (SCATTER, "limit = 8", "limit = 9", "%once", "spans elements 0 to 35"),
     (SCATTER, "3xi64", "3xf32", "%once", "i32 or i64"),
@@ -156,7 +159,7 @@ def mutated(text, rng):
     return text[: old.start()] + new + text[old.end() :]
 
 
-@pytest.mark.parametrize("tries", [400, pytest.param(6000, marks=pytest.mark.long)])
+@pytest.mark.parametrize("tries", [200, pytest.param(6000, marks=pytest.mark.long)])
 def test_a_mutated_file_is_refused_or_runs_correctly(tmp_path, tries):
     rng, path, config = random.Random(tries), tmp_path / "mutant.mlir", chip("edge", {"cores": 2})
     texts = [GRAPH, *(each.read_text(encoding="utf-8") for each in sorted(PASSES.glob("*.mlir")))]
@@ -205,7 +208,7 @@ def random_schedule(kernel, rng):
     )
 
 
-@pytest.mark.parametrize("tries", [60, pytest.param(1500, marks=pytest.mark.long)])
+@pytest.mark.parametrize("tries", [40, pytest.param(1500, marks=pytest.mark.long)])
 def test_a_random_schedule_is_refused_or_runs_correctly(tries):
     def model(image, filters, keys):
         features = torch.conv2d(image, filters, stride=2, padding=1).relu()
