@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Mapping, Sequence
 from enum import Enum
+from types import GenericAlias
 from typing import Any, get_args, get_origin
 
 from npucc.ir import isa
@@ -58,9 +59,10 @@ class Writer:
 
     def record(self, record: Any, skip: Collection[str] = (), opening: str = "") -> Group:
         """The positional fields, then every other one that differs from its default."""
-        group, positional = Group(opening), POSITIONAL.get(type(record), ())
+        kind: Any = type(record)
+        group, positional = Group(opening), POSITIONAL.get(kind, ())
         writer = Writer(bare=True) if isinstance(record, Schedule) else self
-        fields = record_fields(type(record))
+        fields = record_fields(kind)
         for name in positional:
             group.items.append(writer.term(getattr(record, name), fields[name].hint))
         for name, field in fields.items():
@@ -94,9 +96,8 @@ class Writer:
             case tuple() if hint == NAMED_NUMBERS:
                 return Group("(", [], {name: Atom.of(number) for name, number in value})
             case Mapping():
-                return Group(
-                    "[", [self.term(pair, tuple[get_args(hint)]) for pair in value.items()]
-                )  # type: ignore[misc]
+                pair_hint = GenericAlias(tuple, get_args(hint))
+                return Group("[", [self.term(pair, pair_hint) for pair in value.items()])
             case tuple() | list():
                 hints = get_args(hint) if get_origin(hint) else (None, ...)
                 hints = hints[:1] * len(value) if hints[-1] is ... else hints
