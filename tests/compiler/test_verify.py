@@ -84,7 +84,7 @@ EDITS = [
     (SCATTER, "limit = 8", "limit = 9", "%once", "spans elements 0 to 35"),
     (SCATTER, "3xi64", "3xf32", "%once", "i32 or i64"),
     (SCATTER, "init = %table", "init = %update", "%once", "shape"),
-    (SCATTER, '"twice", %twice', '"t", %twice, updates = "rows"', "npu.output", "layout"),
+    (SCATTER, '"twice", %twice', '"t", %twice, updates = "rows"', "npu.output", "strides"),
     (TILES, "cores = 1", "cores = 2", "npu.program", "written for cores = 2"),
     (TILES, "256 * %row>", "256 * %col>", "%col", "not defined"),
     (TILES, "256 * %row>", "256 * %tile>", "%tile>", "not an index"),
