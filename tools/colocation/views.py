@@ -45,7 +45,7 @@ def summary(report: Mapping[str, Any]) -> RenderableType:
     overall = {
         "Chip": f"{duration(report['seconds'])}, {duration(chip['overlap_seconds'])} of it with "
         f"all tenants; DRAM {chip['dram_gb_per_s']:,.1f} of {chip['dram_peak_gb_per_s']:,.1f} GB/s",
-        "Sharing": f"system throughput {chip['system_throughput']:.2f} of {len(tenants)}, "
+        "Sharing": f"system throughput {chip['system_throughput']:.2f}, "
         f"fairness {chip['fairness']:.2f}",
         "Alone": f"on {alone['name']}" if alone else "the same cores and DRAM, without the others",
         "Window": report["window"],
