@@ -4,11 +4,15 @@ from collections.abc import Callable, Iterable, Sequence
 
 from npucc.compiler.codegen.link import Provenance, link
 from npucc.compiler.context import Context, Pass
+from npucc.compiler.graph_passes.apply_mapping import ApplyMapping
 from npucc.compiler.graph_passes.bufferize import Bufferize
 from npucc.compiler.graph_passes.dead_code import RemoveDeadCode
 from npucc.compiler.graph_passes.fold_constants import FoldConstants
 from npucc.compiler.graph_passes.fuse import Fuse
+from npucc.compiler.graph_passes.keep_on_chip import KeepOnChip
+from npucc.compiler.graph_passes.rematerialize import Rematerialize
 from npucc.compiler.graph_passes.schedule import ChooseSchedules
+from npucc.compiler.graph_passes.split_reductions import SplitReductions
 from npucc.compiler.tile_passes.allocate import AllocateDram, AllocateScratchpad
 from npucc.compiler.tile_passes.lower import Lower
 from npucc.compiler.tile_passes.synchronize import Synchronize
@@ -19,10 +23,14 @@ from npucc.ir.graph import Graph
 from npucc.ir.tile import TileProgram
 
 PASSES: tuple[Pass, ...] = (
+    Rematerialize(),
     FoldConstants(),
     RemoveDeadCode(),
     Fuse(),
+    SplitReductions(),
     Bufferize(),
+    ApplyMapping(),
+    KeepOnChip(),
     ChooseSchedules(),
     Lower(),
     Synchronize(),
@@ -39,13 +47,19 @@ Observer = Callable[[Pass, Program], None]
 
 
 def run_passes(
-    program: Program, passes: Iterable[Pass], config: Config, observe: Observer | None = None
+    program: Program,
+    passes: Iterable[Pass],
+    target: Context | Config,
+    observe: Observer | None = None,
 ) -> Program:
-    """Run `passes` in order, showing `observe` what each one makes."""
-    context = Context(config)
+    """Run `passes` in order, but for those switched off, showing `observe` what each one makes."""
+    context = _context(target)
+    config = context.config
     if verifies_every_pass:
         verify(program, config, "<before the passes>")
     for each in passes:
+        if hasattr(each, "switches") and context.enabled.isdisjoint(each.switches):
+            continue
         program = each.run(program, context)
         if verifies_every_pass:
             verify(program, config, f"<after {each.name}>")
@@ -63,17 +77,22 @@ def passes_left(program: Program, passes: Sequence[Pass] = PASSES) -> tuple[Pass
     if isinstance(program, TileProgram):
         return tuple(passes[lowering + 1 :])
     if program.kernels and all(kernel.schedule for kernel in program.kernels):
-        return (Bufferize(), ChooseSchedules(), *passes[lowering:])
+        return (Bufferize(), ApplyMapping(), ChooseSchedules(), *passes[lowering:])
     return tuple(passes)
+
+
+def _context(target: Context | Config) -> Context:
+    return target if isinstance(target, Context) else Context(target)
 
 
 def compile_graph(
     graph: Program,
-    config: Config,
+    target: Context | Config,
     provenance: Provenance | None = None,
     observe: Observer | None = None,
 ) -> Binary:
     """Compile from either level, at any point between two passes."""
-    program = run_passes(graph, passes_left(graph), config, observe)
+    context = _context(target)
+    program = run_passes(graph, passes_left(graph), context, observe)
     assert isinstance(program, TileProgram)
-    return link(program, config, provenance or Provenance())
+    return link(program, context.config, provenance or Provenance())

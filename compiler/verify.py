@@ -32,7 +32,8 @@ def _graph_faults(graph: Graph, config: Config) -> Iterator[Fault]:
     yield from graph_faults(graph)
     for kernel in graph.kernels:
         if kernel.schedule:
-            yield from faults_of(kernel, schedule_faults(kernel, kernel.schedule, config))
+            faults = schedule_faults(kernel, kernel.schedule, config, graph.constants)
+            yield from faults_of(kernel, faults)
 
 
 def _program_faults(program: TileProgram, config: Config) -> Iterator[Fault]:

@@ -60,6 +60,14 @@ class Box:
             size *= axis.limit
         return self.is_plain and self.offset == 0 and size == self.value.size
 
+    def sliding_axis(self, loop: str) -> tuple[int, int] | None:
+        """The window that `loop` alone moves forwards, and by how many positions an iteration."""
+        moved = [n for n, axis in enumerate(self.axes) if loop in axis.coord.variables]
+        if len(moved) != 1 or not (axis := self.axes[moved[0]]).is_window:
+            return None
+        slopes = dict(axis.coord.terms)
+        return (moved[0], slopes[loop] // axis.step) if min(slopes.values()) > 0 else None
+
     def tile_strides(self, tiles: Mapping[str, int]) -> tuple[int, ...]:
         """For each axis, its stride in a dense tile."""
         strides, stride = [], 1

@@ -6,6 +6,7 @@ operator is a few ops of the same form. Passes read the coordinates, never an op
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
@@ -137,6 +138,20 @@ class Kernel:
     def of(op: Generic) -> Kernel:
         return Kernel((op,), (op.result,))
 
+    def renamed(self, values: Mapping[Value, Value]) -> Kernel:
+        return replace(
+            self,
+            stages=tuple(op.rewrite({}, values) for op in self.stages),
+            results=tuple(values.get(value, value) for value in self.results),
+            prefetches=tuple((values.get(a, a), values.get(b, b)) for a, b in self.prefetches),
+        )
+
+    @property
+    def parameters(self) -> tuple[Value, ...]:
+        """Every tensor that it reads or writes."""
+        prefetched = (value for pair in self.prefetches for value in pair)
+        return tuple(dict.fromkeys((*self.operands, *self.results, *prefetched)))
+
     @property
     def extents(self) -> dict[str, int]:
         return {name: extent for stage in self.stages for name, extent in stage.loops}
@@ -181,6 +196,20 @@ class Graph:
         """For each value that is the new content of an input, that input."""
         inputs = {port.name: port.view.value for port in self.inputs}
         return {port.view.value: inputs[port.updates] for port in self.outputs if port.updates}
+
+    def lasting_values(self) -> set[Value]:
+        """Those that are wanted after the last kernel."""
+        return {port.view.value for port in self.outputs}
+
+    def layer_names(self) -> list[str]:
+        """A name for each kernel: its module's path, numbered if that is taken."""
+        uses: Counter[str] = Counter()
+        names = []
+        for location in (kernel.location for kernel in self.kernels):
+            name = location.module or location.operator or "kernel"
+            uses[name] += 1
+            names.append(name if uses[name] == 1 else f"{name}#{uses[name]}")
+        return names
 
     def ops(self) -> Iterator[Generic]:
         return (stage for kernel in self.kernels for stage in kernel.stages)

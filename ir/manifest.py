@@ -47,6 +47,9 @@ class Layer(_Record):
     operators: tuple[str, ...] = ()
     source: str = ""  # file and line
     schedule: str = ""
+    # For its lower bound: one array's cycles at rate 1 by operand type, and the least traffic.
+    array_steps: dict[DType, int] = {}
+    least_dram_bytes: NonNegativeInt = 0
     steers_addresses: bool = False  # it gathers or scatters, or computes indices for one that does
     tensors: dict[str, str] = {}  # the allocation that each of these operand labels stands for
 

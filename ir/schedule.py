@@ -39,4 +39,7 @@ class Schedule:
             + (f" on {nest.cores} cores" if nest.cores > 1 else "")
             for nest in self.nests
         ]
-        return f"tiles {' > '.join(nests)}, depth {self.depth}" if nests else "one tile"
+        parts = [f"tiles {' > '.join(nests)}, depth {self.depth}" if nests else "one tile"]
+        uses = {"retained": self.retained, "packed": self.packed, "sliding": self.sliding}
+        parts += [f"{len(loads)} {use}" for use, loads in uses.items() if loads]
+        return ", ".join(parts + ["skips masked tiles"] * self.skips_masked)

@@ -1,7 +1,7 @@
 from dataclasses import dataclass
 
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 
 from npucc.backend_sim.hazards.checker import require_no_hazards
 from npucc.compiler import pipeline
@@ -12,6 +12,7 @@ settings.register_profile(
     derandomize=True,
     deadline=None,
     database=None,
+    phases=[Phase.explicit, Phase.generate],  # shrinking a compilation takes minutes
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")

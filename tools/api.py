@@ -1,8 +1,9 @@
 """The Python calls."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from npucc.compiler.optimizations import MAX_LEVEL
 from npucc.configs.load import load_config
 from npucc.errors import Error
 from npucc.files import PathLike
@@ -29,12 +30,19 @@ def compile(
     example_kwargs: Mapping[str, Any] | None = None,
     weights: bool = True,
     dtype: str | None = None,
+    optimize: int = MAX_LEVEL,
+    enable: Sequence[str] = (),
+    disable: Sequence[str] = (),
+    autotune: bool = False,
+    mapping: PathLike | None = None,
 ) -> Program:
     """Compile `module(*example_inputs, **example_kwargs)` for a chip.
 
     `config` is a preset, a file or a dict, and `overrides` sets its dotted keys. With
     `weights=False`, or a module on the meta device, the program can be timed but not executed.
     `dtype` casts a copy of the module, and its floating inputs; "int8" quantises its contractions.
+    The other arguments are the command line's `-O`, `--enable`, `--disable`, `--autotune` and
+    `--mapping`.
     """
     import torch
 
@@ -48,7 +56,16 @@ def compile(
             f"example_inputs must be a tuple, not {type(example_inputs).__name__}. "
             "For one input, write (x,)."
         )
-    chip, options = load_config(config, overrides), Options(dtype=dtype, weights=weights)
+    chip = load_config(config, overrides)
+    options = Options(
+        dtype=dtype,
+        weights=weights,
+        optimize=optimize,
+        enable=(enable,) if isinstance(enable, str) else tuple(enable),
+        disable=(disable,) if isinstance(disable, str) else tuple(disable),
+        autotune=autotune,
+        mapping=None if mapping is None else str(mapping),
+    )
     model = Model(module, tuple(example_inputs), example_kwargs or {})
     return capture(model, type(module).__name__, options).compile(chip)
 

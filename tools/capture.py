@@ -30,23 +30,34 @@ from npucc.tools.options import Options
 from npucc.tools.precision import export_int8, int8_activations, refuse_unquantized, with_dtype
 from npucc.tools.program import Program
 from npucc.tools.stopwatch import HostSeconds, timed
+from npucc.tools.tuning import context_for
 from npucc.tools.user_code import tensors_of
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Capture:
     model: Model  # as it was exported, so in the dtype asked for
     graph: Graph
     provenance: Provenance
     output_spec: Any  # torch's own account of how the outputs nest
     host_seconds: HostSeconds
+    options: Options
     exported: ExportedProgram | None = None
     views: Mapping[str, View] = field(default_factory=dict)  # of the exported graph's nodes
+
+    def tuned(self, **changes: Any) -> "Capture":
+        """The same graph under other optimisation options."""
+        options, origin = replace(self.options, **changes), self.provenance.origin
+        recorded = origin.options | {name: options.to_dict()[name] for name in changes}
+        origin = origin.model_copy(update={"options": recorded})
+        return replace(self, options=options, provenance=replace(self.provenance, origin=origin))
 
     def compile(self, config: Config, observe: Observer | None = None) -> Program:
         seconds = dict(self.host_seconds)
         with timed("compile", seconds), progress.task("Compiling"):
-            binary = compile_graph(self.graph, config, self.provenance, observe)
+            binary = compile_graph(
+                self.graph, context_for(config, self.options), self.provenance, observe
+            )
         return Program(binary, seconds, self.output_spec, int8_activations(self.graph))
 
     def check(
@@ -120,4 +131,6 @@ def capture(model: Model, name: str, options: Options) -> Capture:
         has_weights=options.weights,
     )
     spec = exported.call_spec.out_spec
-    return Capture(model, imported.graph, provenance, spec, seconds, exported, imported.views)
+    return Capture(
+        model, imported.graph, provenance, spec, seconds, options, exported, imported.views
+    )

@@ -13,15 +13,18 @@ _FIRST_ARGUMENT_REGISTER = 1
 
 
 def generate_code(
-    program: TileProgram, addresses: Mapping[str, int]
+    program: TileProgram, addresses: Mapping[str, int], scratchpad_bytes: int
 ) -> tuple[isa.Instruction, ...]:
-    """The launches, then each function once. Arguments are DRAM addresses, in r1 and up."""
+    """The launches, then each function once. Arguments are addresses, in r1 and up."""
     launch_length = sum(len(launch.arguments) + 3 for launch in program.launches) + 1
     entries: dict[str, int] = {}
     functions: list[isa.Instruction] = []
     for function in program.functions:
         entries[function.name] = launch_length + len(functions)
-        functions += [*_FunctionWriter(function).block(function.body), isa.Return()]
+        functions += [
+            *_FunctionWriter(function, scratchpad_bytes).block(function.body),
+            isa.Return(),
+        ]
     launches: list[isa.Instruction] = []
     for number, launch in enumerate(program.launches):
         launches.append(isa.Layer(number))
@@ -33,8 +36,9 @@ def generate_code(
 
 
 class _FunctionWriter:
-    def __init__(self, function: Function) -> None:
-        self._function_name = function.name
+    def __init__(self, function: Function, scratchpad_bytes: int) -> None:
+        self._function_name, self._parameters = function.name, function.parameters
+        self._own_scratchpad = Affine.of(isa.CORE_REGISTER) * scratchpad_bytes
         self._next_register = _FIRST_ARGUMENT_REGISTER
         self._indices = {CORE: Affine.of(isa.CORE_REGISTER)}
         self._bases = {name: Affine.of(self._new_register()) for name in function.parameters}
@@ -57,16 +61,34 @@ class _FunctionWriter:
                 case isa.Signal() | isa.Wait():
                     yield statement
                 case _:
-                    yield isa.map_fields(statement, self._field, self._operand)
+                    yield self._command(statement)
+
+    def _command(self, command: isa.Command) -> isa.Command:
+        command = isa.map_fields(command, self._field, self._operand)
+        if not isinstance(command, isa.Transfer):
+            return command
+        # A tile's address counts from this core's scratchpad, and a tensor's from the first core's.
+        tensor, tile = command.tensor, command.tile
+        if tensor.buffer not in self._parameters:
+            tensor = replace(tensor, address=tensor.address + self._own_scratchpad)
+        if tile.buffer in self._parameters:
+            tile = replace(tile, address=tile.address - self._own_scratchpad)
+        return replace(command, tensor=tensor, tile=tile)
 
     def _alloc(self, alloc: Alloc) -> Iterator[isa.Instruction]:
         if alloc.address is None:
             raise Error(f"'{alloc.name}' has no address. Run the pass 'allocate-scratchpad' first.")
         self._bases[alloc.name] = Affine(alloc.address)
+        if alloc.previous:
+            self._bases[alloc.previous] = Affine(alloc.address)
         if alloc.depth > 1:
             # A ring may start at any slot, so its register needs no first value.
             slot = self._new_register()
             self._bases[alloc.name] += Affine.of(slot) * alloc.slot_bytes
+            if alloc.previous:
+                before = self._new_register()
+                self._bases[alloc.previous] += Affine.of(before) * alloc.slot_bytes
+                yield isa.Set(before, Arithmetic.MOD, Affine.of(slot), Affine(alloc.depth))
             yield isa.Set(slot, Arithmetic.MOD, Affine.of(slot) + 1, Affine(alloc.depth))
 
     def _field(self, field: Affine) -> Affine:

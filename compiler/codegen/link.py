@@ -8,13 +8,14 @@ from pydantic import JsonValue
 
 from npucc.compiler.codegen.instructions import generate_code
 from npucc.compiler.codegen.steering import find_steering
-from npucc.compiler.tile_passes.allocate import buffer_lifetimes
+from npucc.compiler.tile_passes.allocate import buffer_lifetimes, room_for_tiles, tile_bytes_used
 from npucc.configs.schema import Config
 from npucc.errors import Error
 from npucc.ir.binary import Binary
 from npucc.ir.graph import Port
 from npucc.ir.manifest import Allocation, Layer, Manifest, Origin, Tensor
-from npucc.ir.tile import Alloc, TileProgram, walk
+from npucc.ir.space import Space
+from npucc.ir.tile import TileProgram
 from npucc.ir.verify_code import verify_code
 from npucc.version import VERSION
 
@@ -63,10 +64,11 @@ def link(program: TileProgram, config: Config, provenance: Provenance) -> Binary
         constant_bytes=max(
             (addresses[v.name] + v.size_bytes for v in program.constants), default=0
         ),
-        dram_bytes=max((each.address + each.size_bytes for each in allocations), default=0),
-        scratchpad_bytes=_scratchpad_bytes(program),
+        dram_bytes=_end(allocations, Space.DRAM),
+        scratchpad_bytes=_scratchpad_bytes(program, config),
+        shared_bytes=_end(allocations, Space.SHARED),
     )
-    code = generate_code(program, addresses)
+    code = generate_code(program, addresses, config.scratchpad.size_bytes)
     verify_code(code, len(manifest.layers))
     if not provenance.has_weights or None in (
         *program.constants.values(),
@@ -100,6 +102,7 @@ def _allocations(program: TileProgram, addresses: Mapping[str, int]) -> tuple[Al
     return tuple(
         Allocation(
             name=buffer.name,
+            space=buffer.value.space,
             address=addresses[buffer.name],
             size_bytes=buffer.value.size_bytes,
             first_layer=lives[buffer.name][0],
@@ -109,10 +112,15 @@ def _allocations(program: TileProgram, addresses: Mapping[str, int]) -> tuple[Al
     )
 
 
-def _scratchpad_bytes(program: TileProgram) -> int:
-    statements = (statement for function in program.functions for statement in walk(function.body))
-    allocs = (statement for statement in statements if isinstance(statement, Alloc))
-    return max(((alloc.address or 0) + alloc.size_bytes for alloc in allocs), default=0)
+def _end(allocations: Sequence[Allocation], space: Space) -> int:
+    return max((a.address + a.size_bytes for a in allocations if a.space is space), default=0)
+
+
+def _scratchpad_bytes(program: TileProgram, config: Config) -> int:
+    tiles = {function.name: tile_bytes_used(function.body) for function in program.functions}
+    rooms = zip(program.launches, room_for_tiles(program, config), strict=True)
+    size_bytes = config.scratchpad.size_bytes
+    return max((tiles[launch.function] + size_bytes - room for launch, room in rooms), default=0)
 
 
 def _pack(program: TileProgram, addresses: Mapping[str, int], size_bytes: int) -> np.ndarray:

@@ -6,6 +6,7 @@ from typing import ClassVar
 import numpy as np
 
 from npucc.compiler.context import Context
+from npucc.compiler.optimizations import Optimization
 from npucc.ir.evaluate import evaluate_op
 from npucc.ir.graph import Generic, Graph, LazyArray
 from npucc.ir.view import Value
@@ -19,6 +20,7 @@ class FoldConstants:
     """
 
     name: ClassVar[str] = "fold-constants"
+    switches: ClassVar = {Optimization.FOLD}
 
     def run(self, graph: Graph, context: Context) -> Graph:
         constants = dict(graph.constants)

@@ -1,114 +1,102 @@
-from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from math import inf
 from typing import ClassVar
 
 from npucc import progress
 from npucc.compiler.context import Context
-from npucc.compiler.graph_passes.align import join
+from npucc.compiler.graph_passes.cluster import clusters, readers_of
 from npucc.compiler.graph_passes.inline import inline_stages
-from npucc.ir import isa
-from npucc.ir.graph import Graph, Kernel
+from npucc.compiler.optimizations import Optimization
+from npucc.compiler.scheduling import bounds, estimates
+from npucc.compiler.scheduling.scheduler import Scheduler
+from npucc.compiler.scheduling.stage import Stage
+from npucc.ir import cycles, isa
+from npucc.ir.graph import Generic, Graph, Kernel
 from npucc.ir.view import Value
 
-_MAX_STAGES = 12
-_MAX_OPERANDS = 24  # with the stages, this bounds a kernel's registers and counters
+# These bound a kernel's registers and counters.
+_MAX_STAGES = 16
+_MAX_READS = 32
+
+Ops = Sequence[Generic]
 
 
 @dataclass(frozen=True)
 class Fuse:
-    """Join each kernel to those that feed it, where the cost model finds the pair no slower.
+    """Join all the ops that can run tile by tile, then cut where the cost model finds it quicker.
 
     Epilogues, prologues, single-pass softmax and norms, and attention all come from this one rule.
     """
 
     name: ClassVar[str] = "fuse"
+    switches: ClassVar = {Optimization.FUSE}
 
     def run(self, graph: Graph, context: Context) -> Graph:
-        fuser = _Fuser(graph, context)
-        with progress.task("Fusing", total=len(graph.kernels)) as advance:
-            for position, kernel in enumerate(graph.kernels):
-                fuser.add(kernel, position)
+        cutter, found = _Cutter(graph, context), clusters(graph)
+        kernels: list[Kernel] = []
+        with progress.task("Fusing", total=len(found)) as advance:
+            for cluster in found:
+                kernels += [cluster.decided] if cluster.decided else cutter.best(cluster.stages)[0]
                 advance()
-        return replace(graph, kernels=fuser.kernels())
+        return replace(graph, kernels=tuple(kernels))
 
 
-@dataclass(frozen=True, eq=False)
-class _Cluster:
-    kernel: Kernel
-    members: frozenset[int]  # the positions of the original kernels in it
-    position: int  # where it runs
-    cycles: float
-
-
-class _Fuser:
+class _Cutter:
     def __init__(self, graph: Graph, context: Context) -> None:
-        self._graph, self._context = graph, context
-        self._outputs = {port.view.value for port in graph.outputs}
-        self._readers: dict[Value, set[int]] = defaultdict(set)
-        for position, kernel in enumerate(graph.kernels):
-            for value in kernel.operands:
-                self._readers[value].add(position)
-        self._clusters: dict[int, _Cluster] = {}
-        self._writers: dict[Value, _Cluster] = {}
+        self._config, self._scheduler = context.config, Scheduler(graph, context)
+        self._readers, self._outputs = readers_of(graph), graph.lasting_values()
 
-    def kernels(self) -> tuple[Kernel, ...]:
-        return tuple(self._clusters[position].kernel for position in sorted(self._clusters))
+    def best(self, ops: Ops) -> tuple[list[Kernel], float]:
+        """The ops as one kernel or several, and the cycles that this takes."""
+        kernel = inline_stages(Kernel(tuple(ops), self._results(ops)))
+        whole_cycles = self._scheduler.cycles(kernel) if _is_encodable(kernel) else inf
+        if len(ops) == 1:
+            return [kernel], whole_cycles
+        parts_epilogue, _, cut = min(self._cut_cost(ops, at) for at in range(1, len(ops)))
+        halves = ops[:-cut], ops[-cut:]
+        is_enough = parts_epilogue or whole_cycles <= sum(map(self._least_cycles, halves))
+        if is_enough and whole_cycles < inf:
+            return [kernel], whole_cycles
+        (first, first_cycles), (second, second_cycles) = map(self.best, halves)
+        if whole_cycles < inf and whole_cycles <= first_cycles + second_cycles:
+            return [kernel], whole_cycles
+        return first + second, first_cycles + second_cycles
 
-    def add(self, kernel: Kernel, position: int) -> None:
-        cycles = self._context.scheduler.choose(kernel).cycles
-        cluster = _Cluster(kernel, frozenset({position}), position, cycles)
-        for producer in self._producers(kernel):
-            if merged := self._merge(producer, cluster, position):
-                del self._clusters[producer.position]
-                self._writers.update(dict.fromkeys(merged.kernel.results, merged))
-                cluster = merged
-        self._clusters[cluster.position] = cluster
-        self._writers.update(dict.fromkeys(cluster.kernel.results, cluster))
+    def _results(self, ops: Ops) -> tuple[Value, ...]:
+        made = [op.result for op in ops]
+        inside = set(made)
+        return tuple(v for v in made if v in self._outputs or not self._readers[v] <= inside)
 
-    def _producers(self, kernel: Kernel) -> list[_Cluster]:
-        """Those that feed `kernel`, the latest first."""
-        found = {self._writers[value] for value in kernel.operands if value in self._writers}
-        return sorted(found, key=lambda cluster: -cluster.position)
-
-    def _merge(self, producer: _Cluster, consumer: _Cluster, newest: int) -> _Cluster | None:
-        first, second = producer.kernel, consumer.kernel
-        position = self._position(producer, consumer, newest)
-        if position is None or first.schedule or second.schedule or self._are_layers(first, second):
-            return None
-        if (stages := join(first.stages, second.stages)) is None:
-            return None
-        members = producer.members | consumer.members
-        results = tuple(
-            value
-            for value in first.results + second.results
-            if value in self._outputs or not self._readers[value] <= members
+    def _cut_cost(self, ops: Ops, at: int) -> tuple[bool, int, int]:
+        """Whether a cut here parts an op from its epilogue, the bytes it adds, the ops after."""
+        after, op = {op.result for op in ops[at:]}, ops[at]
+        crossing = [each.result for each in ops[:at] if self._readers[each.result] & after]
+        parts_epilogue = not op.combiner and any(
+            self._readers[value] == {op.result} and value.size == op.result.size
+            for value in crossing
         )
-        kernel = inline_stages(Kernel(stages, results))
-        if (
-            len(kernel.stages) > _MAX_STAGES
-            or len(kernel.extents) > isa.MAX_LOOPS
-            or sum(len(op.inputs) for op in kernel.stages) > _MAX_OPERANDS
-        ):
-            return None
-        cycles = self._context.scheduler.choose(kernel).cycles
-        apart_cycles = producer.cycles + self._context.config.barrier_cycles + consumer.cycles
-        fits = cycles < float("inf")
-        return (
-            _Cluster(kernel, members, position, cycles) if fits and cycles <= apart_cycles else None
+        return parts_epilogue, sum(value.size_bytes for value in crossing), len(ops) - at
+
+    def _least_cycles(self, ops: Ops) -> float:
+        config, results = self._config, self._results(ops)
+        stages = [Stage.of(op, op.result in results) for op in ops]
+        moving = bounds.touched_bytes(stages, lambda _: True) / estimates.dram_bytes_per_cycle(
+            config
         )
+        multiplying = sum(
+            bounds.array_steps(stage, config)
+            / cycles.array_rate(config, stage.inputs[0].value.dtype)
+            for stage in stages
+            if stage.op.is_contraction
+        )
+        fixed = config.barrier_cycles + estimates.dram_latency_cycles(config)
+        return max(moving, multiplying / (config.cores * config.array.count)) + fixed
 
-    def _position(self, producer: _Cluster, consumer: _Cluster, newest: int) -> int | None:
-        """Where both can run, with every value still written before it is read."""
-        if all(other.position <= producer.position for other in self._producers(consumer.kernel)):
-            return producer.position
-        members = producer.members | consumer.members
-        readers = (n for value in producer.kernel.results for n in self._readers[value])
-        if all(n in members or n > newest for n in readers):
-            return consumer.position
-        return None
 
-    def _are_layers(self, first: Kernel, second: Kernel) -> bool:
-        """A contraction with weights is a layer, and shares its kernel with no other."""
-        ours, theirs = ([op for op in k.stages if op.is_contraction] for k in (first, second))
-        weighted = (a.value in self._graph.constants for op in ours + theirs for a in op.inputs)
-        return bool(ours and theirs and any(weighted))
+def _is_encodable(kernel: Kernel) -> bool:
+    return (
+        len(kernel.stages) <= _MAX_STAGES
+        and all(len(op.loops) <= isa.MAX_LOOPS for op in kernel.stages)
+        and sum(len(op.inputs) for op in kernel.stages) <= _MAX_READS
+    )

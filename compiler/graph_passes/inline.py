@@ -1,41 +1,52 @@
 """Merging stages of a kernel, so that values between them stay in the vector unit's registers."""
 
 from dataclasses import replace
+from math import prod
 from typing import TypeVar
 
 from npucc.ir import isa
-from npucc.ir.graph import Generic, Kernel, Location
+from npucc.ir.affine import Affine
+from npucc.ir.graph import Access, Generic, Kernel, Location
 from npucc.ir.scalar import Body, Step
 
 Item = TypeVar("Item")
 
 
 def inline_stages(kernel: Kernel) -> Kernel:
-    """Fold each pointwise stage into its only reader, where that repeats no work."""
+    """Merge each stage with its only reader, where that repeats no work."""
     stages = list(kernel.stages)
-    for producer in [op.result for op in stages]:
-        source = next(op for op in stages if op.result == producer)
-        readers = [n for n, op in enumerate(stages) if producer in op.reads()]
-        if producer in kernel.results or source.combiner or len(readers) != 1:
-            continue
-        reader = stages[readers[0]]
-        is_free = all(step.operation == "constant" for step in source.body.steps)
-        if reader.is_contraction or not (is_free or _long_loops(source) == _long_loops(reader)):
-            continue
-        merged = _inline(source, reader)
-        if len(merged.inputs) < isa.MAX_OPERANDS and len(merged.indices) <= isa.MAX_LOOPS:
+    for value in [op.result for op in stages if op.result not in kernel.results]:
+        source = next(op for op in stages if op.result == value)
+        readers = [number for number, op in enumerate(stages) if value in op.reads()]
+        if len(readers) == 1 and (merged := _merged(source, stages[readers[0]])):
             stages[readers[0]] = merged
             stages.remove(source)
     return replace(kernel, stages=tuple(stages))
+
+
+def _merged(source: Generic, reader: Generic) -> Generic | None:
+    if not source.combiner:
+        fits = not reader.is_contraction and _long_loops(source) == _long_loops(reader)
+        return inline(source, reader) if fits else None
+    # A reduction can write its result where a copy of it would go, in that layout.
+    is_copy = reader.body.steps == (Step("input", reader.result.dtype),) and not reader.combiner
+    if is_copy and not reader.init and prod(dict(reader.loops).values()) == source.result.size:
+        return replace(source, output=reader.output, loops=_all_loops(source, reader))
+    return None
+
+
+def _all_loops(first: Generic, second: Generic) -> tuple[tuple[str, int], ...]:
+    return tuple(dict(first.loops + second.loops).items())
 
 
 def _long_loops(op: Generic) -> set[str]:
     return {loop for loop, extent in op.loops if extent > 1}
 
 
-def _inline(source: Generic, reader: Generic) -> Generic:
-    inputs: dict = {}
-    indices: dict = {}
+def inline(source: Generic, reader: Generic) -> Generic | None:
+    """`reader`, computing for itself what pointwise `source` gives; None if too much for one op."""
+    inputs: dict[Access, int] = {}
+    indices: dict[Affine, int] = {}
     steps: dict[Step, int] = {}
 
     def append(op: Generic, inlined: int = -1) -> int:
@@ -54,9 +65,11 @@ def _inline(source: Generic, reader: Generic) -> Generic:
         return positions[op.body.results[0]]
 
     result = append(reader, append(source))
+    if len(inputs) >= isa.MAX_OPERANDS or len(indices) > isa.MAX_LOOPS:
+        return None
     return replace(
         reader,
-        loops=tuple(dict(reader.loops + source.loops).items()),
+        loops=_all_loops(reader, source),
         inputs=tuple(inputs),
         indices=tuple(indices),
         body=Body(tuple(steps), (result,)),

@@ -3,7 +3,7 @@
 Arrays have one column for each tiling and, where cores matter, one row for each core split.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from math import prod
@@ -11,98 +11,26 @@ from typing import Any
 
 import numpy as np
 
+from npucc.compiler.optimizations import Optimization
+from npucc.compiler.scheduling import estimates
 from npucc.compiler.scheduling.candidates import Tilings
-from npucc.compiler.scheduling.structure import Stage, Structure
-from npucc.configs.schema import Config
+from npucc.compiler.scheduling.problem import Problem
+from npucc.compiler.scheduling.structure import Group
 from npucc.ir import cycles
 from npucc.ir.box import Box
-from npucc.ir.isa import Role
-from npucc.ir.tile import SCRATCHPAD_ALIGNMENT_BYTES
 
-_DRAM_LATENCY_SECONDS = 100e-9
-_BANKED_EFFICIENCY = 0.9  # refresh and row misses
 # Of two schedules that take about as long, the one that leaves DRAM freer is better.
-_TRAFFIC_WEIGHT = 0.05
-
-
-def tile_bytes(box: Box, sizes: Mapping[str, Any]) -> Any:
-    return prod(axis.size(sizes) for axis in box.axes) * box.value.dtype.size_bytes
-
-
-def slot_bytes(box: Box, sizes: Mapping[str, Any]) -> Any:
-    return np.ceil(tile_bytes(box, sizes) / SCRATCHPAD_ALIGNMENT_BYTES) * SCRATCHPAD_ALIGNMENT_BYTES
-
-
-def ring_depth(
-    structure: Structure, box: Box, counts: Sequence[Any], on_array: Sequence[bool], depth: int
-) -> Any:
-    """Slots for `box`: one, unless it is filled more than once while another queue uses it."""
-    if not structure.crosses_queues(box, on_array):
-        return 1
-    fills = prod(
-        n for g, n in zip(structure.groups, counts, strict=True) if g.loops[0] in box.loops
-    )
-    return np.minimum(fills, depth)
-
-
-def footprint_bytes(
-    structure: Structure, tilings: Tilings, on_array: Sequence[bool], depth: int
-) -> Any:
-    """The scratchpad that each tiling needs at most, with nothing retained."""
-    return sum(
-        slot_bytes(box, tilings.sizes) * ring_depth(structure, box, tilings.counts, on_array, depth)
-        for box in (*structure.loads, *structure.producers)
-    )
-
-
-def array_cycles(
-    stage: Stage, sizes: Mapping[str, Any], config: Config, swapped: bool
-) -> tuple[Any, Any]:
-    """Busy cycles and latency of one tile of a contraction."""
-    batch, m, n, k = (
-        prod(sizes[loop] for loop in stage.loops if stage.role(loop, swapped) is role)
-        for role in Role
-    )
-    array = config.array
-    dataflow = cycles.DATAFLOWS.index(array.dataflow)
-    rate = cycles.array_rate(config, stage.inputs[0].value.dtype)
-    return cycles.matmul_cycles(
-        batch, m, n, k, array.rows, array.cols, array.count, dataflow, array.overlap_loads, rate
-    )
-
-
-def vector_cycles(
-    stage: Stage, sizes: Mapping[str, Any], extents: Mapping[str, int], config: Config
-) -> Any:
-    layouts = [box.loop_strides(extents) for box in (stage.output, *stage.inputs)]
-    strides = [[layout.get(loop, 0) for loop in stage.loops] for layout in layouts]
-    slots = cycles.vector_slots(config, stage.op.body, [stage.op.combiner], strides)
-    points = prod(sizes[loop] for loop in stage.loops)
-    return cycles.vector_cycles(points, slots, config.vector.lanes, config.vector.alus)
-
-
-def bus_bytes(box: Box, sizes: Mapping[str, Any], config: Config) -> Any:
-    """What moving one tile costs the DRAM, in bytes: short runs waste bursts and rows."""
-    elements: Any = 1
-    run: Any = 1
-    dense_stride = 1
-    is_contiguous: Any = True
-    for axis in reversed(box.axes):
-        size = np.minimum(axis.size(sizes), -(-axis.limit // axis.step))
-        is_contiguous = is_contiguous & (axis.stride * axis.step == dense_stride)
-        elements, run = elements * size, np.where(is_contiguous, run * size, run)
-        is_contiguous = is_contiguous & (size == axis.limit)
-        dense_stride *= axis.limit
-    burst_bytes = config.dram.burst_bytes
-    bursts = np.ceil(run * box.value.dtype.size_bytes / burst_bytes)
-    return elements / run * (bursts + (config.dram.model == "banked")) * burst_bytes
+_TRAFFIC_WEIGHT = 0.1
+_MASK_SAMPLES = 4096
 
 
 @dataclass(frozen=True)
 class Estimate:
     cycles: np.ndarray
     score: np.ndarray  # what the search minimises
+    traffic_cycles: Any
     retained: list[Any]  # for each load, whether its tiles are kept
+    sliding: list[Any]
 
 
 @dataclass(frozen=True)
@@ -112,60 +40,71 @@ class _Reuse:
     moves: Any  # with the transfer hoisted out of the inner loops that do not change it
     distinct: Any
     slots_to_retain: Any  # a ring this deep would move each tile once; infinite if none can
-    is_up_front: Any  # the outermost loop does not change it
+    steps_between: Any  # of the inner loops, from one move to the next
+    fresh_share: Any  # of each tile, what the one before does not hold
 
 
 class CostModel:
-    def __init__(
-        self,
-        structure: Structure,
-        config: Config,
-        tilings: Tilings,
-        splits: np.ndarray,
-        on_array: Sequence[bool],
-    ) -> None:
-        self._structure, self._config, self._tilings = structure, config, tilings
-        self._on_array = on_array
-        cores = [np.minimum(splits[:, [g]], count) for g, count in enumerate(tilings.counts)]
-        self._steps = [np.ceil(count / n) for count, n in zip(tilings.counts, cores, strict=True)]
-        self._is_even = [count % n == 0 for count, n in zip(tilings.counts, cores, strict=True)]
-        # In full tiles: the mean core's share of each group, and the busiest core's.
-        work = [count * full for count, full in zip(tilings.counts, tilings.fullness, strict=True)]
-        self._shares = [whole / n for whole, n in zip(work, cores, strict=True)]
-        self._peaks = [
-            np.where(n > 1, s, w) for n, s, w in zip(cores, self._steps, work, strict=True)
-        ]
+    def __init__(self, problem: Problem, tilings: Tilings, splits: np.ndarray, depth: int) -> None:
+        self._problem, self._tilings, self._depth = problem, tilings, depth
+        structure, config = problem.structure, problem.config
+        self._steps, self._is_even, self._shares, self._peaks = [], [], [], []
+        active_cores: Any = 1
+        for g, group in enumerate(structure.groups):
+            count, cores = tilings.counts[g], np.minimum(splits[:, [g]], tilings.counts[g])
+            live = self._live_share(group, count)
+            # In full tiles: the mean core's share of the group, and the busiest core's.
+            work = count * tilings.fullness[g] * live
+            self._shares.append(work / cores)
+            self._steps.append(np.ceil(count / cores))
+            self._peaks.append(np.where(cores > 1, self._steps[g], work))
+            self._is_even.append((count % cores == 0) & (live == 1))
+            active_cores = active_cores * cores
 
-        bytes_per_cycle = config.dram.peak_bytes_per_second / config.clock_hz
-        bytes_per_cycle *= _BANKED_EFFICIENCY if config.dram.model == "banked" else 1
-        core_bytes_per_cycle = np.minimum(
-            bytes_per_cycle / prod(cores), config.scratchpad.bytes_per_cycle
-        )
         self._stores = [stage.output for stage in structure.stages if stage.is_stored]
         self._move_cycles = {
-            box: np.maximum(
-                bus_bytes(box, tilings.sizes, config) / core_bytes_per_cycle,
-                config.dma.issue_cycles,
+            box: estimates.move_cycles(
+                box, tilings.sizes, config, active_cores, problem.can_pack(box)
             )
             for box in (*structure.loads, *self._stores)
         }
+        self._free_bytes = problem.capacity_bytes - problem.footprint_bytes(tilings, depth)
         self._time_stages()
 
+    def _live_share(self, group: Group, count: np.ndarray) -> Any:
+        """The share of a masked group's tiles that is visited: the live ones, and their border."""
+        if not (conditions := self._problem.skipping(group)):
+            return 1.0
+        extents, sizes = self._problem.structure.extents, self._tilings.sizes
+        random = np.random.default_rng(0)
+        points = {
+            loop: random.integers(0, extent, _MASK_SAMPLES) for loop, extent in extents.items()
+        }
+        is_live, border = np.ones(_MASK_SAMPLES, bool), 0.0
+        for condition in conditions:
+            terms = [(loop, slope) for loop, slope in condition.terms if loop in extents]
+            is_live &= condition.constant + sum(slope * points[loop] for loop, slope in terms) >= 0
+            across = sum(abs(slope) * (sizes[loop] - 1) / 2 for loop, slope in terms)
+            border += across / (abs(dict(terms)[group.loops[0]]) * extents[group.loops[0]])
+        return np.clip(is_live.mean() + border, 1 / count, 1)
+
     def _time_stages(self) -> None:
-        structure, config, sizes = self._structure, self._config, self._tilings.sizes
+        problem, sizes = self._problem, self._tilings.sizes
+        structure, config = problem.structure, problem.config
         totals: list[Any] = [0.0, 0.0]  # on the vector unit, and on the array
         once: list[Any] = [0.0, 0.0]
-        self._latency_cycles: Any = _DRAM_LATENCY_SECONDS * config.clock_hz
-        for number, (stage, on_array) in enumerate(
-            zip(structure.stages, self._on_array, strict=True)
-        ):
-            if on_array:
-                busy, latency = array_cycles(stage, sizes, config, swapped=False)
-                busy = np.minimum(busy, array_cycles(stage, sizes, config, swapped=True)[0])
+        self._latency_cycles: Any = estimates.dram_latency_cycles(config)
+        for number, stage in enumerate(structure.stages):
+            if on_array := problem.on_array[number]:
+                busy, latency = estimates.array_cycles(stage, sizes, config, swapped=False)
+                busy = np.minimum(
+                    busy, estimates.array_cycles(stage, sizes, config, swapped=True)[0]
+                )
             else:
-                busy = vector_cycles(stage, sizes, structure.extents, config)
+                busy = estimates.vector_cycles(stage, sizes, structure.extents, config)
                 latency = config.vector.latency_cycles
-            operand_bytes = sum(tile_bytes(box, sizes) for box in (stage.output, *stage.inputs))
+            boxes = (stage.output, *stage.inputs)
+            operand_bytes = sum(estimates.tile_bytes(box, sizes) for box in boxes)
             busy = np.maximum(
                 busy, cycles.port_cycles(operand_bytes, config.scratchpad.bytes_per_cycle)
             )
@@ -177,78 +116,121 @@ class CostModel:
             totals[on_array] = totals[on_array] + busy * runs
             once[on_array] = once[on_array] + busy
             self._latency_cycles = self._latency_cycles + latency
+            for g, group in enumerate(structure.groups):
+                if group.online and number in group.online.sums:
+                    points = prod(sizes[loop] for loop in stage.output.loops)
+                    rescale = cycles.vector_cycles(
+                        points, 1, config.vector.lanes, config.vector.alus
+                    )
+                    totals[0] = totals[0] + rescale * runs * (1 - 1 / self._steps[g])
         self._step_cycles, self._serial_cycles = sum(once), sum(totals)
-        self._step_count = prod(self._steps)
-        if len(list(groupby(self._on_array))) > 2:
+        self._step_count = prod(np.maximum(peak, 1) for peak in self._peaks)
+        if len(list(groupby(problem.on_array))) > 2:
             # Queues are in order, so work that goes back to an engine keeps it waiting.
-            self._compute_cycles = self._serial_cycles + self._step_count * self._latency_cycles
+            waits = self._latency_cycles - estimates.dram_latency_cycles(config)
+            self._compute_cycles = self._serial_cycles + self._step_count * waits / 2
         else:
             self._compute_cycles = np.maximum(totals[0] + once[1], totals[1] + once[0])
 
-    def estimate(self, order: Sequence[int], depth: int, capacity_bytes: int) -> Estimate:
-        structure, tilings = self._structure, self._tilings
-        free_bytes = capacity_bytes - footprint_bytes(structure, tilings, self._on_array, depth)
-        fits = free_bytes >= 0
+    def estimate(self, order: Sequence[int]) -> Estimate:
+        problem, structure = self._problem, self._problem.structure
         reuses = {box: self._reuse(box, order) for box in self._move_cycles}
-        retained: dict[Box, Any] = dict.fromkeys(self._stores, False)
-        # Retain first what the outer loop changes, which takes the fewest slots.
-        outer = structure.groups[order[0]].loops[0] if order else ""
-        for box in sorted(
-            structure.loads, key=lambda b: (outer not in b.loops, b.value.size_bytes)
-        ):
-            slots = ring_depth(structure, box, tilings.counts, self._on_array, depth)
-            more_bytes = np.maximum(reuses[box].slots_to_retain - slots, 0) * slot_bytes(
-                box, tilings.sizes
-            )
-            retained[box] = more_bytes <= free_bytes
-            free_bytes = free_bytes - np.where(retained[box], more_bytes, 0)
-
-        traffic = up_front = exposed = 0.0
+        retained = self._retained(reuses, order)
+        traffic = exposed = 0.0
+        bursts = []  # cycles of loading, and the share of the kernel's time that they must fit in
         for box, reuse in reuses.items():
-            moves = np.where(retained[box], reuse.distinct, reuse.moves)
+            is_retained = retained.get(box, False)
+            moves = np.where(is_retained, reuse.distinct, reuse.moves) * reuse.fresh_share
             traffic = traffic + moves * self._move_cycles[box]
             if box in self._stores or box in structure.stages[0].reads:
                 # Nothing hides the first loads or the last stores.
-                exposed = exposed + np.minimum(moves, 1) * self._move_cycles[box]
+                exposed = exposed + self._move_cycles[box]
                 moves = np.maximum(moves - 1, 0)
-            up_front = (
-                up_front + (retained[box] & reuse.is_up_front) * moves * self._move_cycles[box]
-            )
+            if box not in self._stores:
+                # The load queue is in order, and runs only a ring's depth ahead. So a hoisted tile
+                # must come within those steps, and retained tiles within the first round.
+                window = np.minimum(max(self._depth - 1, 1) / reuse.steps_between, 1)
+                window = window * np.where(is_retained, reuse.distinct / reuse.moves, 1)
+                bursts.append(((window < 1) * moves * self._move_cycles[box], window))
+        traffic = traffic + problem.prefetch_bytes / estimates.dram_bytes_per_cycle(problem.config)
 
-        passes: Any = 1  # of the outermost loop that repeats
-        for g in reversed(order):
-            passes = np.where(self._steps[g] > 1, self._steps[g], passes)
-        steady = traffic - up_front - exposed + self._step_cycles
-        first_pass = np.maximum(self._compute_cycles, up_front * passes + steady)
-        overlapped = (first_pass + (passes - 1) * np.maximum(self._compute_cycles, steady)) / passes
+        steady = traffic - exposed - sum(burst for burst, _ in bursts) + self._step_cycles
+        overlapped = np.maximum(self._compute_cycles, steady)
+        spare = overlapped - steady
+        overlapped = overlapped + sum(np.maximum(b - window * spare, 0) for b, window in bursts)
+        overlapped = np.maximum(overlapped, traffic - exposed + self._step_cycles)
         # A slot is busy from the start of its load to the end of its use.
         round_trips = traffic + self._serial_cycles + self._step_count * self._latency_cycles
-        total = np.maximum(exposed + overlapped + self._latency_cycles, round_trips / depth)
-        total = np.where(fits, total, np.inf)
-        score = total + _TRAFFIC_WEIGHT * traffic + self._step_count
-        return Estimate(total, score, [retained[box] for box in structure.loads])
+        total = np.maximum(exposed + overlapped + self._latency_cycles, round_trips / self._depth)
+        return Estimate(
+            cycles=total,
+            score=total + _TRAFFIC_WEIGHT * traffic + self._step_count,
+            traffic_cycles=traffic,
+            retained=[retained.get(box, False) for box in structure.loads],
+            sliding=[reuses[box].fresh_share < 1 for box in structure.loads],
+        )
+
+    def _retained(self, reuses: dict[Box, _Reuse], order: Sequence[int]) -> dict[Box, Any]:
+        """Spend the spare scratchpad: first on what the outer loop changes, which takes least."""
+        problem, retained = self._problem, {}
+        if not order or Optimization.RETAIN not in problem.enabled:
+            return {}
+        outer, free_bytes = problem.structure.groups[order[0]].loops[0], self._free_bytes
+        for box in sorted(
+            problem.structure.loads, key=lambda b: (outer not in b.loops, b.value.size)
+        ):
+            if reuses[box].slots_to_retain is np.inf:
+                continue
+            more_slots = reuses[box].slots_to_retain - problem.ring_depth(
+                box, self._tilings, self._depth
+            )
+            more_bytes = np.maximum(more_slots, 0) * estimates.slot_bytes(box, self._tilings.sizes)
+            retained[box] = more_bytes <= free_bytes
+            free_bytes = free_bytes - np.where(retained[box], more_bytes, 0)
+        return retained
 
     def _reuse(self, box: Box, order: Sequence[int]) -> _Reuse:
-        groups, stage = self._structure.groups, self._structure.first_stage_using(box)
+        structure = self._problem.structure
+        stage = structure.first_stage_using(box)
         moves: Any = 1.0
         distinct: Any = 1.0
         tiles_inside: Any = 1.0
+        fresh_share: Any = 1.0
         slots: Any = np.inf
         is_even: Any = True
-        is_up_front: Any = False
+        steps_between: Any = 1.0
+        is_moved_inside = False
         for g in reversed(order):
-            steps = self._steps[g]
-            if stage not in groups[g].scope:
+            steps, group = self._steps[g], structure.groups[g]
+            is_moved = stage in group.scope and group.loops[0] in box.loops
+            if not is_moved:
+                steps_between = np.where(tiles_inside == 1, steps_between * steps, steps_between)
+            if stage not in group.scope:
                 continue
-            if groups[g].loops[0] in box.loops:
+            if is_moved:
+                if self._depth > 1 and self._problem.can_slide(box) and not group.is_reduction:
+                    share = self._fresh_share(box, group, steps)
+                    fresh_share = np.where(tiles_inside == 1, share, fresh_share)
                 moves, distinct = moves * self._shares[g], distinct * self._shares[g]
                 tiles_inside, is_even = tiles_inside * steps, is_even & self._is_even[g]
-                is_up_front = is_up_front & (steps == 1)
-                continue
-            repeats = (steps > 1) & (tiles_inside > 1)
-            # A ring brings tiles back in turn, so it serves one run of repeating loops only.
-            is_ring = is_even & ((moves == distinct) | (slots == tiles_inside))
-            slots = np.where(repeats, np.where(is_ring, tiles_inside, np.inf), slots)
-            moves = np.where(repeats, moves * steps, moves)
-            is_up_front = is_up_front | repeats
-        return _Reuse(moves, distinct, slots, is_up_front)
+                is_moved_inside = True
+            elif is_moved_inside:
+                repeats = (steps > 1) & (tiles_inside > 1)
+                # A ring brings tiles back in turn, so it serves one run of repeating loops only.
+                is_ring = is_even & ((moves == distinct) | (slots == tiles_inside))
+                slots = np.where(repeats, np.where(is_ring, tiles_inside, np.inf), slots)
+                moves = np.where(repeats, moves * steps, moves)
+        return _Reuse(moves, distinct, slots, steps_between, fresh_share)
+
+    def _fresh_share(self, box: Box, group: Group, steps: Any) -> Any:
+        """The mean share of a tile that is new, as the group's fastest tiled loop advances."""
+        sizes, extents = self._tilings.sizes, self._problem.structure.extents
+        share: Any = 1.0
+        for loop in group.loops:
+            count, new = np.ceil(extents[loop] / sizes[loop]), 1.0
+            if sliding := box.sliding_axis(loop):
+                axis, shift = box.axes[sliding[0]], sliding[1] * sizes[loop]
+                follows = 1 - 1 / np.minimum(count, steps)
+                new = 1 - follows * np.maximum(1 - shift / axis.size(sizes), 0)
+            share = np.where(count > 1, new, share)
+        return share

@@ -1,6 +1,6 @@
 """Which schedules the emitter can follow. The search makes no others; a user might write one."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from math import prod
 
 from npucc.compiler.scheduling.structure import Group, Structure
@@ -10,10 +10,13 @@ from npucc.ir import cycles
 from npucc.ir.box import Box
 from npucc.ir.faults import repeated
 from npucc.ir.graph import Kernel
-from npucc.ir.schedule import Engine, Schedule
+from npucc.ir.schedule import Engine, Nest, Schedule
+from npucc.ir.view import Value
 
 
-def schedule_faults(kernel: Kernel, schedule: Schedule, config: Config) -> Iterator[str]:
+def schedule_faults(
+    kernel: Kernel, schedule: Schedule, config: Config, constants: Container[Value]
+) -> Iterator[str]:
     """Take only the first: later checks assume that earlier ones passed."""
     structure = Structure(kernel)
     groups = {loop: group for group in structure.groups for loop in group.loops}
@@ -34,8 +37,12 @@ def schedule_faults(kernel: Kernel, schedule: Schedule, config: Config) -> Itera
             yield f"there is no load {number}; this kernel has {known or 'none'}"
     for number in schedule.retained:
         yield from _retention_faults(structure, schedule, groups, loads[number])
+    for box in (loads[number] for number in schedule.packed):
+        reads = sum(other.value == box.value for other in loads)
+        if box.value not in constants or not box.is_plain or reads > 1:
+            yield f"%{box.value.name} is no constant with one plain read, so it cannot be packed"
     for box in (loads[number] for number in schedule.sliding):
-        if not any(axis.is_window for axis in box.axes):
+        if box.is_plain or box.indices:
             yield f"%{box.value.name} is not read through a window, so it cannot slide"
 
 
@@ -80,21 +87,30 @@ def _nest_faults(
             yield f"'{loop}' and '{other}' move different tensors, so each needs a nest of its own"
         if nest.cores > 1 and not group.can_split:
             yield f"cores cannot share '{loop}', since its iterations write the same elements"
+        if group.online and set(nest.loops) != dict(schedule.tiles).keys() & group.loops:
+            yield f"the loops of a softmax must be in one nest: {', '.join(group.loops)}"
+        if nest.cores > (count := _tile_count(structure, schedule, nest)):
+            yield f"'{loop}' has {count} tiles, so {nest.cores} cores cannot share it"
         order = structure.groups.index
         if outer and outer.is_reduction and order(group) < order(outer):
             yield f"the nest of '{loop}' must be outside that of the reduction '{outer.loops[0]}'"
         outer = group
 
 
+def _tile_count(structure: Structure, schedule: Schedule, nest: Nest) -> int:
+    tiles = dict(schedule.tiles)
+    return prod(-(-structure.extents[loop] // tiles[loop]) for loop in nest.loops)
+
+
 def _retention_faults(
     structure: Structure, schedule: Schedule, groups: Mapping[str, Group], box: Box
 ) -> Iterator[str]:
     """The ring holds one round of tiles, so a round must be as long on every core."""
-    tiles, repeats = dict(schedule.tiles), False
+    repeats = False
     for nest in schedule.nests:
         if structure.first_stage_using(box) not in groups[nest.loops[0]].scope:
             continue
-        count = prod(-(-structure.extents[loop] // tiles[loop]) for loop in nest.loops)
+        count = _tile_count(structure, schedule, nest)
         if nest.loops[0] not in box.loops:
             repeats |= count > nest.cores
         elif repeats and count % nest.cores:

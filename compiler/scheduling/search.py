@@ -1,130 +1,120 @@
-"""Picks each kernel's schedule by the cost model."""
+"""Ranks a kernel's schedules by the cost model."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from math import prod
 from typing import Any
 
 import numpy as np
 
-from npucc.compiler.scheduling import cost
+from npucc.compiler.optimizations import Optimization
+from npucc.compiler.scheduling import estimates
 from npucc.compiler.scheduling.candidates import Tilings, all_tilings, core_splits, loop_orders
-from npucc.compiler.scheduling.structure import Stage, Structure, anonymous
+from npucc.compiler.scheduling.cost import CostModel, Estimate
+from npucc.compiler.scheduling.problem import Problem
+from npucc.compiler.scheduling.stage import Stage
 from npucc.configs.schema import Config
-from npucc.errors import Error
-from npucc.ir import cycles
-from npucc.ir.graph import Kernel
-from npucc.ir.isa import Role
 from npucc.ir.schedule import Engine, Nest, Schedule
 
 _MAX_ESTIMATES = 3000  # tilings times core splits; those with the fewest tiles are kept
 _MIN_TILINGS = 300
-_DEPTHS = (2, 1)  # the first that fits
+_PACKED_RUN_BYTES = 2048  # weights that already come in runs this long are left as they are
+_DEPTHS = (3, 2)
 
 
 @dataclass(frozen=True)
 class Choice:
-    schedule: Schedule | None  # None if nothing fits
+    schedule: Schedule
     cycles: float
-    least_bytes: int  # the scratchpad that the smallest tiling needs
+    traffic_cycles: float
 
 
-class Scheduler:
-    """Searches once for all kernels of the same structure."""
-
-    def __init__(self, config: Config) -> None:
-        self._config = config
-        self._choices: dict[Kernel, Choice] = {}
-
-    def choose(self, kernel: Kernel) -> Choice:
-        key, _ = anonymous(replace(kernel, schedule=None))
-        if (choice := self._choices.get(key)) is None:
-            try:
-                choice = self._choices[key] = _search(Structure(key), self._config)
-            except Error as error:
-                raise Error(f"Cannot run {kernel.location}. {error}") from error
-        return choice
-
-    def schedule(self, kernel: Kernel) -> Schedule:
-        choice = self.choose(kernel)
-        if choice.schedule is None:
-            raise Error(
-                f"Cannot fit {kernel.location} in the scratchpad: its smallest tiles need "
-                f"{choice.least_bytes:,} bytes and {self._config.scratchpad.size_bytes:,} are "
-                "available. Raise scratchpad.size."
-            )
-        return choice.schedule
+def ranked(problem: Problem, count: int = 1) -> list[Choice]:
+    """The best `count` schedules, best first; none if even the smallest tiles do not fit."""
+    every_tiling = all_tilings(problem.structure, problem.config)
+    splits = core_splits(problem.structure.groups, problem.config.cores)
+    depths = _DEPTHS if Optimization.DOUBLE_BUFFER in problem.enabled else ()
+    found = [c for depth in depths for c in _best(problem, every_tiling, splits, depth, count)]
+    found = found or list(_best(problem, every_tiling, splits, 1, count))
+    found.sort(key=lambda entry: entry[0])
+    choices: dict[Schedule, Choice] = {}
+    for _, *where in found:
+        if len(choices) < count:
+            choice = _choice(problem, *where)
+            choices.setdefault(choice.schedule, choice)
+    return list(choices.values())
 
 
-def _search(structure: Structure, config: Config) -> Choice:
-    capacity_bytes = config.scratchpad.size_bytes
-    on_array = [_suits_array(stage, structure.extents, config) for stage in structure.stages]
-    every_tiling = all_tilings(structure, config)
-    splits = core_splits(structure.groups, config.cores)
-    for depth in _DEPTHS:
-        needed_bytes = np.ravel(cost.footprint_bytes(structure, every_tiling, on_array, depth))
-        if len(fitting := np.flatnonzero(needed_bytes <= capacity_bytes)):
-            break
-    else:
-        return Choice(None, np.inf, int(needed_bytes.min()))
+def least_bytes(problem: Problem) -> int:
+    return int(np.min(problem.footprint_bytes(all_tilings(problem.structure, problem.config), 1)))
 
+
+def _best(
+    problem: Problem, every_tiling: Tilings, splits: np.ndarray, depth: int, count: int
+) -> Iterator[tuple[Any, ...]]:
+    """For each loop order, the scores of the best schedules and what `_choice` needs for them."""
+    needed_bytes = np.ravel(problem.footprint_bytes(every_tiling, depth))
+    if not len(fitting := np.flatnonzero(needed_bytes <= problem.capacity_bytes)):
+        return
     tile_counts = np.ravel(prod(every_tiling.counts))[fitting]
-    fewest = np.argsort(np.maximum(tile_counts, config.cores**2 / tile_counts), kind="stable")
-    tilings = every_tiling.pick(fitting[fewest[: max(_MAX_ESTIMATES // len(splits), _MIN_TILINGS)]])
-    model = cost.CostModel(structure, config, tilings, splits, on_array)
-    estimates = {o: model.estimate(o, depth, capacity_bytes) for o in loop_orders(structure.groups)}
-    order, estimate = min(estimates.items(), key=lambda item: np.min(item[1].score))
-
-    score = np.atleast_2d(estimate.score)
-    split, tiling = best = np.unravel_index(np.argmin(score), score.shape)
-
-    def at_best(values: Any) -> Any:
-        return np.broadcast_to(values, score.shape)[best]
-
-    chosen = tilings.pick(tiling)
-    sizes = {loop: int(size) for loop, size in chosen.sizes.items()}
-    schedule = Schedule(
-        tiles=tuple((loop, n) for loop, n in sizes.items() if n < structure.extents[loop]),
-        nests=_nests(structure, chosen, order, splits[split]),
-        engines=tuple(
-            _orientation(stage, sizes, config) if is_on_array else Engine.VECTOR
-            for stage, is_on_array in zip(structure.stages, on_array, strict=True)
-        ),
-        depth=depth,
-        retained=tuple(n for n, kept in enumerate(estimate.retained) if at_best(kept)),
+    fewest = np.argsort(
+        np.maximum(tile_counts, problem.config.cores**2 / tile_counts), kind="stable"
     )
-    return Choice(schedule, float(at_best(estimate.cycles)), int(needed_bytes.min()))
+    tilings = every_tiling.pick(fitting[fewest[: max(_MAX_ESTIMATES // len(splits), _MIN_TILINGS)]])
+    model = CostModel(problem, tilings, splits, depth)
+    for order in loop_orders(problem.structure.groups):
+        estimate = model.estimate(order)
+        score = np.atleast_2d(estimate.score)
+        best = [score.argmin()] if count == 1 else np.argsort(score, None, kind="stable")[:count]
+        for split, tiling in zip(*np.unravel_index(best, score.shape), strict=True):
+            yield score[split, tiling], estimate, (split, tiling), tilings, splits, order, depth
 
 
-def _nests(
-    structure: Structure, chosen: Tilings, order: Sequence[int], split: np.ndarray
-) -> tuple[Nest, ...]:
-    nests = []
+def _choice(
+    problem: Problem,
+    estimate: Estimate,
+    index: tuple[int, int],
+    tilings: Tilings,
+    splits: np.ndarray,
+    order: Sequence[int],
+    depth: int,
+) -> Choice:
+    def picked(values: Any) -> Any:
+        return np.broadcast_to(values, np.atleast_2d(estimate.score).shape)[index]
+
+    structure, chosen = problem.structure, tilings.pick(index[1])
+    sizes = {loop: int(size) for loop, size in chosen.sizes.items()}
+    tiles = {loop: size for loop, size in sizes.items() if size < structure.extents[loop]}
+    cores = [int(min(n, count)) for n, count in zip(splits[index[0]], chosen.counts, strict=True)]
     # A nest that each core enters once goes outermost, where it keeps no load from being hoisted.
-    for g in sorted(order, key=lambda g: chosen.counts[g] > split[g]):
-        group = structure.groups[g]
-        tiled = tuple(x for x in group.loops if chosen.sizes[x] < structure.extents[x])
-        if tiled:
-            nests.append(Nest(tiled, int(min(split[g], chosen.counts[g]))))
-    return tuple(nests)
-
-
-def _suits_array(stage: Stage, extents: Mapping[str, int], config: Config) -> bool:
-    """Contractions do, but for batched matrix-vector products that the vector unit does sooner."""
-    if not stage.op.is_contraction:
-        return False
-    busy_cycles = min(cost.array_cycles(stage, extents, config, swap)[0] for swap in (False, True))
-    roles = {stage.role(loop) for loop in stage.loops}
-    if Role.BATCH not in roles or roles >= {Role.M, Role.N}:
-        return True
-    # Utilization is measured against the arrays' peak, so nothing may outrun that.
-    array = config.array
-    rate = cycles.array_rate(config, stage.inputs[0].value.dtype)
-    macs = prod(extents[loop] for loop in stage.loops)
-    peak_cycles = macs / (array.rows * array.cols * array.count * rate)
-    return not peak_cycles < cost.vector_cycles(stage, extents, extents, config) < busy_cycles
+    nests = [
+        Nest(tuple(loop for loop in structure.groups[g].loops if loop in tiles), cores[g])
+        for g in sorted(order, key=lambda g: chosen.counts[g] > cores[g])
+    ]
+    schedule = Schedule(
+        tiles=tuple(tiles.items()),
+        nests=tuple(nest for nest in nests if nest.loops),
+        engines=tuple(
+            _orientation(stage, sizes, problem.config) if on_array else Engine.VECTOR
+            for stage, on_array in zip(structure.stages, problem.on_array, strict=True)
+        ),
+        depth=depth if tiles else 1,
+        retained=tuple(n for n, is_kept in enumerate(estimate.retained) if picked(is_kept)),
+        packed=tuple(
+            number
+            for number, box in enumerate(structure.loads)
+            if problem.can_pack(box)
+            and estimates.run_bytes(box, sizes)
+            < min(_PACKED_RUN_BYTES, estimates.tile_bytes(box, sizes))
+        ),
+        sliding=tuple(n for n, slides in enumerate(estimate.sliding) if picked(slides)),
+        skips_masked=any(problem.skipping(g) and g.loops[0] in tiles for g in structure.groups),
+    )
+    return Choice(schedule, float(picked(estimate.cycles)), float(picked(estimate.traffic_cycles)))
 
 
 def _orientation(stage: Stage, sizes: Mapping[str, int], config: Config) -> Engine:
-    straight, swapped = (cost.array_cycles(stage, sizes, config, swap) for swap in (False, True))
+    straight, swapped = (
+        estimates.array_cycles(stage, sizes, config, swap) for swap in (False, True)
+    )
     return Engine.ARRAY_SWAPPED if swapped[0] < straight[0] else Engine.ARRAY

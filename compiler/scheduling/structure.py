@@ -6,38 +6,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from npucc.ir.box import Box, box_of
-from npucc.ir.graph import Generic, Kernel, Location
-from npucc.ir.isa import Role
+from npucc.compiler.scheduling.online import Online, find_online
+from npucc.compiler.scheduling.stage import Stage
+from npucc.ir.affine import Affine
+from npucc.ir.box import Box
+from npucc.ir.graph import Kernel, Location
 from npucc.ir.view import Value
-
-
-@dataclass(frozen=True)
-class Stage:
-    op: Generic
-    loops: tuple[str, ...]  # those longer than 1
-    inputs: tuple[Box, ...]
-    output: Box
-    is_stored: bool
-
-    @cached_property
-    def reduced(self) -> frozenset[str]:
-        return frozenset(self.loops) - self.output.loops
-
-    @cached_property
-    def reads(self) -> tuple[Box, ...]:
-        """The tiles that it needs, indices ahead of what they look up."""
-        indices = [box.indices for box in (*self.inputs, self.output) if box.indices]
-        return (*indices, *self.inputs)
-
-    def role(self, loop: str, swapped: bool = False) -> Role:
-        """What `loop` is to this contraction."""
-        lhs, rhs = self.inputs[::-1] if swapped else self.inputs
-        if loop in self.reduced:
-            return Role.K
-        if loop not in rhs.loops:
-            return Role.M
-        return Role.BATCH if loop in lhs.loops else Role.N
 
 
 @dataclass(frozen=True)
@@ -48,13 +22,20 @@ class Group:
     scope: range  # the stages that run inside it
     is_reduction: bool
     can_split: bool = False  # across cores
+    online: Online | None = None  # set if stages inside use a maximum that is still growing
+
+    @property
+    def skippable(self) -> tuple[Affine, ...]:
+        """The conditions of a mask that bound which of its tiles are needed."""
+        conditions = self.online.live if self.online and len(self.loops) == 1 else ()
+        return tuple(each for each in conditions if self.loops[0] in each.variables)
 
 
 class Structure:
-    def __init__(self, kernel: Kernel) -> None:
-        self.kernel = kernel
+    def __init__(self, kernel: Kernel, online: bool = True) -> None:
+        self.kernel, self._online = kernel, online
         self.extents = {loop: extent for loop, extent in kernel.extents.items() if extent > 1}
-        self.stages = tuple(_stage(op, kernel.results) for op in kernel.stages)
+        self.stages = tuple(Stage.of(op, op.result in kernel.results) for op in kernel.stages)
         self.producers = {stage.output: number for number, stage in enumerate(self.stages)}
         self.readers: dict[Box, list[int]] = {}
         for number, stage in enumerate(self.stages):
@@ -92,12 +73,13 @@ class Structure:
                 self._in_memory_order(loops), everything, False, not self._may_collide(loop)
             )
         scope = range(having[0], having[-1] + 1)
-        reads_unfinished = any(
-            reader in scope for stage in reducing for reader in self.readers.get(stage.output, ())
-        )
-        if reads_unfinished or len(having) < len(scope):
+        if len(having) < len(scope):
             return None
-        return Group(self._in_memory_order(loops), scope, True)
+        group = Group(self._in_memory_order(loops), scope, is_reduction=True)
+        if not any(r in scope for stage in reducing for r in self.readers.get(stage.output, ())):
+            return group
+        online = find_online(self.stages, self.readers, loops, scope) if self._online else None
+        return replace(group, online=online) if online else None
 
     def _may_collide(self, loop: str) -> bool:
         """Whether only scattered indices keep the writes along `loop` apart."""
@@ -139,17 +121,6 @@ class Structure:
         return self.producers[box] if box in self.producers else self.readers[box][0]
 
 
-def _stage(op: Generic, results: Sequence[Value]) -> Stage:
-    extents = dict(op.loops)
-    return Stage(
-        op,
-        loops=tuple(loop for loop, extent in op.loops if extent > 1),
-        inputs=tuple(box_of(access, extents) for access in op.inputs),
-        output=box_of(op.output, extents),
-        is_stored=op.result in results,
-    )
-
-
 def anonymous(kernel: Kernel) -> tuple[Kernel, Mapping[Value, Value]]:
     """The kernel without its names and locations, so that equal layers compare equal.
 
@@ -162,5 +133,8 @@ def anonymous(kernel: Kernel) -> tuple[Kernel, Mapping[Value, Value]]:
     names = dict(renamed("tmp", [op.result for op in kernel.stages]))
     names.update(renamed("in", kernel.operands))
     names.update(renamed("out", kernel.results))
-    stages = tuple(replace(op.rewrite({}, names), location=Location()) for op in kernel.stages)
-    return Kernel(stages, tuple(names[value] for value in kernel.results), kernel.schedule), names
+    names.update(renamed("next", [constant for constant, _ in kernel.prefetches]))
+    names.update(renamed("next_copy", [copy for _, copy in kernel.prefetches]))
+    shared = kernel.renamed(names)
+    stages = tuple(replace(op, location=Location()) for op in shared.stages)
+    return replace(shared, stages=stages), names

@@ -5,10 +5,12 @@ from dataclasses import dataclass, replace
 from typing import ClassVar, NamedTuple
 
 from npucc.compiler.context import Context
+from npucc.configs.schema import Config
 from npucc.errors import Error
 from npucc.ir.binary import check_fits_dram
 from npucc.ir.isa import Queue
-from npucc.ir.tile import Alloc, Block, For, Function, TileProgram, commands, walk
+from npucc.ir.space import Space
+from npucc.ir.tile import Alloc, Block, For, TileProgram, commands, walk
 
 DRAM_ALIGNMENT_BYTES = 256
 
@@ -31,16 +33,48 @@ class AllocateScratchpad:
     again: bool = False  # also where a function's tiles have addresses already
 
     def run(self, program: TileProgram, context: Context) -> TileProgram:
-        capacity_bytes = context.config.scratchpad.size_bytes
-        return program.map_functions(
-            lambda f: (
-                f.body if _is_placed(f) and not self.again else _place_tiles(f, capacity_bytes)
-            )
+        program = program.map_functions(
+            lambda f: f.body if _is_placed(f.body) and not self.again else place_tiles(f.body)
         )
+        needs = {function.name: tile_bytes_used(function.body) for function in program.functions}
+        for launch, room in zip(
+            program.launches, room_for_tiles(program, context.config), strict=True
+        ):
+            if needs[launch.function] > room:
+                raise Error(
+                    f"The tiles of layer '{launch.layer.name}' need {needs[launch.function]:,} "
+                    f"bytes of scratchpad and {room:,} are available. Use smaller tiles or fewer "
+                    "slots, or raise scratchpad.size."
+                )
+        return program
 
 
-def _is_placed(function: Function) -> bool:
-    return all(s.address is not None for s in walk(function.body) if isinstance(s, Alloc))
+def _is_placed(block: Block) -> bool:
+    return all(s.address is not None for s in walk(block) if isinstance(s, Alloc))
+
+
+def tile_bytes_used(block: Block) -> int:
+    allocs = (statement for statement in walk(block) if isinstance(statement, Alloc))
+    return max(((alloc.address or 0) + alloc.size_bytes for alloc in allocs), default=0)
+
+
+def room_for_tiles(program: TileProgram, config: Config) -> list[int]:
+    """For each launch, the scratchpad below the tensors that are kept there meanwhile."""
+    lives = buffer_lifetimes(program)
+    kept = [b for b in program.buffers if b.value.space is Space.SCRATCHPADS]
+    return room_below(
+        [(b.address or 0, *lives[b.name]) for b in kept], len(program.launches), config
+    )
+
+
+def room_below(kept: Iterable[tuple[int, int, int]], layer_count: int, config: Config) -> list[int]:
+    """The same, given each kept tensor's address and its first and last layer."""
+    size_bytes = config.scratchpad.size_bytes
+    rooms = [size_bytes] * layer_count
+    for address, first, last in kept:
+        for layer in range(max(first, 0), min(last + 1, layer_count)):
+            rooms[layer] = min(rooms[layer], address % size_bytes)
+    return rooms
 
 
 class _Lifetime(NamedTuple):
@@ -55,19 +89,13 @@ class _Lifetime(NamedTuple):
         return is_private and (self.last < other.first or other.last < self.first)
 
 
-def _place_tiles(function: Function, capacity_bytes: int) -> Block:
+def place_tiles(block: Block) -> Block:
     placed: list[tuple[_Lifetime, int, int]] = []
-    for life in _lifetimes(function.body, 0):
+    for life in _lifetimes(block, 0):
         taken = [(start, stop) for other, start, stop in placed if not life.can_share_with(other)]
         address = first_fit(life.alloc.size_bytes, taken)
         placed.append((life, address, address + life.alloc.size_bytes))
-    needed_bytes = max((stop for _, _, stop in placed), default=0)
-    if needed_bytes > capacity_bytes:
-        raise Error(
-            f"The tiles of '{function.name}' need {needed_bytes:,} bytes of scratchpad and "
-            f"{capacity_bytes:,} are available. Use smaller tiles, or raise scratchpad.size."
-        )
-    return _with_addresses(function.body, {life.alloc.name: start for life, start, _ in placed})
+    return _with_addresses(block, {life.alloc.name: start for life, start, _ in placed})
 
 
 def _lifetimes(block: Block, position: int) -> Iterator[_Lifetime]:
@@ -113,6 +141,7 @@ class AllocateDram:
         sizes = {
             buffer.name: buffer.value.size_bytes + -buffer.value.size_bytes % DRAM_ALIGNMENT_BYTES
             for buffer in program.buffers
+            if buffer.value.space is Space.DRAM
         }
         addresses: dict[str, int] = {}
         constant_bytes = 0
@@ -127,7 +156,9 @@ class AllocateDram:
                 addresses[name] = first_fit(sizes[name], taken, constant_bytes)
                 live.append(name)
         check_fits_dram(max((addresses[n] + sizes[n] for n in sizes), default=0), context.config)
-        buffers = tuple(replace(b, address=addresses[b.name]) for b in program.buffers)
+        buffers = tuple(
+            replace(b, address=addresses.get(b.name, b.address)) for b in program.buffers
+        )
         return replace(program, buffers=buffers)
 
 

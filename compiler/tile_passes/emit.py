@@ -1,93 +1,56 @@
 """The one emitter: a scheduled kernel becomes loops, buffers, transfers and computation."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from itertools import count, dropwhile
+from dataclasses import replace
+from itertools import dropwhile, takewhile
 from math import prod
 
-from npucc.compiler.scheduling.structure import Group, Stage, Structure
+from npucc.compiler.scheduling.online import Online
+from npucc.compiler.scheduling.stage import Stage
+from npucc.compiler.scheduling.structure import Structure
+from npucc.compiler.tile_passes.loops import PART, Block, Grid, Loop, Names
+from npucc.compiler.tile_passes.rescale import Rescaler
 from npucc.compiler.tile_passes.window import Window
 from npucc.ir import isa
 from npucc.ir.affine import Affine
 from npucc.ir.box import Box
 from npucc.ir.graph import Kernel
 from npucc.ir.isa import Arithmetic
-from npucc.ir.schedule import Engine, Nest, Schedule
-from npucc.ir.tile import CORE, Alloc, Block, For, Statement
+from npucc.ir.schedule import Engine, Schedule
+from npucc.ir.tile import CORE, Alloc, For, Statement
 
-_PART = "part"  # which share of the kernel a core takes
+_PREFETCH_GRANULE_BYTES = 1024
+Loops = Sequence[Loop]
 
 
-def emit_kernel(kernel: Kernel, schedule: Schedule, cores: int) -> Block:
+def emit_kernel(kernel: Kernel, schedule: Schedule, cores: int) -> tuple[Statement, ...]:
     """The body of the kernel's function, with no synchronisation and no addresses yet."""
     return _Emitter(Structure(kernel), schedule).emit(cores)
-
-
-@dataclass(frozen=True)
-class _Loop:
-    """A nest, as the hardware loop that a core runs over its share of the tiles."""
-
-    nest: Nest
-    group: Group
-    counter: str
-    first: Affine
-    stop: Affine
-    steps: int  # at most
-
-    @property
-    def step_number(self) -> Affine:
-        return Affine.of(self.counter) - self.first
-
-    def moves(self, box: Box) -> bool:
-        return self.nest.loops[0] in box.loops
 
 
 class _Emitter:
     def __init__(self, structure: Structure, schedule: Schedule) -> None:
         self._structure, self._schedule = structure, schedule
         self._on_array = [engine is not Engine.VECTOR for engine in schedule.engines]
-        self._tiles = structure.extents | dict(schedule.tiles)
-        self._starts = dict.fromkeys(structure.extents, Affine())
-        self._sizes = {loop: Affine(extent) for loop, extent in structure.extents.items()}
+        self._names = Names(value.name for value in structure.kernel.parameters)
+        self._grid = grid = Grid(structure, schedule, self._names)
         self._buffers: dict[Box, str] = {}
         self._stored: set[Box] = set()
-        self._names = {CORE, _PART, *(v.name for v in structure.kernel.operands)}
-        self._names |= {value.name for value in structure.kernel.results}
-        self._window = Window(self._tiles, self._starts, self._sizes, self._buffers)
+        self._window = Window(grid.tiles, grid.numbers, grid.sizes, self._buffers)
+        self._pacing: Loops = ()
 
-    def emit(self, cores: int) -> Block:
-        block: list[Statement] = []
-        parts = prod(nest.cores for nest in self._schedule.nests)
-        loops, parts_inside = [], parts
-        for nest in self._schedule.nests:
-            parts_inside //= nest.cores
-            loops.append(self._share(nest, parts, parts_inside, block))
+    def emit(self, cores: int) -> tuple[Statement, ...]:
+        block: Block = []
+        loops = self._grid.share_out(block)
+        self._pacing = list(takewhile(lambda x: 0 in x.group.scope and not x.group.online, loops))
         block += self._stages(range(len(self._structure.stages)), [], loops)
         if cores == 1:
             return tuple(block)
-        return (For(_PART, Affine.of(CORE), Affine(parts), cores, tuple(block)),)
+        return (For(PART, Affine.of(CORE), Affine(self._grid.parts), cores, tuple(block)),)
 
-    def _share(self, nest: Nest, parts: int, parts_inside: int, block: list[Statement]) -> _Loop:
-        """Work out which of the nest's tiles are this core's."""
-        group = next(group for group in self._structure.groups if nest.loops[0] in group.loops)
-        name = "".join(nest.loops)
-        tile_count = prod(map(self._tile_count, nest.loops))
-        share = self._digit(
-            f"{name}_part", Affine.of(_PART), parts, parts_inside, nest.cores, block
-        )
-        steps, remainder = divmod(tile_count, nest.cores)
-        first, stop = share * steps, share * steps + steps
-        if remainder:
-            cores = Affine(nest.cores)
-            first = self._set(f"{name}_first", Arithmetic.DIV, share * tile_count, cores, block)
-            stop = self._set(f"{name}_stop", Arithmetic.DIV, (share + 1) * tile_count, cores, block)
-        return _Loop(nest, group, self._fresh(name), first, stop, steps + bool(remainder))
-
-    def _stages(
-        self, numbers: range, outer: Sequence[_Loop], inner: Sequence[_Loop]
-    ) -> list[Statement]:
+    def _stages(self, numbers: range, outer: Loops, inner: Loops) -> Block:
         """Code for some stages, inside the `outer` loops, with the `inner` ones still to open."""
-        block: list[Statement] = []
+        block: Block = []
         number = numbers.start
         while number < numbers.stop:
             loop = next((loop for loop in inner if number in loop.group.scope), None)
@@ -96,18 +59,19 @@ class _Emitter:
                 unopened = [other for other in inner if inside in other.group.scope]
                 block += self._hoisted(self._structure.stages[inside], outer, unopened)
             if loop:
-                body = self._place_tile(loop)
-                body += self._stages(scope, [*outer, loop], [x for x in inner if x is not loop])
+                rest = [other for other in inner if other is not loop]
+                loop = self._grid.without_masked(block, loop)
+                body = self._grid.enter(loop) + self._stages(scope, [*outer, loop], rest)
                 block.append(For(loop.counter, loop.first, loop.stop, 1, tuple(body)))
             else:
-                block.append(self._compute(number, outer))
+                block += self._compute(number, outer)
             block += self._finished_stores(scope, outer)
             number = scope.stop
+        if numbers.start == 0 and list(outer) == self._pacing:
+            block += self._prefetches()
         return block
 
-    def _hoisted(
-        self, stage: Stage, outer: Sequence[_Loop], unopened: Sequence[_Loop]
-    ) -> Iterator[Statement]:
+    def _hoisted(self, stage: Stage, outer: Loops, unopened: Loops) -> Iterator[Statement]:
         """The stage's buffers and loads that no loop further in would change."""
         for box in stage.reads:
             is_due = box in self._structure.loads and box not in self._buffers
@@ -117,90 +81,96 @@ class _Emitter:
         if is_due and stage.output not in self._buffers:
             yield self._alloc(stage.output, self._depth(stage.output, outer))
 
-    def _load(self, box: Box, outer: Sequence[_Loop]) -> Iterator[Statement]:
-        repeating = list(dropwhile(lambda loop: loop.moves(box) or loop.steps == 1, outer))
-        if not repeating or self._structure.loads.index(box) not in self._schedule.retained:
-            yield self._alloc(box, self._depth(box, outer))
-            yield self._window.load(box)
-            return
+    def _load(self, box: Box, outer: Loops) -> Block:
+        number, schedule = self._structure.loads.index(box), self._schedule
+        # The loops from the first one that brings the same tiles round again.
+        rounds = list(dropwhile(lambda loop: loop.moves(box) or loop.steps == 1, outer))
+        ring = list(dropwhile(lambda loop: not loop.moves(box), rounds))
+        is_ring = all(loop.moves(box) and loop.is_uniform for loop in ring)
+        is_retained = number in schedule.retained and ring and is_ring
+        slots = prod(loop.steps for loop in ring) if is_retained else self._depth(box, outer)
+        alloc = self._alloc(box, slots)
+        loads: Block = []
+        if number in schedule.packed:
+            loads.append(self._window.packed_load(box))
+        elif number in schedule.sliding and slots > 1 and self._overlaps(box, outer[-1]):
+            alloc = replace(alloc, previous=self._names.fresh(f"{box.value.name}_before"))
+            self._slide(loads, box, outer[-1], alloc.previous)
+        else:
+            loads.append(self._window.load(box))
+        if not is_retained:
+            return [alloc, *loads]
         # The ring holds a whole round of tiles, so only the first round has to load them.
-        yield self._alloc(box, prod(loop.steps for loop in repeating if loop.moves(box)))
-        rounds_done = Affine.sum(loop.step_number for loop in repeating if not loop.moves(box))
-        yield For(self._fresh("once"), rounds_done, Affine(1), 1, (self._window.load(box),))
+        rounds_done = Affine.sum(loop.step_number for loop in rounds if not loop.moves(box))
+        return [alloc, self._names.if_zero(rounds_done, loads)]
 
-    def _depth(self, box: Box, outer: Sequence[_Loop]) -> int:
+    def _overlaps(self, box: Box, loop: Loop) -> bool:
+        """Whether each of the loop's tiles begins with a fixed part of the one before."""
+        name, tiles = loop.nest.loops[-1], self._grid.tiles
+        if loop.group.is_reduction or not (sliding := box.sliding_axis(name)):
+            return False
+        axis = box.axes[sliding[0]]
+        is_ragged = any(self._grid.sizes[x].terms for x in axis.coord.variables if x != name)
+        return not is_ragged and sliding[1] * tiles[name] < axis.size(tiles)
+
+    def _slide(self, block: Block, box: Box, loop: Loop, before: str) -> None:
+        name, define = loop.nest.loops[-1], self._names.define
+        follows = define(block, "follows", Arithmetic.MIN, loop.step_number, 1)
+        if len(loop.nest.loops) > 1:
+            follows = define(block, "follows", Arithmetic.MIN, follows, self._grid.numbers[name])
+        block += self._window.sliding_loads(box, name, follows, before)
+
+    def _depth(self, box: Box, outer: Loops) -> int:
         if not self._structure.crosses_queues(box, self._on_array):
             return 1
         return min(self._schedule.depth, prod(loop.steps for loop in outer if loop.moves(box)))
 
     def _alloc(self, box: Box, depth: int) -> Alloc:
-        name = self._buffers[box] = self._fresh(f"{box.value.name}_tile")
-        return Alloc(
-            name, tuple(axis.size(self._tiles) for axis in box.axes), box.value.dtype, depth
-        )
+        name = self._buffers[box] = self._names.fresh(f"{box.value.name}_tile")
+        shape = tuple(axis.size(self._grid.tiles) for axis in box.axes)
+        return Alloc(name, shape, box.value.dtype, depth)
 
-    def _compute(self, number: int, outer: Sequence[_Loop]) -> isa.Command:
+    def _compute(self, number: int, outer: Loops) -> Block:
         stage, engine = self._structure.stages[number], self._schedule.engines[number]
-        accumulate = Affine.sum(x.step_number for x in outer if x.nest.loops[0] in stage.reduced)
-        if engine is Engine.VECTOR:
-            return self._window.vector(stage, accumulate)
-        return self._window.matmul(stage, engine is Engine.ARRAY_SWAPPED, accumulate)
+        steps_done = Affine.sum(x.step_number for x in outer if x.nest.loops[0] in stage.reduced)
+        if engine is not Engine.VECTOR:
+            return [self._window.matmul(stage, engine is Engine.ARRAY_SWAPPED, steps_done)]
+        for online in (loop.group.online for loop in outer):
+            if online and online.peak == number:
+                return self._running_maximum(stage, online, steps_done)
+        return [self._window.vector(stage, steps_done)]
 
-    def _finished_stores(self, scope: range, outer: Sequence[_Loop]) -> Iterator[Statement]:
+    def _running_maximum(self, stage: Stage, online: Online, steps_done: Affine) -> Block:
+        shape = tuple(axis.size(self._grid.tiles) for axis in stage.output.axes)
+        factor = Alloc(self._names.fresh("factor"), shape, stage.output.value.dtype)
+        rescaler = Rescaler(self._window, stage.output, factor.name)
+        sums = [self._structure.stages[number].output for number in online.sums]
+        block: Block = [factor, self._names.if_zero(steps_done, [rescaler.start()])]
+        block += [rescaler.remember(), self._window.vector(stage, accumulate=Affine(1))]
+        is_later = self._names.define(block, "is_later", Arithmetic.MIN, steps_done, 1)
+        return [*block, self._names.if_zero(Affine(1) - is_later, rescaler.correct(sums))]
+
+    def _finished_stores(self, scope: range, outer: Loops) -> Iterator[Statement]:
         for stage in (self._structure.stages[number] for number in scope):
             is_finished = not any(loop.nest.loops[0] in stage.reduced for loop in outer)
             if stage.is_stored and is_finished and stage.output not in self._stored:
                 self._stored.add(stage.output)
                 yield self._window.store(stage)
 
-    def _place_tile(self, loop: _Loop) -> list[Statement]:
-        """Turn the loop's counter into each of its loops' start and size."""
-        block: list[Statement] = []
-        tile_count = tiles_inside = prod(map(self._tile_count, loop.nest.loops))
-        for name in loop.nest.loops:
-            extent, tile, radix = (
-                self._structure.extents[name],
-                self._tiles[name],
-                self._tile_count(name),
-            )
-            tiles_inside //= radix
-            number = self._digit(
-                name, Affine.of(loop.counter), tile_count, tiles_inside, radix, block
-            )
-            self._starts[name], self._sizes[name] = number * tile, Affine(tile)
-            if extent % tile:
-                left = Affine(extent) - number * tile
-                self._sizes[name] = self._set(
-                    f"{name}_size", Arithmetic.MIN, left, Affine(tile), block
-                )
-        return block
-
-    def _digit(
-        self, name: str, number: Affine, limit: int, weight: int, radix: int, block: list[Statement]
-    ) -> Affine:
-        """number // weight % radix, for a number below `limit`."""
-        if radix == 1:
-            return Affine()
-        if weight > 1:
-            number = self._set(name, Arithmetic.DIV, number, Affine(weight), block)
-        if weight * radix < limit:
-            number = self._set(name, Arithmetic.MOD, number, Affine(radix), block)
-        return number
-
-    def _set(
-        self, name: str, arithmetic: Arithmetic, left: Affine, right: Affine, block: list[Statement]
-    ) -> Affine:
-        name = self._fresh(name)
-        block.append(isa.Set(name, arithmetic, left, right))
-        return Affine.of(name)
-
-    def _tile_count(self, loop: str) -> int:
-        return -(-self._structure.extents[loop] // self._tiles[loop])
-
-    def _fresh(self, stem: str) -> str:
-        numbered = (f"{stem}_{number}" for number in count(1))
-        name = (
-            stem if stem not in self._names else next(n for n in numbered if n not in self._names)
-        )
-        self._names.add(name)
-        return name
+    def _prefetches(self) -> Iterator[Statement]:
+        """The first core copies a slice of each prefetched constant after each step's loads."""
+        step, steps = Affine(), 1
+        for loop in self._pacing:
+            fewest = loop.steps - (not loop.is_uniform)  # which is the first core's share
+            step, steps = step * fewest + loop.step_number, steps * fewest
+        for constant, copy in self._structure.kernel.prefetches:
+            dtype, length = constant.dtype, -(-constant.size // steps)
+            length += -length % (_PREFETCH_GRANULE_BYTES // dtype.size_bytes)
+            block: Block = []
+            left = Affine(constant.size) - step * length
+            extent = self._names.define(block, "slice", Arithmetic.MIN, left, length)
+            axis = isa.Axis(extent, step * length, 1, constant.size)
+            source = isa.Operand(constant.name, Affine(), dtype, (1,))
+            target = isa.Operand(copy.name, step * (length * dtype.size_bytes), dtype, (1,))
+            block.append(isa.Load((axis,), source, target, None))
+            yield self._names.if_zero(Affine.of(CORE), block)

@@ -4,11 +4,16 @@ from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from npucc.compiler.context import Context
-from npucc.compiler.scheduling.structure import anonymous
+from npucc.compiler.scheduling import bounds
+from npucc.compiler.scheduling.structure import Structure, anonymous
 from npucc.compiler.tile_passes.emit import emit_kernel
+from npucc.compiler.tile_passes.packing import Packer
+from npucc.configs.schema import Config
 from npucc.errors import Error
+from npucc.ir.dtypes import DType
 from npucc.ir.graph import Graph, Kernel, Port
 from npucc.ir.manifest import Layer
+from npucc.ir.space import Space
 from npucc.ir.tile import Buffer, Function, Launch, TileProgram
 from npucc.ir.view import Value
 
@@ -20,30 +25,37 @@ class Lower:
     name: ClassVar[str] = "lower"
 
     def run(self, graph: Graph, context: Context) -> TileProgram:
-        homes = _homes(graph)
+        homes, packer = _homes(graph), Packer(graph.constants)
+        inputs = [port.view.value for port in graph.inputs]
+        models_own = {*graph.constants, *inputs, *graph.lasting_values()}
         functions: dict[Kernel, Function] = {}
         launches = []
-        names_used: Counter[str] = Counter()
-        for kernel in graph.kernels:
+        used: dict[Value, None] = {}
+        for name, kernel in zip(graph.layer_names(), graph.kernels, strict=True):
             if kernel.schedule is None:
                 raise Error(f"{kernel.location} has no schedule. Run the pass 'schedule' first.")
-            shared, names = anonymous(kernel)
-            values = (*kernel.operands, *kernel.results)
+            shared, _ = anonymous(kernel)
             if shared not in functions:
                 functions[shared] = Function(
                     name="_".join([*kernel.location.operators[:1], "kernel", str(len(functions))]),
-                    parameters=tuple(names[value].name for value in values),
+                    parameters=tuple(value.name for value in shared.parameters),
                     body=emit_kernel(shared, kernel.schedule, context.config.cores),
                 )
-            arguments = tuple(homes.get(value, value).name for value in values)
-            launches.append(Launch(functions[shared].name, arguments, _layer(kernel, names_used)))
-        stored = [*graph.constants, *(port.view.value for port in graph.inputs)]
-        stored += [value for kernel in graph.kernels for value in kernel.results]
+            structure = Structure(kernel)
+            packed = packer.pack(structure, kernel.schedule)
+            values = [packed.get(value) or homes.get(value, value) for value in kernel.parameters]
+            used.update(dict.fromkeys(values))
+            layer = _layer(name, structure, models_own, context.config)
+            launches.append(Launch(functions[shared].name, tuple(v.name for v in values), layer))
+        outputs = tuple(_at_home(port, homes) for port in graph.outputs)
+        used.update(dict.fromkeys(port.view.value for port in outputs))
+        constants = {value: data for value, data in packer.constants.items() if value in used}
+        values = list(dict.fromkeys([*constants, *inputs, *used]))
         return TileProgram(
             inputs=graph.inputs,
-            outputs=tuple(_at_home(port, homes) for port in graph.outputs),
-            constants=graph.constants,
-            buffers=tuple(Buffer(value) for value in stored if value not in homes),
+            outputs=outputs,
+            constants=constants,
+            buffers=tuple(Buffer(value, graph.addresses.get(value)) for value in values),
             functions=tuple(functions.values()),
             launches=tuple(launches),
         )
@@ -63,13 +75,25 @@ def _at_home(port: Port, homes: Mapping[Value, Value]) -> Port:
     return replace(port, view=replace(port.view, value=homes.get(value, value)))
 
 
-def _layer(kernel: Kernel, names_used: Counter[str]) -> Layer:
-    location = kernel.location
-    name = location.module or location.operator or "kernel"
-    names_used[name] += 1
+def _layer(name: str, structure: Structure, models_own: set[Value], config: Config) -> Layer:
+    kernel = structure.kernel
+
+    def must_move(value: Value) -> bool:
+        is_large = value.size_bytes > max(
+            config.scratchpad.size_bytes, config.shared_memory.size_bytes
+        )
+        return value.space is Space.DRAM and (value in models_own or is_large)
+
+    array_steps: Counter[DType] = Counter()
+    for stage in structure.stages:
+        if stage.op.is_contraction:
+            array_steps[stage.inputs[0].value.dtype] += bounds.array_steps(stage, config)
+    prefetch_bytes = sum(constant.size_bytes for constant, _ in kernel.prefetches)
     return Layer(
-        name=name if names_used[name] == 1 else f"{name}#{names_used[name]}",
-        operators=tuple({name: None for op in kernel.stages for name in op.location.operators}),
-        source=location.source,
+        name=name,
+        operators=tuple({each: None for op in kernel.stages for each in op.location.operators}),
+        source=kernel.location.source,
         schedule=str(kernel.schedule),
+        array_steps=dict(array_steps),
+        least_dram_bytes=bounds.touched_bytes(structure.stages, must_move) + prefetch_bytes,
     )

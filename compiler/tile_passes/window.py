@@ -1,12 +1,14 @@
 """The queue instructions for one tile, given where the loops stand."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from math import prod
 
-from npucc.compiler.scheduling.structure import Stage
+from npucc.compiler.scheduling.stage import Stage
 from npucc.ir import isa
 from npucc.ir.affine import Affine
 from npucc.ir.box import Box, BoxAxis
+from npucc.ir.space import Space
 
 
 @dataclass(frozen=True)
@@ -14,16 +16,58 @@ class Window:
     """The block of iterations that the current tile covers."""
 
     tiles: Mapping[str, int]  # a full tile's size, by loop
-    starts: Mapping[str, Affine]
+    numbers: Mapping[str, Affine]  # which tile this is, along each loop
     sizes: Mapping[str, Affine]  # less than a full tile's at a ragged edge
     buffers: Mapping[Box, str]  # the scratchpad buffer that holds each box
 
+    @property
+    def starts(self) -> dict[str, Affine]:
+        return {loop: number * self.tiles[loop] for loop, number in self.numbers.items()}
+
     def load(self, box: Box) -> isa.Load:
-        return isa.Load(*self._transfer(box), fill=box.fill)
+        return isa.Load(*self._transfer(box), fill=box.fill, space=box.value.space)
+
+    def packed_load(self, box: Box) -> isa.Load:
+        """From a constant that the `Packer` has laid out tile by tile."""
+        load, strides = self.load(box), box.tile_strides(self.tiles)
+        tile_number = Affine()
+        for axis in box.axes:
+            (loop,) = axis.coord.variables
+            tile_number = tile_number * -(-axis.limit // self.tiles[loop]) + self.numbers[loop]
+        sizes = [axis.size(self.tiles) for axis in box.axes]
+        axes = (isa.Axis(a.extent, Affine(), 1, n) for a, n in zip(load.axes, sizes, strict=True))
+        address = tile_number * (prod(sizes) * box.value.dtype.size_bytes)
+        tensor = replace(load.tensor, address=address, strides=strides)
+        return replace(load, axes=tuple(axes), tensor=tensor)
+
+    def sliding_loads(self, box: Box, loop: str, follows: Affine, before: str) -> list[isa.Load]:
+        """If `follows` is 1, take the overlap from the tile `before`, and the rest from DRAM."""
+        load, sliding = self.load(box), box.sliding_axis(loop)
+        assert sliding is not None
+        number, shift = sliding[0], sliding[1] * self.tiles[loop]
+        axis, stride_bytes = (
+            load.axes[number],
+            load.tile.strides[number] * box.value.dtype.size_bytes,
+        )
+        kept = follows * (box.axes[number].size(self.tiles) - shift)
+        overlap = [
+            isa.Axis(each.extent, Affine(), 1, window.size(self.tiles))
+            for each, window in zip(load.axes, box.axes, strict=True)
+        ]
+        overlap[number] = replace(overlap[number], extent=kept, start=Affine(shift))
+        rest = list(load.axes)
+        rest[number] = replace(axis, extent=axis.extent - kept, start=axis.start + kept * axis.step)
+        source = replace(load.tile, buffer=before)
+        return [
+            isa.Load(tuple(overlap), source, load.tile, None, space=Space.SCRATCHPADS),
+            replace(load, axes=tuple(rest), tile=replace(load.tile, address=kept * stride_bytes)),
+        ]
 
     def store(self, stage: Stage) -> isa.Store:
         combiner = stage.op.combiner if stage.op.init else None
-        return isa.Store(*self._transfer(stage.output), combiner=combiner)
+        return isa.Store(
+            *self._transfer(stage.output), combiner=combiner, space=stage.output.value.space
+        )
 
     def matmul(self, stage: Stage, swapped: bool, accumulate: Affine) -> isa.Matmul:
         loops = self._moving_loops(stage)
@@ -31,24 +75,24 @@ class Window:
         return isa.Matmul(
             extents=tuple(self.sizes[loop] for loop in loops),
             roles=tuple(stage.role(loop, swapped) for loop in loops),
-            result=self._operand(stage.output, loops),
-            lhs=self._operand(lhs, loops),
-            rhs=self._operand(rhs, loops),
+            result=self.operand(stage.output, loops),
+            lhs=self.operand(lhs, loops),
+            rhs=self.operand(rhs, loops),
             accumulate=accumulate,
         )
 
     def vector(self, stage: Stage, accumulate: Affine) -> isa.Vector:
         op, loops = stage.op, self._moving_loops(stage)
-        starts = {loop: self.starts.get(loop, Affine()) for loop, _ in op.loops}
+        starts = {loop: Affine() for loop, _ in op.loops} | self.starts
         ramps = (
             isa.Ramp(index.substitute(starts), tuple(dict(index.terms).get(x, 0) for x in loops))
             for index in op.indices
         )
         return isa.Vector(
             extents=tuple(self.sizes[loop] for loop in loops),
-            outputs=(self._operand(stage.output, loops),),
+            outputs=(self.operand(stage.output, loops),),
             combiners=(op.combiner if stage.reduced else None,),
-            inputs=tuple(self._operand(box, loops) for box in stage.inputs),
+            inputs=tuple(self.operand(box, loops) for box in stage.inputs),
             ramps=tuple(ramps),
             body=op.body,
             accumulate=accumulate,
@@ -58,7 +102,7 @@ class Window:
     def _moving_loops(self, stage: Stage) -> list[str]:
         return [loop for loop in stage.loops if self.tiles[loop] > 1]
 
-    def _operand(self, box: Box, loops: Sequence[str]) -> isa.Operand:
+    def operand(self, box: Box, loops: Sequence[str]) -> isa.Operand:
         strides = box.loop_strides(self.tiles)
         # A loop that runs backwards through a window starts from the tile's far end.
         first = Affine.sum(
@@ -96,5 +140,5 @@ class Window:
         if box.indices is None:
             return axes, tensor, tile, None
         loops = ["" if axis.is_window else axis.coord.variables[0] for axis in box.axes]
-        gather = isa.Gather(self._operand(box.indices, loops), box.index_stride, box.index_limit)
+        gather = isa.Gather(self.operand(box.indices, loops), box.index_stride, box.index_limit)
         return axes, tensor, tile, gather

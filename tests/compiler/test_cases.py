@@ -126,6 +126,15 @@ def test_operands_that_fit_are_read_once(config):
     assert ample == 131_072 < cramped
 
 
+@pytest.mark.parametrize("config", ["tpuv3-core", "edge"])
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+def test_padding_and_overlaps_are_not_read(config, layout):
+    layer = torch.nn.Conv2d(64, 64, 3, padding=1, bias=False)
+    x = randn(1, 64, 56, 56).contiguous(memory_format=layout)
+    dram = run_checked(layer, x, config=chip(config, {"scratchpad.size": "16MiB"}))["dram"]
+    assert dram["requested_bytes"] == 4 * (200_704 + layer.weight.numel() + 200_704)
+
+
 def test_a_huge_gemm_stays_small_without_weights(cli, tmp_path):
     options = ("--no-weights", "--set", "array.count=1")
     assert cli("compile", "gemm:16384x16384x16384", "-o", "big.npu", *options).status == 0
@@ -142,7 +151,7 @@ def test_a_large_gemm_keeps_the_arrays_busy():
 
 
 def test_a_model_larger_than_dram_is_refused():
-    with pytest.raises(npucc.Error, match=r"needs 1,0\d\d,\d\d\d bytes of DRAM.* has 524,288"):
+    with pytest.raises(npucc.Error, match=r"needs 1,\d\d\d,\d\d\d bytes of DRAM.* has 524,288"):
         npucc.compile(
             torch.nn.Linear(512, 512), (randn(1, 512),), "edge", {"dram.capacity": "512KiB"}
         )

@@ -11,8 +11,14 @@ from npucc.tools.options import Options
 )
 @shared.config_options()
 @shared.model_options
+@shared.save_mapping_option
 def command(
-    model: str, path: str, config_name: str | None, settings: tuple[str, ...], options: Options
+    model: str,
+    path: str,
+    config_name: str | None,
+    settings: tuple[str, ...],
+    options: Options,
+    mapping_path: str | None,
 ) -> None:
     """Compile a model to a binary that stands alone."""
     from npucc.tools.cli import output
@@ -21,8 +27,9 @@ def command(
     config = shared.resolve_config(config_name, settings)
     with output.working():
         from npucc.tools.capture import capture_named
+        from npucc.tools.tuning import mapping_saver
 
-        program = capture_named(model, options).compile(config)
+        program = capture_named(model, options).compile(config, mapping_saver(mapping_path))
         program.save(path)
     binary = program.binary
     weights = "no" if binary.constants is None else f"{size(len(binary.constants))} of"

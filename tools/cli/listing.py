@@ -47,18 +47,26 @@ def _passes() -> Listing:
     return ("Pass", "Level", "What it does", "Options"), rows
 
 
+def _optimizations() -> Listing:
+    from npucc.compiler.optimizations import Optimization
+
+    rows = [(each.label, f"-O{each.level}", each.description) for each in Optimization]
+    return ("Optimisation", "From", "What it does"), rows
+
+
 _LISTINGS: dict[str, Callable[[], Listing]] = {
     "models": _models,
     "configs": _configs,
     "ops": _ops,
     "passes": _passes,
+    "optimizations": _optimizations,
 }
 
 
 @click.command("list")
 @click.argument("what", type=click.Choice(list(_LISTINGS), case_sensitive=False))
 def command(what: str) -> None:
-    """List the built-in models, chips, operators or passes."""
+    """List the built-in models, chips, operators, passes or optimisations."""
     from npucc.tools.cli import output
     from npucc.tools.reports.terminal import table
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from npucc import files
+from npucc.compiler.optimizations import MAX_LEVEL
 from npucc.tools.options import DTYPES, Options
 
 if TYPE_CHECKING:
@@ -52,6 +53,12 @@ def stacked(*decorators: Callable[[Handler], Handler]) -> Callable[[Handler], Ha
 set_option = click.option(
     "--set", "settings", multiple=True, metavar="KEY=VALUE", help="Change a config key; repeatable."
 )
+save_mapping_option = click.option(
+    "--save-mapping",
+    "mapping_path",
+    type=OutputFile(),
+    help="Write every layer's schedule, to edit and give back with --mapping.",
+)
 json_option = click.option(
     "--json",
     "json_path",
@@ -94,6 +101,23 @@ _MODEL_OPTIONS = stacked(
         default=True,
         help="Timing only: allocate no tensor and check no value.",
     ),
+    click.option(
+        "-O",
+        "optimize",
+        type=click.IntRange(0, MAX_LEVEL),
+        default=MAX_LEVEL,
+        metavar="LEVEL",
+        help=f"Optimisation level, -O0 to -O{MAX_LEVEL} (the default).",
+    ),
+    click.option(
+        "--enable",
+        multiple=True,
+        metavar="NAME",
+        help="Add one of `npucc list optimizations` to the level's; repeatable.",
+    ),
+    click.option("--disable", multiple=True, metavar="NAME", help="Leave one out; repeatable."),
+    click.option("--autotune", is_flag=True, help="Pick each schedule by simulating the best few."),
+    click.option("--mapping", metavar="FILE", help="Use the schedules in this file."),
 )
 
 

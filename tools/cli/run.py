@@ -9,6 +9,7 @@ from npucc.tools.options import Options
 @click.argument("model")
 @shared.config_options()
 @shared.model_options
+@shared.save_mapping_option
 @hazards_option
 @shared.json_option
 def command(
@@ -16,6 +17,7 @@ def command(
     config_name: str | None,
     settings: tuple[str, ...],
     options: Options,
+    mapping_path: str | None,
     check_hazards: bool,
     json_path: str | None,
 ) -> int:
@@ -26,9 +28,10 @@ def command(
     with output.working():
         from npucc.tools.capture import capture_named
         from npucc.tools.running import time_program
+        from npucc.tools.tuning import mapping_saver
 
         capture = capture_named(model, options)
-        program = capture.compile(config)
+        program = capture.compile(config, mapping_saver(mapping_path))
         report = time_program(
             program,
             config,

@@ -25,6 +25,7 @@ from npucc.tools.ir_tools.storage import IrFile, read_ir
 from npucc.tools.options import Options
 from npucc.tools.program import Program
 from npucc.tools.stopwatch import HostSeconds, timed
+from npucc.tools.tuning import context_for
 
 _FIXED_OPTIONS = ("batch", "seq", "dtype")
 _INTEGER_INPUT_LIMIT = 100
@@ -55,7 +56,8 @@ class TextCapture:
         seconds: HostSeconds = {}
         with timed("compile", seconds), progress.task("Compiling"):
             self.file.verify(config)
-            binary = pipeline.compile_graph(self.graph, config, self.provenance, checked)
+            context = context_for(config, self.options)
+            binary = pipeline.compile_graph(self.graph, context, self.provenance, checked)
         if not isinstance(self.graph, Graph):
             require_no_hazards(binary)  # values come out right in program order, whatever the waits
         return Program(binary, seconds)

@@ -4,6 +4,7 @@ import json
 from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import asdict
+from math import ceil
 from typing import Any
 
 from npucc.backend_sim.hazards.checker import HazardReport
@@ -70,6 +71,7 @@ def run_report(
             "config": config.to_dict(),
             "seed": manifest.origin.seed,
             **figures(timing.total, config),
+            "lower_bound_cycles": sum(_lower_bound_cycles(x, config) for x in manifest.layers),
             "accumulators": {d.label: d.accumulator.label for d in timing.total.macs_by_dtype},
             "indices": "uniform" if timing.guessed_indices else "real" if gathers else None,
             "memory": {
@@ -128,8 +130,15 @@ def _layer(layer: Layer, counts: Counts, config: Config) -> dict[str, Any]:
         "source": layer.source,
         "schedule": layer.schedule,
         "start_cycle": counts.start_cycle,
+        "lower_bound_cycles": _lower_bound_cycles(layer, config),
         **figures(counts, config),
     }
+
+
+def _lower_bound_cycles(layer: Layer, config: Config) -> int:
+    steps = sum(n / cycles.array_rate(config, dtype) for dtype, n in layer.array_steps.items())
+    dram_seconds = layer.least_dram_bytes / config.dram.peak_bytes_per_second
+    return ceil(max(steps / (config.cores * config.array.count), dram_seconds * config.clock_hz))
 
 
 def _ratio(part: float, whole: float) -> float:

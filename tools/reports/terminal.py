@@ -9,6 +9,7 @@ from rich.console import Console, Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from npucc.tools.options import Options
 from npucc.tools.reports.quantities import count, duration, percent, size
 
 LAYERS_SHOWN = 10
@@ -53,7 +54,7 @@ def plain_text(renderable: RenderableType) -> str:
 
 def run_summary(report: Mapping[str, Any]) -> RenderableType:
     dram, busy = report["dram"], report["busy"]
-    options = [f"{key} {value}" for key, value in report["options"].items() if _is_shown(value)]
+    options = _chosen_options(report["options"])
     title = f"{report['model']} on {report['config']['name']}"
     rows: dict[str, str | Text] = {
         "Time": f"{duration(report['seconds'])} ({report['cycles']:,} cycles)",
@@ -73,8 +74,15 @@ def run_summary(report: Mapping[str, Any]) -> RenderableType:
     return Group(heading, "", facts(rows), "", *_costliest_layers(report))
 
 
-def _is_shown(option: object) -> bool:
-    return option is not None and not isinstance(option, bool)
+def _chosen_options(options: Mapping[str, Any]) -> list[str]:
+    """Those that are not at their defaults."""
+    defaults, words = Options().to_dict(), []
+    for key, value in options.items():
+        if isinstance(value, bool) and value != defaults.get(key):
+            words.append(key if value else f"no {key}")
+        elif value != defaults.get(key):
+            words.append(f"{key} {' '.join(value) if isinstance(value, list) else value}")
+    return words
 
 
 def verdict(check: Mapping[str, Any] | None) -> Text:

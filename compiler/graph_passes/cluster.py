@@ -1,0 +1,86 @@
+"""Groups the ops that could share a kernel, whether or not that is wise."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from npucc.compiler.graph_passes.align import join
+from npucc.ir.graph import Generic, Graph, Kernel
+from npucc.ir.scalar import Combiner
+from npucc.ir.view import Value
+
+_MAX_OPS = 40
+
+
+def readers_of(graph: Graph) -> Mapping[Value, set[Value]]:
+    """For each value, the results of the ops that read it."""
+    readers: dict[Value, set[Value]] = defaultdict(set)
+    for op in graph.ops():
+        for value in op.reads():
+            readers[value].add(op.result)
+    return readers
+
+
+@dataclass(frozen=True, eq=False)
+class Cluster:
+    stages: tuple[Generic, ...]  # over one set of loops
+    position: int  # where it runs
+    decided: Kernel | None = None  # a kernel that has a schedule stays as it is
+
+
+def clusters(graph: Graph) -> list[Cluster]:
+    clusterer = _Clusterer(graph)
+    for position, kernel in enumerate(graph.kernels):
+        clusterer.add(Cluster(kernel.stages, position, kernel if kernel.schedule else None))
+    return [cluster for _, cluster in sorted(clusterer.by_position.items())]
+
+
+class _Clusterer:
+    def __init__(self, graph: Graph) -> None:
+        self._constants, self._readers = graph.constants, readers_of(graph)
+        self._homes: dict[Value, Cluster] = {}
+        self.by_position: dict[int, Cluster] = {}
+
+    def add(self, cluster: Cluster) -> None:
+        for producer in self._producers(cluster.stages):
+            if merged := self._merge(producer, cluster):
+                del self.by_position[producer.position]
+                self._homes.update((op.result, merged) for op in merged.stages)
+                cluster = merged
+        self.by_position[cluster.position] = cluster
+        self._homes.update((op.result, cluster) for op in cluster.stages)
+
+    def _producers(self, stages: tuple[Generic, ...]) -> list[Cluster]:
+        """The other clusters that feed these stages, the latest first."""
+        operands = {value for op in stages for value in op.reads()} - {op.result for op in stages}
+        found = {self._homes[value] for value in operands if value in self._homes}
+        return sorted(found, key=lambda cluster: -cluster.position)
+
+    def _merge(self, producer: Cluster, consumer: Cluster) -> Cluster | None:
+        together = producer.stages + consumer.stages
+        if producer.decided or consumer.decided or len(together) > _MAX_OPS:
+            return None
+        if (
+            not self._is_one_layer(together)
+            or (position := self._position(producer, consumer)) is None
+        ):
+            return None
+        stages = join(producer.stages, consumer.stages)
+        return Cluster(stages, position) if stages else None
+
+    def _position(self, producer: Cluster, consumer: Cluster) -> int | None:
+        """Where both can run, with every value still written before it is read."""
+        if all(other.position <= producer.position for other in self._producers(consumer.stages)):
+            return producer.position
+        inside = {op.result for op in producer.stages + consumer.stages}
+        readers = (reader for op in producer.stages for reader in self._readers[op.result])
+        if all(reader in inside or reader not in self._homes for reader in readers):
+            return consumer.position
+        return None
+
+    def _is_one_layer(self, stages: Iterable[Generic]) -> bool:
+        """A kernel has one contraction, or the two around the softmax of an attention."""
+        ops = [op for op in stages if op.is_contraction or op.combiner is Combiner.MAX]
+        contractions = [op for op in ops if op.is_contraction]
+        has_weights = any(a.value in self._constants for op in contractions for a in op.inputs)
+        return len(contractions) < 2 or (len(contractions) == 2 < len(ops) and not has_weights)

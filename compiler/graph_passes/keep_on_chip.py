@@ -1,0 +1,176 @@
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import ClassVar
+
+from npucc import progress
+from npucc.compiler.context import Context
+from npucc.compiler.optimizations import Optimization
+from npucc.compiler.scheduling.scheduler import Scheduler
+from npucc.compiler.scheduling.structure import Structure
+from npucc.compiler.tile_passes.allocate import first_fit, place_tiles, room_below, tile_bytes_used
+from npucc.compiler.tile_passes.emit import emit_kernel
+from npucc.configs.schema import Config
+from npucc.ir.graph import Graph, Kernel
+from npucc.ir.space import Space
+from npucc.ir.tile import SCRATCHPAD_ALIGNMENT_BYTES
+from npucc.ir.view import Value
+
+_ROOM_STEPS = 8  # tiles get a whole number of eighths of the scratchpad, so that searches repeat
+_MAX_LIFETIME = 32  # kernels; bounds the work for each tensor
+_MIN_PREFETCH_BYTES = 4096
+_MAX_SCRATCHPADS = 8  # that are tried as homes
+
+
+@dataclass(frozen=True)
+class KeepOnChip:
+    """Keep activations on chip between kernels, and prefetch weights, where that saves time.
+
+    Such a tensor lies at the top of one core's scratchpad, or in the shared memory; tiles get the
+    scratchpad that is left.
+    """
+
+    name: ClassVar[str] = "keep-on-chip"
+    switches: ClassVar = {Optimization.RESIDENCY, Optimization.PREFETCH}
+
+    def run(self, graph: Graph, context: Context) -> Graph:
+        if graph.addresses:
+            return graph
+        placer = _Placer(graph, context)
+        with progress.task("Placing tensors"):
+            if Optimization.RESIDENCY in context.enabled:
+                for value, users in _activations(graph):
+                    placer.keep(value, users)
+            if Optimization.PREFETCH in context.enabled:
+                for number in range(1, len(graph.kernels)):
+                    placer.prefetch_for(number)
+        return replace(graph, kernels=tuple(placer.kernels), addresses=placer.addresses)
+
+
+def tile_capacities(graph: Graph, config: Config) -> list[int]:
+    """For each kernel, the scratchpad that its schedule may use."""
+    kept = [
+        (graph.addresses[value], users[0], users[-1])
+        for value, users in _users(graph).items()
+        if value.space is Space.SCRATCHPADS and value in graph.addresses
+    ]
+    return [_in_steps(room, config) for room in room_below(kept, len(graph.kernels), config)]
+
+
+def _in_steps(room_bytes: int, config: Config) -> int:
+    size_bytes = config.scratchpad.size_bytes
+    return room_bytes * _ROOM_STEPS // size_bytes * size_bytes // _ROOM_STEPS
+
+
+def _users(graph: Graph) -> dict[Value, list[int]]:
+    users = defaultdict(list)
+    for number, kernel in enumerate(graph.kernels):
+        for value in kernel.parameters:
+            users[value].append(number)
+    return users
+
+
+def _activations(graph: Graph) -> list[tuple[Value, list[int]]]:
+    """The values that may stay on chip, with their kernels; those that save most traffic first."""
+    in_place = {value for op in graph.ops() if op.init for value in (op.init, op.result)}
+    made = {value for kernel in graph.kernels for value in kernel.results}
+    movable = made - in_place - graph.lasting_values()
+    found = [
+        (v, n) for v, n in _users(graph).items() if v in movable and n[-1] - n[0] < _MAX_LIFETIME
+    ]
+    return sorted(found, key=lambda entry: -entry[0].size_bytes * len(entry[1]))
+
+
+@dataclass
+class _Heap:
+    """One on-chip memory, which tensors fill from the top down."""
+
+    space: Space
+    base_address: int
+    size_bytes: int
+    taken: dict[int, list[tuple[int, int]]] = field(default_factory=lambda: defaultdict(list))
+
+    def span_for(self, value: Value, layers: range) -> tuple[int, int]:
+        """Where the value would lie, as distances from the top."""
+        size_bytes = value.size_bytes + -value.size_bytes % SCRATCHPAD_ALIGNMENT_BYTES
+        taken = (span for layer in layers for span in self.taken[layer])
+        start = first_fit(size_bytes, taken, self.size_bytes % SCRATCHPAD_ALIGNMENT_BYTES)
+        return start, start + size_bytes
+
+
+class _Placer:
+    def __init__(self, graph: Graph, context: Context) -> None:
+        self._config = config = context.config
+        self._scheduler, self._constants = Scheduler(graph, context), graph.constants
+        self.kernels = list(graph.kernels)
+        self.addresses: dict[Value, int] = {}
+        size_bytes = config.scratchpad.size_bytes
+        self._rooms = [size_bytes] * len(graph.kernels)
+        self._cycles = [self._scheduler.cycles(kernel) for kernel in graph.kernels]
+        self._least_rooms = [scheduled_bytes(kernel, config) for kernel in graph.kernels]
+        self._scratchpads = [
+            _Heap(Space.SCRATCHPADS, core * size_bytes, size_bytes)
+            for core in range(min(config.cores, _MAX_SCRATCHPADS))
+        ]
+        self._shared = _Heap(Space.SHARED, 0, config.shared_memory.size_bytes)
+
+    def keep(self, value: Value, users: list[int]) -> None:
+        layers = range(users[0], users[-1] + 1)
+        # The first core's scratchpad comes last, since only it can take prefetched weights.
+        emptiest = min(self._scratchpads[::-1], key=lambda heap: heap.span_for(value, layers))
+        for heap in (self._shared, emptiest):
+            kept = replace(value, space=heap.space)
+            changed = {number: self.kernels[number].renamed({value: kept}) for number in users}
+            if self._try(kept, heap, layers, changed):
+                return
+
+    def prefetch_for(self, number: int) -> None:
+        host, kernel = self.kernels[number - 1], self.kernels[number]
+        constant = max(self._whole_weights(kernel), key=lambda v: v.size_bytes, default=None)
+        if constant is None or constant.size_bytes < _MIN_PREFETCH_BYTES:
+            return
+        copy = replace(constant, name=f"{constant.name}.on_chip{number}", space=Space.SCRATCHPADS)
+        changed = {
+            number - 1: replace(host, prefetches=((constant, copy),)),
+            number: kernel.renamed({constant: copy}),
+        }
+        self._try(copy, self._scratchpads[0], range(number - 1, number + 1), changed)
+
+    def _whole_weights(self, kernel: Kernel) -> Iterator[Value]:
+        accesses = (access for op in kernel.stages for access in op.inputs if not access.lookup)
+        whole = (a.value for a in accesses if a.view.size >= a.value.size)
+        schedule = kernel.schedule
+        packed = [Structure(kernel).loads[n].value for n in schedule.packed] if schedule else []
+        return (value for value in whole if value in self._constants and value not in packed)
+
+    def _try(self, value: Value, heap: _Heap, layers: range, changed: Mapping[int, Kernel]) -> bool:
+        """Place `value` and change the kernels, if it fits and they are then quicker."""
+        span = heap.span_for(value, layers)
+        address = heap.size_bytes - span[1]
+        in_scratchpad = heap.space is Space.SCRATCHPADS
+        rooms = {
+            n: min(self._rooms[n], address) if in_scratchpad else self._rooms[n] for n in layers
+        }
+        if address < 0 or any(room < self._least_rooms[n] for n, room in rooms.items()):
+            return False
+        cycles = {
+            n: self._scheduler.cycles(
+                changed.get(n, self.kernels[n]), _in_steps(room, self._config)
+            )
+            for n, room in rooms.items()
+        }
+        if not sum(cycles.values()) < sum(self._cycles[n] for n in layers):
+            return False
+        self.addresses[value] = heap.base_address + address
+        for n in layers:
+            heap.taken[n].append(span)
+            self.kernels[n] = changed.get(n, self.kernels[n])
+            self._rooms[n], self._cycles[n] = rooms[n], cycles[n]
+        return True
+
+
+def scheduled_bytes(kernel: Kernel, config: Config) -> int:
+    """The scratchpad to leave for the kernel's tiles: what its schedule needs, if it has one."""
+    if kernel.schedule is None:
+        return config.scratchpad.size_bytes // _ROOM_STEPS
+    return tile_bytes_used(place_tiles(emit_kernel(kernel, kernel.schedule, config.cores)))

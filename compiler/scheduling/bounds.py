@@ -1,0 +1,40 @@
+"""What no schedule can beat, from shapes and the chip alone."""
+
+from collections.abc import Callable, Sequence
+from math import prod
+
+from npucc.compiler.scheduling import estimates
+from npucc.compiler.scheduling.stage import Stage
+from npucc.configs.schema import Config
+from npucc.ir.box import Box
+from npucc.ir.view import Value
+
+
+def array_steps(stage: Stage, config: Config) -> int:
+    """Cycles of one array at rate 1, in the best orientation, padded only to the array's shape."""
+    batch, m, n, k = estimates.product_shape(stage, dict(stage.op.loops), swapped=False)
+    rows, cols = config.array.rows, config.array.cols
+    shapes = [(m, n, k), (n, m, k)] if config.array.dataflow == "os" else [(k, n, m), (k, m, n)]
+    return batch * min(
+        -(-down // rows) * -(-across // cols) * streamed for down, across, streamed in shapes
+    )
+
+
+def touched_bytes(stages: Sequence[Stage], counts: Callable[[Value], bool]) -> int:
+    """The bytes that the stages read from outside or store, of the values that `counts` accepts."""
+    made = {stage.output.value for stage in stages}
+    most: dict[Value, int] = {}
+    for stage in stages:
+        reads = [box for box in stage.reads if box.value not in made]
+        for box in (*reads, *[stage.output] * stage.is_stored):
+            if counts(box.value):
+                size_bytes = _elements(box, dict(stage.op.loops)) * box.value.dtype.size_bytes
+                most[box.value] = max(most.get(box.value, 0), min(size_bytes, box.value.size_bytes))
+    return sum(most.values())
+
+
+def _elements(box: Box, extents: dict[str, int]) -> int:
+    def positions(lowest: int, highest: int, step: int, limit: int) -> int:
+        return len(range(max(lowest, lowest % step), min(highest + 1, limit), step))
+
+    return prod(positions(*axis.coord.bounds(extents), axis.step, axis.limit) for axis in box.axes)

@@ -1,0 +1,105 @@
+"""What one tile costs: in the scratchpad, on an engine, and to move.
+
+Sizes may be numbers, or arrays with one element for each candidate.
+"""
+
+from collections.abc import Mapping
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from npucc.compiler.scheduling.stage import Stage
+from npucc.configs.schema import Config
+from npucc.ir import cycles
+from npucc.ir.box import Box
+from npucc.ir.isa import Role
+from npucc.ir.space import Space
+from npucc.ir.tile import SCRATCHPAD_ALIGNMENT_BYTES
+
+_BANKED_EFFICIENCY = 0.9  # refresh and row misses
+_DRAM_LATENCY_SECONDS = 100e-9
+
+Sizes = Mapping[str, Any]
+
+
+def dram_bytes_per_cycle(config: Config) -> float:
+    """What a long transfer gets."""
+    efficiency = _BANKED_EFFICIENCY if config.dram.model == "banked" else 1
+    return efficiency * config.dram.peak_bytes_per_second / config.clock_hz
+
+
+def dram_latency_cycles(config: Config) -> float:
+    return _DRAM_LATENCY_SECONDS * config.clock_hz
+
+
+def tile_bytes(box: Box, sizes: Sizes) -> Any:
+    return prod(axis.size(sizes) for axis in box.axes) * box.value.dtype.size_bytes
+
+
+def slot_bytes(box: Box, sizes: Sizes) -> Any:
+    return np.ceil(tile_bytes(box, sizes) / SCRATCHPAD_ALIGNMENT_BYTES) * SCRATCHPAD_ALIGNMENT_BYTES
+
+
+def product_shape(stage: Stage, sizes: Sizes, swapped: bool) -> list[Any]:
+    """A contraction's batch, M, N and K."""
+    return [
+        prod(sizes[loop] for loop in stage.loops if stage.role(loop, swapped) is role)
+        for role in Role
+    ]
+
+
+def array_cycles(stage: Stage, sizes: Sizes, config: Config, swapped: bool) -> tuple[Any, Any]:
+    """Busy cycles and latency of one tile of a contraction."""
+    batch, m, n, k = product_shape(stage, sizes, swapped)
+    array = config.array
+    dataflow = cycles.DATAFLOWS.index(array.dataflow)
+    rate = cycles.array_rate(config, stage.inputs[0].value.dtype)
+    return cycles.matmul_cycles(
+        batch, m, n, k, array.rows, array.cols, array.count, dataflow, array.overlap_loads, rate
+    )
+
+
+def vector_cycles(stage: Stage, sizes: Sizes, extents: Mapping[str, int], config: Config) -> Any:
+    layouts = [box.loop_strides(extents) for box in (stage.output, *stage.inputs)]
+    strides = [[layout.get(loop, 0) for loop in stage.loops] for layout in layouts]
+    slots = cycles.vector_slots(config, stage.op.body, [stage.op.combiner], strides)
+    points = prod(sizes[loop] for loop in stage.loops)
+    return cycles.vector_cycles(points, slots, config.vector.lanes, config.vector.alus)
+
+
+def run_bytes(box: Box, sizes: Sizes) -> Any:
+    """How much of a tile lies in one piece in its tensor."""
+    run: Any = 1
+    is_contiguous: Any = True
+    dense_stride = 1
+    for axis in reversed(box.axes):
+        if axis.stride * axis.step != dense_stride:
+            break
+        size = np.minimum(axis.size(sizes), axis.limit)
+        run = np.where(is_contiguous, run * size, run)
+        is_contiguous = is_contiguous & (size == axis.limit)
+        dense_stride *= axis.limit
+    return run * box.value.dtype.size_bytes
+
+
+def move_cycles(box: Box, sizes: Sizes, config: Config, cores: Any, is_packed: bool) -> Any:
+    """The time for which one tile holds its queue, while `cores` cores each move one."""
+    inside = (np.minimum(axis.size(sizes), -(-axis.limit // axis.step)) for axis in box.axes)
+    size_bytes = prod(inside) * box.value.dtype.size_bytes
+    link_rate = config.network.link_bytes_per_cycle or np.inf
+    if box.value.space is Space.DRAM:
+        # A run takes whole bursts, and in a banked DRAM a short one wastes about one more.
+        run, burst_bytes = (
+            size_bytes if is_packed else run_bytes(box, sizes),
+            config.dram.burst_bytes,
+        )
+        bursts = np.ceil(run / burst_bytes) + (config.dram.model == "banked")
+        size_bytes = size_bytes / run * bursts * burst_bytes
+        rate = np.minimum(dram_bytes_per_cycle(config) / cores, link_rate)
+    elif box.value.space is Space.SHARED:
+        rate = np.minimum(config.shared_memory.bytes_per_cycle / cores, link_rate)
+    else:  # every core but its owner reaches it through the owner's link
+        rate = link_rate / np.maximum(cores - 1, 1) if config.cores > 1 else np.inf
+    rate = np.minimum(rate, config.scratchpad.bytes_per_cycle)
+    return np.maximum(size_bytes / rate, config.dma.issue_cycles)

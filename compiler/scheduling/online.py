@@ -1,0 +1,138 @@
+"""Online softmax: when a maximum may be used before it is final, and which tiles a mask hides.
+
+If the maximum m is used only in exp(x - m), and those terms are only summed, then a sum made with
+an earlier m is put right by multiplying it by exp(earlier - m).
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from math import inf
+
+from npucc.compiler.scheduling.stage import Stage
+from npucc.ir.affine import Affine
+from npucc.ir.box import Box
+from npucc.ir.dtypes import DType
+from npucc.ir.graph import Generic
+from npucc.ir.scalar import Combiner, Step, to_literal
+
+
+@dataclass(frozen=True)
+class Online:
+    peak: int  # the stage that takes the maximum
+    sums: tuple[int, ...]  # the stages to rescale
+    # Points where any of these is negative are masked: they add nothing to any result.
+    live: tuple[Affine, ...]
+
+
+def find_online(
+    stages: Sequence[Stage],
+    readers: Mapping[Box, Sequence[int]],
+    loops: Sequence[str],
+    scope: range,
+) -> Online | None:
+    """The way to tile `loops` although stages in `scope` read a reduction over them."""
+
+    def readers_inside(number: int) -> list[int]:
+        return [reader for reader in readers.get(stages[number].output, ()) if reader in scope]
+
+    reducing = [number for number in scope if loops[0] in stages[number].reduced]
+    early = [number for number in reducing if readers_inside(number)]
+    peak = stages[early[0]]
+    is_maximum = peak.op.combiner is Combiner.MAX and peak.output.value.dtype is DType.F32
+    if len(early) > 1 or not is_maximum or peak.is_stored or peak.reduced != set(loops):
+        return None
+    powers, sums = readers_inside(early[0]), []
+    for number in powers:
+        power = stages[number]
+        if _exponent(power, peak.output) is None or (power.is_stored and number not in reducing):
+            return None
+        users = [number] if power.op.combiner else readers_inside(number)
+        if not all(n == number or _is_linear(stages[n], power.output) for n in users):
+            return None
+        sums += users
+    for stage in (stages[number] for number in sums):
+        is_sum = stage.op.combiner is Combiner.ADD and stage.output.value.dtype is DType.F32
+        if (
+            not is_sum
+            or loops[0] not in stage.reduced
+            or not peak.output.loops <= stage.output.loops
+        ):
+            return None
+
+    # A tile can be left out if the scores are all that the loop is run for.
+    scores = [n for n in scope if (stages[n].output,) == peak.inputs]
+    is_sealed = (
+        bool(scores)
+        and set(reducing) == {*early, *sums}
+        and not any(stages[number].is_stored for number in scope if number not in reducing)
+        and set(readers_inside(scores[0])) == {*early, *powers}
+        and all(_exponent(stages[n], peak.output) == peak.inputs for n in powers)
+        and all(step.operation in ("input", "constant", "max") for step in peak.op.body.steps)
+    )
+    live = _mask_conditions(stages[scores[0]].op) if is_sealed else ()
+    return Online(early[0], tuple(dict.fromkeys(sums)), live)
+
+
+def _exponent(stage: Stage, peak: Box) -> tuple[Box, ...] | None:
+    """For a body exp(x - peak): x's tile if x is an input, else nothing. None for other bodies."""
+    steps = stage.op.body.steps
+    result = steps[stage.op.body.results[0]]
+    if result.operation != "exp" or (difference := steps[result.arguments[0]]).operation != "sub":
+        return None
+
+    def tile(step: Step) -> Box | None:
+        return stage.inputs[step.literal] if step.operation == "input" else None
+
+    x, subtracted = (tile(steps[argument]) for argument in difference.arguments)
+    uses = sum(tile(steps[argument]) == peak for step in steps for argument in step.arguments)
+    return None if subtracted != peak or uses > 1 else (x,) if x else ()
+
+
+def _is_linear(stage: Stage, box: Box) -> bool:
+    is_plain_sum = [step.operation for step in stage.op.body.steps] == ["input"]
+    return stage.inputs.count(box) == 1 and (stage.op.is_contraction or is_plain_sum)
+
+
+def _mask_conditions(op: Generic) -> tuple[Affine, ...]:
+    """Functions of the loops such that `op` gives minus infinity wherever one is negative."""
+    steps = op.body.steps
+
+    def of_value(position: int) -> Iterator[Affine]:
+        step = steps[position]
+        if step.operation == "add":
+            for argument in step.arguments:
+                yield from of_value(argument)
+        elif step.operation == "select":
+            condition, then, otherwise = step.arguments
+            for hidden, kept, holds in ((otherwise, then, True), (then, otherwise, False)):
+                if steps[hidden] == Step("constant", DType.F32, (), to_literal(-inf, DType.F32)):
+                    yield from of_condition(condition, holds)
+                    yield from of_value(kept)
+
+    def of_condition(position: int, holds: bool) -> Iterator[Affine]:
+        step = steps[position]
+        if step.operation == "not":
+            yield from of_condition(step.arguments[0], not holds)
+        elif step.operation == ("and" if holds else "or"):
+            for argument in step.arguments:
+                yield from of_condition(argument, holds)
+        elif step.operation in ("le", "lt"):
+            left, right = map(as_affine, step.arguments)
+            if left is not None and right is not None:
+                margin = right - left - int(step.operation == "lt")
+                yield margin if holds else margin * -1 - 1
+
+    def as_affine(position: int) -> Affine | None:
+        step = steps[position]
+        if step.dtype is not DType.I64:
+            return None
+        if step.operation in ("index", "constant"):
+            return op.indices[step.literal] if step.operation == "index" else Affine(step.literal)
+        if step.operation not in ("add", "sub"):
+            return None
+        left, right = map(as_affine, step.arguments)
+        if left is None or right is None:
+            return None
+        return left + right if step.operation == "add" else left - right
+
+    return () if op.combiner else tuple(of_value(op.body.results[0]))

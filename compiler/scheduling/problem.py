@@ -1,0 +1,87 @@
+"""One kernel to schedule, with all that the choice depends on."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from npucc.compiler.optimizations import Optimization
+from npucc.compiler.scheduling import estimates
+from npucc.compiler.scheduling.candidates import Tilings
+from npucc.compiler.scheduling.stage import Stage
+from npucc.compiler.scheduling.structure import Group, Structure
+from npucc.configs.schema import Config
+from npucc.ir import cycles
+from npucc.ir.affine import Affine
+from npucc.ir.box import Box
+from npucc.ir.graph import Kernel
+from npucc.ir.isa import Role
+from npucc.ir.space import Space
+from npucc.ir.view import Value
+
+
+@dataclass(frozen=True)
+class Problem:
+    kernel: Kernel  # anonymous, so that equal layers are one problem
+    config: Config
+    enabled: frozenset[Optimization]
+    capacity_bytes: int  # of the scratchpad, for tiles
+    prefetch_bytes: int
+    own_weights: frozenset[Value]  # constants that nothing else reads
+
+    @cached_property
+    def structure(self) -> Structure:
+        return Structure(self.kernel, Optimization.ONLINE_SOFTMAX in self.enabled)
+
+    @cached_property
+    def on_array(self) -> tuple[bool, ...]:
+        return tuple(map(self._suits_array, self.structure.stages))
+
+    def _suits_array(self, stage: Stage) -> bool:
+        """Contractions do, but for batches of narrow products that the vector unit does sooner."""
+        if not stage.op.is_contraction:
+            return False
+        config, extents = self.config, self.structure.extents
+        rate = cycles.array_rate(config, stage.inputs[0].value.dtype)
+        if Role.BATCH not in map(stage.role, stage.loops):
+            return True
+        busy = min(
+            estimates.array_cycles(stage, extents, config, swap)[0] for swap in (False, True)
+        )
+        # Utilization is measured against the arrays' peak, so nothing may outrun that.
+        peak_macs = config.array.rows * config.array.cols * config.array.count * rate
+        peak_cycles = prod(extents[loop] for loop in stage.loops) / peak_macs
+        return not peak_cycles < estimates.vector_cycles(stage, extents, extents, config) < busy
+
+    def can_pack(self, box: Box) -> bool:
+        return Optimization.PACK in self.enabled and box.value in self.own_weights and box.is_plain
+
+    def can_slide(self, box: Box) -> bool:
+        is_window = not box.is_plain and box.indices is None and box.value.space is Space.DRAM
+        return is_window and Optimization.SLIDE in self.enabled
+
+    def skipping(self, group: Group) -> tuple[Affine, ...]:
+        """The mask's conditions by which tiles of `group` are left out."""
+        return group.skippable if Optimization.SKIP_MASKED in self.enabled else ()
+
+    def ring_depth(self, box: Box, tilings: Tilings, depth: int) -> Any:
+        """Slots for `box`: one, unless it is filled more than once while another queue uses it."""
+        if not self.structure.crosses_queues(box, self.on_array):
+            return 1
+        pairs = zip(self.structure.groups, tilings.counts, strict=True)
+        return np.minimum(prod(n for group, n in pairs if group.loops[0] in box.loops), depth)
+
+    def footprint_bytes(self, tilings: Tilings, depth: int) -> Any:
+        """The scratchpad that each tiling needs at most, with nothing retained."""
+        structure, sizes = self.structure, tilings.sizes
+        rings = sum(
+            estimates.slot_bytes(box, sizes) * self.ring_depth(box, tilings, depth)
+            for box in (*structure.loads, *structure.producers)
+        )
+        return rings + sum(
+            estimates.slot_bytes(structure.stages[group.online.peak].output, sizes) * (count > 1)
+            for group, count in zip(structure.groups, tilings.counts, strict=True)
+            if group.online
+        )
