@@ -10,9 +10,10 @@ from npucc.errors import Error
 from npucc.version import VERSION as __version__
 
 if TYPE_CHECKING:
-    from npucc.tools.api import colocate, compile, load, simulate
     from npucc.compiler.frontend.custom import register_op
+    from npucc.tools.api import colocate, compile, load, simulate
     from npucc.tools.program import Program
+    from npucc.tools.recording import record
     from npucc.tools.reports.run import Report
 
 __all__ = [
@@ -23,6 +24,7 @@ __all__ = [
     "colocate",
     "compile",
     "load",
+    "record",
     "register_op",
     "simulate",
 ]
@@ -32,6 +34,7 @@ _HOMES = {
     "colocate": "tools.api",
     "compile": "tools.api",
     "load": "tools.api",
+    "record": "tools.recording",
     "register_op": "compiler.frontend.custom",
     "simulate": "tools.api",
     "Program": "tools.program",

@@ -70,8 +70,8 @@ def build(config: Any, request: Request) -> nn.Module:
     with _transformers(f"Building {request.spec}") as transformers, torch.device("meta"):
         dtype = FLOATS[request.dtype] if request.dtype else config.dtype
         for name in config.architectures or ():
-            kind = getattr(transformers, name, None)
-            if isinstance(kind, type) and issubclass(kind, transformers.PreTrainedModel):
+            kind: Any = getattr(transformers, name, None)
+            if transformers.PreTrainedModel in getattr(kind, "__mro__", ()):
                 return kind._from_config(config, dtype=dtype)
         return transformers.AutoModel.from_config(config, dtype=dtype, trust_remote_code=False)
 

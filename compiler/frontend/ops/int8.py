@@ -51,7 +51,7 @@ def quantize(x: Tensor, inverse_scale: Tensor) -> Tensor:
 
 
 @_operator("(Tensor weight, int[] axes) -> (Tensor, Tensor)")
-def quantize_channels(weight: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor]:
+def quantize_channels(weight: Tensor, axes: list[int]) -> tuple[Tensor, Tensor]:
     """The integers and their scales, which have size 1 along `axes`."""
     scale = weight.abs().amax(axes, keepdim=True).clamp(min=SMALLEST_PEAK) / LIMIT
     return (weight / scale).round().to(torch.int8), scale
