@@ -111,6 +111,7 @@ INT8_MODELS = {
     "products": lambda: (Products(), randn(2, 7, 7)),
     "grouped": lambda: (nn.Conv2d(4, 6, 3, 2, 1, groups=2), randn(2, 4, 7, 7)),
     "depthwise": lambda: (nn.Conv1d(4, 4, 3, dilation=2, groups=4, bias=False), randn(2, 4, 9)),
+    "transposed": lambda: (nn.ConvTranspose2d(4, 6, 3, 2, 1, 1, groups=2), randn(2, 4, 4, 4)),
     "tied": lambda: (Tied(), torch.tensor([[1, 5, 7]])),
     "causal": lambda: (attention(is_causal=True, enable_gqa=True), *HEADS),
     "masked": lambda: (attention(), HEADS[1], *HEADS[1:], torch.ones(5, 5).tril(-1).bool()),
@@ -148,6 +149,27 @@ def test_flipped_roundings_pass_but_a_small_dropped_bias_fails():
     check = time_program(program, config, inputs, source.check).to_dict()["check"]
     assert not check["passed"]
     assert "module '18'" in check["name"]
+
+
+def test_a_failed_int8_check_can_be_traced():
+    source = captured(deep(16, 2), randn(8, 16), dtype="int8")
+    program, inputs = source.compile(chip()), source.provenance.example_inputs
+    source.model.module.get_parameter("0.bias").data = torch.zeros(16)
+    failed = source.check(program.execute(inputs).outputs)
+    assert not failed.passed
+    assert source.locate_fault(program, failed)
+
+
+def test_int8_with_a_buffer_that_changes():
+    class Running(nn.Linear):
+        def forward(self, x):
+            self.total += super().forward(x)
+            return self.total @ self.weight
+
+    model = Running(4, 3)
+    model.total = nn.Buffer(torch.ones(2, 3))
+    assert run_checked(model, randn(2, 4), dtype="int8")["accumulators"] == {"int8": "int32"}
+    assert torch.equal(model.total, torch.ones(2, 3))
 
 
 def test_a_flip_in_an_activation_that_is_not_seen_passes():
@@ -205,7 +227,6 @@ def test_an_int8_gemm_that_fits_reads_each_byte_once():
     assert ample["read_bytes"] == 131_072 < cramped["read_bytes"]
 
 
-@pytest.mark.xfail(strict=True, reason="the scheduler reads rows again where that costs no time")
 def test_an_int8_convolution_does_not_read_its_padding():
     def convolve(x, weight):
         window = ([1, 1], [1, 1], [1, 1], False, [0, 0], 1)
