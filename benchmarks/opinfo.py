@@ -116,7 +116,7 @@ def chosen_samples(entry, count):
 
 @click.command(help=__doc__)
 @click.argument("names", nargs=-1)
-@click.option("--samples", default=5, type=click.IntRange(1), help="At most this many an entry.")
+@click.option("--samples", default=4, type=click.IntRange(1), help="At most this many an entry.")
 @click.option("--every", default=1, type=click.IntRange(1), help="Take only every Nth entry.")
 @click.option("--export", is_flag=True, help="Go through npucc.compile, which is slower.")
 @click.option("--verbose", is_flag=True, help="Say why each entry is refused.")
