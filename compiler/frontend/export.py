@@ -11,6 +11,7 @@ from torch.export import ExportedProgram
 from torch.utils._pytree import tree_map_only
 
 from npucc import progress
+from npucc.compiler.frontend.assertions import drop_assertions
 from npucc.compiler.frontend.locations import is_users_file
 from npucc.compiler.frontend.ops import LOWERINGS
 from npucc.compiler.frontend.ops.registry import DECOMPOSITIONS
@@ -27,7 +28,9 @@ def export(
     """`decompositions` are used in place of those operators' lowerings."""
     with progress.task("Exporting from PyTorch"), explained():
         call = _unshared((tuple(args), dict(kwargs or {})))
-        return decompose(torch.export.export(module, *call), decompositions)
+        exported = decompose(torch.export.export(module, *call), decompositions)
+    drop_assertions(exported.graph_module)
+    return exported
 
 
 def _unshared(call: Any) -> Any:

@@ -113,3 +113,12 @@ def test_example_inputs_suit_the_model(tmp_path, name):
     if seq is None:
         with pytest.raises(Error, match="takes no --seq"):
             load_model(f"hf:{tmp_path}", seq=9, weights=False)
+
+
+def test_text_with_an_image_runs_without_the_models_assertion(tmp_path, cli):
+    kind, settings = transformers.LlavaModel, INPUTS["LlavaModel"][0]
+    config = kind.config_class(**settings, image_token_id=5, vision_feature_layer=-1)
+    kind(config).save_pretrained(tmp_path / "llava")
+    outcome = cli("run", f"hf:{tmp_path / 'llava'}", "--seq", 9)
+    assert outcome.status == 0, outcome.err
+    assert "does not check the assertion in modeling_llava.py" in outcome.err
