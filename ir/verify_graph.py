@@ -239,6 +239,8 @@ def _prefetch_faults(kernel: Kernel, graph: Graph) -> Iterator[Fault]:
         constant, copy = pair
         if constant not in graph.constants:
             yield Fault(pair, f"only constants are prefetched, and %{constant.name} is not one")
+        if constant in kernel.operands:
+            yield Fault(pair, f"a kernel cannot both read and prefetch %{constant.name}")
         if (copy.shape, copy.dtype) != (constant.shape, constant.dtype) or copy.space is Space.DRAM:
             yield Fault(pair, f"the copy needs the type of %{constant.name}, in a space on chip")
 

@@ -126,7 +126,8 @@ class _Placer:
 
     def prefetch_for(self, number: int) -> None:
         host, kernel = self.kernels[number - 1], self.kernels[number]
-        constant = max(self._whole_weights(kernel), key=lambda v: v.size_bytes, default=None)
+        weights = (value for value in self._whole_weights(kernel) if value not in host.operands)
+        constant = max(weights, key=lambda value: value.size_bytes, default=None)
         if constant is None or constant.size_bytes < _MIN_PREFETCH_BYTES:
             return
         copy = replace(constant, name=f"{constant.name}.on_chip{number}", space=Space.SCRATCHPADS)
