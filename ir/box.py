@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import gcd
 from typing import Any
 
 from npucc.ir.affine import Affine
 from npucc.ir.graph import Access
 from npucc.ir.view import Value
+
+_NEAR_BYTES = 32  # elements this close share a burst of any DRAM
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,10 +20,13 @@ class BoxAxis:
     limit: int
     stride: int  # elements
     is_window: bool = False  # its loops overlap one another, or it reaches into padding
+    is_dense: bool = False  # a tile takes in the positions between those that are touched
 
     @property
     def step(self) -> int:
-        """The distance between the positions that can be touched."""
+        """The distance between the positions in a tile."""
+        if self.is_dense:
+            return 1
         return gcd(*(coefficient for _, coefficient in self.coord.terms)) or 1
 
     def size(self, tiles: Mapping[str, Any]) -> Any:
@@ -59,6 +64,21 @@ class Box:
                 return False
             size *= axis.limit
         return self.is_plain and self.offset == 0 and size == self.value.size
+
+    def in_whole_runs(self) -> Box:
+        """For a load: if the fastest axis skips a little or runs backwards, fetch all it spans."""
+        if not self.axes or self.indices:
+            return self
+        last = self.axes[-1]
+        distance = last.stride * last.step
+        if distance == 1 or not 0 < abs(distance) * self.value.dtype.size_bytes <= _NEAR_BYTES:
+            return self
+        if last.is_window:
+            return replace(self, axes=(*self.axes[:-1], replace(last, is_dense=last.stride == 1)))
+        span = last.stride * (last.limit - 1)
+        coord = last.coord * last.stride - min(span, 0)
+        dense = BoxAxis(coord, abs(span) + 1, 1, is_window=True, is_dense=True)
+        return replace(self, offset=self.offset + min(span, 0), axes=(*self.axes[:-1], dense))
 
     def sliding_axis(self, loop: str) -> tuple[int, int] | None:
         """The window that `loop` alone moves forwards, and by how many positions an iteration."""

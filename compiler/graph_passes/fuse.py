@@ -85,7 +85,7 @@ class _Cutter:
             config
         )
         multiplying = sum(
-            bounds.array_steps(stage, config)
+            bounds.unpadded_steps(stage, config)
             / cycles.array_rate(config, stage.inputs[0].value.dtype)
             for stage in stages
             if stage.op.is_contraction

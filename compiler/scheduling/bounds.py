@@ -3,21 +3,45 @@
 from collections.abc import Callable, Sequence
 from math import prod
 
+import numpy as np
+
 from npucc.compiler.scheduling import estimates
 from npucc.compiler.scheduling.stage import Stage
+from npucc.compiler.scheduling.structure import Structure
 from npucc.configs.schema import Config
 from npucc.ir.box import Box
 from npucc.ir.view import Value
 
+_MASK_SAMPLES = 4096
+
 
 def array_steps(stage: Stage, config: Config) -> int:
-    """Cycles of one array at rate 1, in the best orientation, padded only to the array's shape."""
+    """Cycles of one array at rate 1, in the best orientation, padded only to the array's shape.
+
+    That shape also makes a fold last as long as loading its rows, however few vectors it streams.
+    """
     batch, m, n, k = estimates.product_shape(stage, dict(stage.op.loops), swapped=False)
     rows, cols = config.array.rows, config.array.cols
     shapes = [(m, n, k), (n, m, k)] if config.array.dataflow == "os" else [(k, n, m), (k, m, n)]
     return batch * min(
-        -(-down // rows) * -(-across // cols) * streamed for down, across, streamed in shapes
+        -(-down // rows) * -(-across // cols) * max(streamed, rows)
+        for down, across, streamed in shapes
     )
+
+
+def unpadded_steps(stage: Stage, config: Config) -> int:
+    """The same with every processing element busy, which the vector unit cannot outrun either."""
+    return prod(extent for _, extent in stage.op.loops) // (config.array.rows * config.array.cols)
+
+
+def live_share(structure: Structure) -> float:
+    """The share of a kernel's points that its mask leaves, by a fixed sample."""
+    random, extents = np.random.default_rng(0), structure.kernel.extents
+    points = {loop: random.integers(0, extent, _MASK_SAMPLES) for loop, extent in extents.items()}
+    is_live = np.ones(_MASK_SAMPLES, bool)
+    for condition in (each for group in structure.groups for each in group.skippable):
+        is_live &= condition.constant + sum(c * points[loop] for loop, c in condition.terms) >= 0
+    return float(is_live.mean())
 
 
 def touched_bytes(stages: Sequence[Stage], counts: Callable[[Value], bool]) -> int:

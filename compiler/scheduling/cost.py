@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from npucc.compiler.optimizations import Optimization
-from npucc.compiler.scheduling import estimates
+from npucc.compiler.scheduling import bounds, estimates
 from npucc.compiler.scheduling.candidates import Tilings
 from npucc.compiler.scheduling.problem import Problem
 from npucc.compiler.scheduling.structure import Group
@@ -21,7 +21,6 @@ from npucc.ir.box import Box
 
 # Of two schedules that take about as long, the one that leaves DRAM freer is better.
 _TRAFFIC_WEIGHT = 0.1
-_MASK_SAMPLES = 4096
 
 
 @dataclass(frozen=True)
@@ -76,17 +75,12 @@ class CostModel:
         if not (conditions := self._problem.skipping(group)):
             return 1.0
         extents, sizes = self._problem.structure.extents, self._tilings.sizes
-        random = np.random.default_rng(0)
-        points = {
-            loop: random.integers(0, extent, _MASK_SAMPLES) for loop, extent in extents.items()
-        }
-        is_live, border = np.ones(_MASK_SAMPLES, bool), 0.0
+        border = 0.0
         for condition in conditions:
-            terms = [(loop, slope) for loop, slope in condition.terms if loop in extents]
-            is_live &= condition.constant + sum(slope * points[loop] for loop, slope in terms) >= 0
-            across = sum(abs(slope) * (sizes[loop] - 1) / 2 for loop, slope in terms)
-            border += across / (abs(dict(terms)[group.loops[0]]) * extents[group.loops[0]])
-        return np.clip(is_live.mean() + border, 1 / count, 1)
+            slopes = {loop: abs(slope) for loop, slope in condition.terms if loop in extents}
+            across = sum(slope * (sizes[loop] - 1) / 2 for loop, slope in slopes.items())
+            border += across / (slopes[group.loops[0]] * extents[group.loops[0]])
+        return np.clip(bounds.live_share(self._problem.structure) + border, 1 / count, 1)
 
     def _time_stages(self) -> None:
         problem, sizes = self._problem, self._tilings.sizes

@@ -20,7 +20,7 @@ class Stage:
     def of(op: Generic, is_stored: bool) -> "Stage":
         extents = dict(op.loops)
         loops = tuple(loop for loop, extent in op.loops if extent > 1)
-        inputs = tuple(box_of(access, extents) for access in op.inputs)
+        inputs = tuple(box_of(access, extents).in_whole_runs() for access in op.inputs)
         return Stage(op, loops, inputs, box_of(op.output, extents), is_stored)
 
     @cached_property

@@ -13,6 +13,7 @@ from npucc.errors import Error
 from npucc.ir.dtypes import DType
 from npucc.ir.graph import Graph, Kernel, Port
 from npucc.ir.manifest import Layer
+from npucc.ir.schedule import Engine
 from npucc.ir.space import Space
 from npucc.ir.tile import Buffer, Function, Launch, TileProgram
 from npucc.ir.view import Value
@@ -85,9 +86,12 @@ def _layer(name: str, structure: Structure, models_own: set[Value], config: Conf
         return value.space is Space.DRAM and (value in models_own or is_large)
 
     array_steps: Counter[DType] = Counter()
-    for stage in structure.stages:
+    assert kernel.schedule is not None
+    for stage, engine in zip(structure.stages, kernel.schedule.engines, strict=True):
         if stage.op.is_contraction:
-            array_steps[stage.inputs[0].value.dtype] += bounds.array_steps(stage, config)
+            steps = bounds.unpadded_steps if engine is Engine.VECTOR else bounds.array_steps
+            live = bounds.live_share(structure) if kernel.schedule.skips_masked else 1
+            array_steps[stage.inputs[0].value.dtype] += int(steps(stage, config) * live)
     prefetch_bytes = sum(constant.size_bytes for constant, _ in kernel.prefetches)
     return Layer(
         name=name,
