@@ -23,6 +23,8 @@ class DType(Enum):
     I32 = "i32"
     I64 = "i64"
 
+    __hash__ = object.__hash__  # Enum's own is Python code, and whole kernels are hashed often
+
     @classmethod
     def from_numpy(cls, dtype: np.dtype) -> "DType":
         for member in cls:

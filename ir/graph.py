@@ -69,7 +69,7 @@ class Access:
         """The access with some loops and values replaced."""
         view, lookup = self.view, self.lookup
         if view.value in values:
-            view = replace(view, value=values[view.value])
+            view = View(values[view.value], view.offset, view.shape, view.strides)
         if lookup:
             lookup = replace(lookup, indices=lookup.indices.rewrite(loops, values))
         coords = tuple(coord.substitute(loops) for coord in self.coords) if loops else self.coords

@@ -28,6 +28,9 @@ class Value:
     dtype: DType
     space: Space = Space.DRAM  # inputs, outputs and constants are always in DRAM
 
+    def __hash__(self) -> int:
+        return hash(self.name)
+
     @property
     def size(self) -> int:
         return prod(self.shape)

@@ -118,7 +118,7 @@ class _Placer:
         layers = range(users[0], users[-1] + 1)
         # The first core's scratchpad comes last, since only it can take prefetched weights.
         emptiest = min(self._scratchpads[::-1], key=lambda heap: heap.span_for(value, layers))
-        for heap in (self._shared, emptiest):
+        for heap in (self._shared, emptiest) if self._shared.size_bytes else (emptiest,):
             kept = replace(value, space=heap.space)
             changed = {number: self.kernels[number].renamed({value: kept}) for number in users}
             if self._try(kept, heap, layers, changed):
@@ -154,12 +154,7 @@ class _Placer:
         }
         if address < 0 or any(room < self._least_rooms[n] for n, room in rooms.items()):
             return False
-        cycles = {
-            n: self._scheduler.cycles(
-                changed.get(n, self.kernels[n]), _in_steps(room, self._config)
-            )
-            for n, room in rooms.items()
-        }
+        cycles = {n: self._cycles_with(n, changed.get(n), room) for n, room in rooms.items()}
         if not sum(cycles.values()) < sum(self._cycles[n] for n in layers):
             return False
         self.addresses[value] = heap.base_address + address
@@ -168,6 +163,12 @@ class _Placer:
             self.kernels[n] = changed.get(n, self.kernels[n])
             self._rooms[n], self._cycles[n] = rooms[n], cycles[n]
         return True
+
+    def _cycles_with(self, number: int, changed: Kernel | None, room_bytes: int) -> float:
+        capacity_bytes = _in_steps(room_bytes, self._config)
+        if changed is None and capacity_bytes == _in_steps(self._rooms[number], self._config):
+            return self._cycles[number]
+        return self._scheduler.cycles(changed or self.kernels[number], capacity_bytes)
 
 
 def scheduled_bytes(kernel: Kernel, config: Config) -> int:

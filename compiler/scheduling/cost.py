@@ -130,7 +130,7 @@ class CostModel:
         problem, structure = self._problem, self._problem.structure
         reuses = {box: self._reuse(box, order) for box in self._move_cycles}
         retained = self._retained(reuses, order)
-        traffic = exposed = 0.0
+        traffic = exposed = storing = 0.0
         bursts = []  # cycles of loading, and the share of the kernel's time that they must fit in
         for box, reuse in reuses.items():
             is_retained = retained.get(box, False)
@@ -140,7 +140,9 @@ class CostModel:
                 # Nothing hides the first loads or the last stores.
                 exposed = exposed + self._move_cycles[box]
                 moves = np.maximum(moves - 1, 0)
-            if box not in self._stores:
+            if box in self._stores:
+                storing = storing + moves * self._move_cycles[box]
+            else:
                 # The load queue is in order, and runs only a ring's depth ahead. So a hoisted tile
                 # must come within those steps, and retained tiles within the first round.
                 window = np.minimum(max(self._depth - 1, 1) / reuse.steps_between, 1)
@@ -151,6 +153,9 @@ class CostModel:
         steady = traffic - exposed - sum(burst for burst, _ in bursts) + self._step_cycles
         overlapped = np.maximum(self._compute_cycles, steady)
         spare = overlapped - steady
+        # While a store lasts it takes half the bandwidth, which may leave the loads too little.
+        loading = np.clip((steady - storing) / overlapped, 0.5, 1)
+        overlapped = overlapped + np.minimum(storing * (2 - 1 / loading), spare)
         overlapped = overlapped + sum(np.maximum(b - window * spare, 0) for b, window in bursts)
         overlapped = np.maximum(overlapped, traffic - exposed + self._step_cycles)
         # A slot is busy from the start of its load to the end of its use.

@@ -18,7 +18,7 @@ from npucc.ir.space import Space
 from npucc.ir.tile import SCRATCHPAD_ALIGNMENT_BYTES
 
 _BANKED_EFFICIENCY = 0.9  # refresh and row misses
-_DRAM_LATENCY_SECONDS = 100e-9
+_LOADED_LATENCY_SECONDS = 400e-9  # of a banked DRAM, for a load behind stores or a refresh
 
 Sizes = Mapping[str, Any]
 
@@ -30,7 +30,10 @@ def dram_bytes_per_cycle(config: Config) -> float:
 
 
 def dram_latency_cycles(config: Config) -> float:
-    return _DRAM_LATENCY_SECONDS * config.clock_hz
+    seconds = (
+        _LOADED_LATENCY_SECONDS if config.dram.model == "banked" else config.dram.latency_seconds
+    )
+    return (seconds or 0.0) * config.clock_hz
 
 
 def tile_bytes(box: Box, sizes: Sizes) -> Any:

@@ -1,6 +1,6 @@
 """One kernel to schedule, with all that the choice depends on."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from math import prod
 from typing import Any
@@ -25,7 +25,7 @@ from npucc.ir.view import Value
 @dataclass(frozen=True)
 class Problem:
     kernel: Kernel  # anonymous, so that equal layers are one problem
-    config: Config
+    config: Config = field(hash=False)
     enabled: frozenset[Optimization]
     capacity_bytes: int  # of the scratchpad, for tiles
     prefetch_bytes: int

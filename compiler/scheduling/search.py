@@ -19,7 +19,7 @@ from npucc.ir.schedule import Engine, Nest, Schedule
 _MAX_ESTIMATES = 3000  # tilings times core splits; those with the fewest tiles are kept
 _MIN_TILINGS = 300
 _PACKED_RUN_BYTES = 2048  # weights that already come in runs this long are left as they are
-_DEPTHS = (3, 2)
+_DEPTHS = (4, 2)
 
 
 @dataclass(frozen=True)
