@@ -23,7 +23,7 @@ MNEMONICS = {each.__name__.lower(): each for each in isa.INSTRUCTIONS}
 
 _QUEUE_COUNTERS = {spell_enum(queue): int(queue) for queue in isa.Queue}
 # Fields that can be left out, beside those with a default in the ISA table.
-_IMPLIED = {
+_IMPLIED: dict[type, dict[str, Any]] = {
     isa.Transfer: {"gather": None},
     isa.Matmul: {"accumulate": Affine()},
     isa.Vector: {"accumulate": Affine(), "combiners": (), "inputs": (), "ramps": ()},
@@ -40,7 +40,7 @@ def defaults(record: type) -> dict[str, Any]:
 
 def spell_fields(instruction: isa.Instruction, labels: Mapping[int, str]) -> list[str]:
     """A command's fields by name; a control instruction's in order, up to its options."""
-    record = type(instruction)
+    record: type = type(instruction)
     options = {field.name for field in fields(record) if field.default is not MISSING}
     is_keyed, spelt = isinstance(instruction, isa.Command), []
     for name, field_type in field_types(record):
@@ -80,7 +80,8 @@ def spell_value(field_type: Any, value: Any) -> str:
         return (
             f"{spell_name(value.buffer)}:{value.dtype.value}{list(value.strides)} @ {value.address}"
         )
-    parts = (spell_value(each, getattr(value, name)) for name, each in field_types(type(value)))
+    record: type = type(value)
+    parts = (spell_value(each, getattr(value, name)) for name, each in field_types(record))
     return f"({', '.join(parts)})"
 
 

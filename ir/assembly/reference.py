@@ -82,7 +82,8 @@ def _summary(instruction: Any) -> tuple[object, ...]:
 
 
 def _record(record: Any, title: str) -> list[str]:
-    source = "".join(inspect.getsource(base) for base in record.__mro__ if is_dataclass(base))
+    bases: list[Any] = [base for base in record.__mro__ if is_dataclass(base)]
+    source = "".join(map(inspect.getsource, bases))
     optional = defaults(record)
     rows = [
         (
@@ -113,7 +114,8 @@ def _parts(records: Iterable[type]) -> list[type]:
             while get_args(each):
                 each = get_args(each)[0]
             if each not in _PLAIN_TYPES:
-                found |= dict.fromkeys([each, *(_parts([each]) if is_dataclass(each) else [])])
+                records_inside: list[Any] = [each] if is_dataclass(each) else []
+                found |= dict.fromkeys([each, *_parts(records_inside)])
     return list(found)
 
 

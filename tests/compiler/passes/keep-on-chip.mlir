@@ -4,8 +4,8 @@ npu.graph version = 1 {
 
   // Only the next kernel needs %b, so it goes to the top of the 2 MiB scratchpad.
   // CHECK: %b = npu.contract
-  // CHECK: scratchpads
-  // CHECK-SAME: 1835008
+  // CHECK-SAME: address = 1835008
+  // CHECK-NEXT: "scratchpads"
   %b = npu.contract (m = 256, n = 256, k = 256), out[m, n] += %a[m, k] * %a[k, n]
       : tensor<256x256xf32>
 

@@ -5,12 +5,12 @@ npu.graph version = 1 {
   // A range reads nothing, so it is cheaper to compute again than to store.
   // CHECK-NOT: %range
   %range = npu.generic (j = 16), out[j] : tensor<16xi64> {
-    %0 = npu.index j : i64
+    %0 = npu.position j : i64
     npu.yield %0
   }
 
   // CHECK: %y = npu.generic
-  // CHECK-NEXT: npu.index j
+  // CHECK-NEXT: npu.position j
   // CHECK-NEXT: npu.read %x
   // CHECK-NEXT: npu.add
   %y = npu.generic (a = 8, b = 16), out[a, b] : tensor<8x16xi64> {
