@@ -29,6 +29,7 @@ class Location:
     operator: str = ""  # several that were merged are joined by "+"
     file: str = ""
     line: int = 0
+    phase: str = ""  # of a training step: forward, backward or update
 
     @property
     def operators(self) -> list[str]:
@@ -202,11 +203,12 @@ class Graph:
         return {port.view.value for port in self.outputs}
 
     def layer_names(self) -> list[str]:
-        """A name for each kernel: its module's path, numbered if that is taken."""
+        """A name for each kernel: its module's path and later phase, numbered if taken."""
         uses: Counter[str] = Counter()
         names = []
         for location in (kernel.location for kernel in self.kernels):
             name = location.module or location.operator or "kernel"
+            name += f"/{location.phase}" * (location.phase not in ("", "forward"))
             uses[name] += 1
             names.append(name if uses[name] == 1 else f"{name}#{uses[name]}")
         return names

@@ -46,6 +46,7 @@ class Layer(_Record):
     name: str  # the module path
     operators: tuple[str, ...] = ()
     source: str = ""  # file and line
+    phase: str = ""  # of a training step: forward, backward or update
     schedule: str = ""
     # For its lower bound: one array's cycles at rate 1 by operand type, and the least traffic.
     array_steps: dict[DType, int] = {}

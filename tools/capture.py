@@ -13,7 +13,7 @@ from npucc import progress
 from npucc.compiler.codegen.link import Provenance
 from npucc.compiler.context import Pass
 from npucc.compiler.frontend.export import export, runnable
-from npucc.compiler.frontend.importer import import_program
+from npucc.compiler.frontend.importer import Imported, import_program
 from npucc.compiler.frontend.tensors import to_array
 from npucc.compiler.pipeline import Observer, compile_graph
 from npucc.configs.schema import Config
@@ -30,6 +30,9 @@ from npucc.tools.options import Options
 from npucc.tools.precision import export_int8, int8_activations, refuse_unquantized, with_dtype
 from npucc.tools.program import Program
 from npucc.tools.stopwatch import HostSeconds, timed
+from npucc.tools.training.reference import check_step
+from npucc.tools.training.step import Step
+from npucc.tools.training.tracing import import_step, trace_step
 from npucc.tools.tuning import context_for
 from npucc.tools.user_code import tensors_of
 
@@ -44,6 +47,9 @@ class Capture:
     options: Options
     exported: ExportedProgram | None = None
     views: Mapping[str, View] = field(default_factory=dict)  # of the exported graph's nodes
+    step: Step | None = None  # if it trains
+    # By parameter, in their order: the whole, dense values from which alone they are updated.
+    gradients: Mapping[str, View] = field(default_factory=dict)
 
     def tuned(self, **changes: Any) -> "Capture":
         """The same graph under other optimisation options."""
@@ -64,6 +70,8 @@ class Capture:
         self, outputs: Sequence[np.ndarray], watched: Mapping[str, np.ndarray] | None = None
     ) -> Check:
         """Judge what a program made of the example inputs."""
+        if self.step:
+            return check_step(self.step, self.graph, outputs)
         model, inputs = self.model, enumerate(self.graph.inputs)
         places = {port.name: port.name if port.is_state else n for n, port in inputs}
         updated = {port.name: places[port.updates] for port in self.graph.outputs if port.updates}
@@ -103,10 +111,12 @@ def capture_named(spec: str, options: Options) -> Capture | TextCapture:
 
 
 def capture(model: Model, name: str, options: Options) -> Capture:
-    model = with_dtype(model, options.dtype)
-    seconds: HostSeconds = {}
     has_values = not any(t.is_meta for t in tensors_of((model.module, model.inputs, model.kwargs)))
     options = replace(options, weights=options.weights and has_values)
+    if options.train:
+        return _capture_step(Step.of(model, options), name, options.with_training_defaults())
+    model = with_dtype(model, options.dtype)
+    seconds: HostSeconds = {}
     is_int8 = options.dtype == "int8"
     with timed("export", seconds):
         if is_int8:
@@ -119,9 +129,36 @@ def capture(model: Model, name: str, options: Options) -> Capture:
         refuse_unquantized(imported.graph)
         if options.weights:
             model = replace(model, module=runnable(exported))
+    provenance = _provenance(model, name, options, imported)
+    spec = exported.call_spec.out_spec
+    return Capture(
+        model, imported.graph, provenance, spec, seconds, options, exported, imported.views
+    )
+
+
+def _capture_step(step: Step, name: str, options: Options) -> Capture:
+    seconds: HostSeconds = {}
+    with timed("export", seconds), progress.task("Tracing the training step"):
+        traced = trace_step(step)
+    with timed("compile", seconds):
+        imported, gradients = import_step(traced)
+    provenance = _provenance(step.model, name, options, imported)
+    return Capture(
+        step.model,
+        imported.graph,
+        provenance,
+        None,
+        seconds,
+        options,
+        step=step,
+        gradients=gradients,
+    )
+
+
+def _provenance(model: Model, name: str, options: Options, imported: Imported) -> Provenance:
     leaves = tree_leaves((model.inputs, dict(model.kwargs)))
     tensors = [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
-    provenance = Provenance(
+    return Provenance(
         origin=Origin(
             model=name, options=options.to_dict() | dict(model.options), seed=options.seed
         ),
@@ -129,8 +166,4 @@ def capture(model: Model, name: str, options: Options) -> Capture:
         output_nesting=imported.output_nesting,
         example_inputs=[to_array(tensor) for tensor in tensors] if options.weights else None,
         has_weights=options.weights,
-    )
-    spec = exported.call_spec.out_spec
-    return Capture(
-        model, imported.graph, provenance, spec, seconds, options, exported, imported.views
     )

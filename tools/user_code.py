@@ -68,6 +68,17 @@ def tensors_of(value: object) -> list[torch.Tensor]:
     return list({id(tensor): tensor for tensor in found}.values())
 
 
+def named_tensors(module: nn.Module) -> dict[str, torch.Tensor]:
+    """`tensors_of` a module, each by its path."""
+    names = {
+        id(value): f"{path}.{name}".lstrip(".")
+        for path, each in module.named_modules()
+        for name, value in vars(each).items()
+    }
+    names |= {id(t): name for name, t in (*module.named_buffers(), *module.named_parameters())}
+    return {names.get(id(t), f"constant{n}"): t for n, t in enumerate(tensors_of(module))}
+
+
 def copy_with(value: T, convert: Callable[[torch.Tensor], torch.Tensor]) -> T:
     """A deep copy with each tensor replaced by `convert(tensor)`. Tied weights stay tied."""
     replacements = {}

@@ -15,7 +15,7 @@ from npucc.compiler.frontend.scalars import Number, Scalar, Trace
 from npucc.ir import isa
 from npucc.ir.affine import Affine
 from npucc.ir.dtypes import DType
-from npucc.ir.graph import Access, Generic, LazyArray, Location
+from npucc.ir.graph import Access, Generic, Graph, LazyArray, Location
 from npucc.ir.scalar import Combiner, to_literal
 from npucc.ir.view import Value, View, memory_order
 
@@ -73,6 +73,14 @@ class Builder:
         self.name_stem = "value"
         self._names: set[str] = set()
         self._edits: dict[View, tuple[View, Write]] = {}  # how each result of `edit` was made
+
+    @staticmethod
+    def after(graph: Graph) -> "Builder":
+        """One whose new values can join `graph`."""
+        builder = Builder()
+        values = (*graph.constants, *(port.view.value for port in graph.inputs))
+        builder._names = {value.name for value in (*values, *(op.result for op in graph.ops()))}
+        return builder
 
     def new(
         self, shape: Sequence[int], dtype: DType, order: Sequence[int] | None = None, name: str = ""

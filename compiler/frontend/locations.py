@@ -2,11 +2,14 @@
 
 import os
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import torch
 
 from npucc.ir.graph import Location
+
+ANNOTATION = "npucc_location"  # the key of a node's custom metadata that gives its `Location`
 
 _FRAME = re.compile(r'File "([^"]+)", line (\d+)')
 _TORCH_FOLDER = f"{Path(torch.__file__).parent}{os.sep}"
@@ -24,6 +27,8 @@ def locate(node: torch.fx.Node) -> Location:
     operator = getattr(node.target, "overloadpacket", node.target)
     name = getattr(operator, "__name__", str(operator)).strip("_").removeprefix("native_")
     name = name.partition("_legit")[0]  # batch norm's many spellings
+    if annotated := node.meta.get("custom", {}).get(ANNOTATION):
+        return replace(annotated, operator=name)
     return Location(modules[-1] if modules else "", name, Path(file).name, int(line))
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 from torch._dispatch.python import enable_python_dispatcher
-from torch.fx import GraphModule, Node
+from torch.fx import GraphModule, Interpreter, Node
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.node import map_arg
 
@@ -61,8 +61,12 @@ def trace(function: Callable[..., Any], examples: Sequence[torch.Tensor]) -> Gra
     schemas = (getattr(node.target, "_schema", None) for node in module.graph.nodes)
     if any(schema and schema.is_mutable for schema in schemas):
         # Decompositions may work in place themselves, so none may run beneath this.
-        return traced(torch.func.functionalize(module), {})
+        return traced(torch.func.functionalize(_keeping_metadata(module)), {})
     return module
+
+
+def _keeping_metadata(module: GraphModule) -> Callable[..., Any]:
+    return lambda *tensors: Interpreter(module).run(*tensors)
 
 
 def expansion(node: Node) -> tuple[GraphModule, list[Node]]:

@@ -97,6 +97,7 @@ def _layer(name: str, structure: Structure, models_own: set[Value], config: Conf
         name=name,
         operators=tuple({each: None for op in kernel.stages for each in op.location.operators}),
         source=kernel.location.source,
+        phase=kernel.location.phase,
         schedule=str(kernel.schedule),
         array_steps=dict(array_steps),
         least_dram_bytes=bounds.touched_bytes(structure.stages, must_move) + prefetch_bytes,

@@ -215,7 +215,8 @@ class _Builder(Transformer):
 
     def location(self, place: tuple[list[str], str, int]) -> Location:
         names, file, line = place
-        return Location("".join(names[:1]), "+".join(names[1:]), file, line)
+        phase = names.pop()[1:] if names[1:] and names[-1].startswith("@") else ""
+        return Location("".join(names[:1]), "+".join(names[1:]), file, line, phase)
 
     def named_place(self, name: Token, inner: tuple[list[str], str, int] | None) -> tuple:
         names, file, line = inner or self.unknown_place()

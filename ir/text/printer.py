@@ -167,7 +167,10 @@ def _attribute(term: Term) -> str:
 
 def _location(location: Location) -> str:
     text = f"{_quoted(location.file)}:{location.line}:0" if location.file or location.line else ""
-    for name in [location.operator] * bool(location.operator) + [location.module]:
+    for name in [
+        *filter(None, (location.phase and f"@{location.phase}", location.operator)),
+        location.module,
+    ]:
         text = f"{_quoted(name)}({text})" if text else _quoted(name)
     return f"loc({text})"
 

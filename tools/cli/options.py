@@ -9,7 +9,7 @@ import click
 
 from npucc import files
 from npucc.compiler.optimizations import MAX_LEVEL
-from npucc.tools.options import DTYPES, Options
+from npucc.tools.options import DTYPES, OPTIMIZERS, Options
 
 if TYPE_CHECKING:
     from npucc.configs.schema import Config
@@ -84,6 +84,13 @@ def resolve_config(
         return load_config(default if name is None else name, parse_overrides(settings))
 
 
+def _number_or_word(text: str) -> float | str:
+    try:
+        return float(text)
+    except ValueError:
+        return text.strip().lower()
+
+
 # One for each field of `Options`, under the field's name.
 _MODEL_OPTIONS = stacked(
     click.option("--batch", type=int, metavar="N", help="Batch size."),
@@ -118,6 +125,24 @@ _MODEL_OPTIONS = stacked(
     click.option("--disable", multiple=True, metavar="NAME", help="Leave one out; repeatable."),
     click.option("--autotune", is_flag=True, help="Pick each schedule by simulating the best few."),
     click.option("--mapping", metavar="FILE", help="Use the schedules in this file."),
+    click.option("--train", is_flag=True, help="One training step: forward, backward and update."),
+    click.option(
+        "--optimizer",
+        type=click.Choice(list(OPTIMIZERS), case_sensitive=False),
+        help="[default: sgd]",
+    ),
+    click.option("--lr", type=float, metavar="X", help="Learning rate.  [default: 0.001]"),
+    click.option("--momentum", type=float, metavar="X", help="Of sgd.  [default: 0.9]"),
+    click.option("--weight-decay", type=float, metavar="X", help="[default: 0; 0.01 for adamw]"),
+    click.option("--betas", type=float, nargs=2, metavar="X Y", help="Of adam and adamw."),
+    click.option("--eps", type=float, metavar="X", help="Of adam and adamw."),
+    click.option("--accumulate", type=int, metavar="N", help="Batches for each update."),
+    click.option(
+        "--loss-scale",
+        type=_number_or_word,
+        metavar="X|dynamic",
+        help="Factor on the loss; 0 for none.  [default: dynamic with fp16]",
+    ),
 )
 
 

@@ -9,7 +9,7 @@ import torch
 
 from npucc.errors import Error, suggestion
 from npucc.tools.models.catalogue import BUILT_INS, DEFAULT_OPTIONS, GEMM, BuiltIn
-from npucc.tools.models.request import Model, Request
+from npucc.tools.models.request import Model, Objective, Request
 from npucc.tools.models.seeding import Blueprint, draw_weights
 
 _MAX_GEMM_SIZE = 2**30
@@ -56,13 +56,15 @@ def _build(entry: BuiltIn, request: Request, **arguments: object) -> Model:
 
 def realise(blueprint: Blueprint, request: Request, options: Mapping[str, int]) -> Model:
     """Draw the weights and inputs, unless the request is for none."""
-    inputs = tuple(example.meta() for example in blueprint.inputs)
+    examples, count = (*blueprint.inputs, *blueprint.labels), len(blueprint.inputs)
+    inputs = tuple(example.meta() for example in examples)
     if request.weights:
         tensors = (*inputs, *blueprint.module.state_dict().values())
         _refuse_if_beyond_host_memory(request.spec, sum(tensor.nbytes for tensor in tensors))
         draw_weights(blueprint, request.seed)
-        inputs = tuple(example.draw(request.seed, i) for i, example in enumerate(blueprint.inputs))
-    return Model(blueprint.module.eval(), inputs, options=options)
+        inputs = tuple(example.draw(request.seed, i) for i, example in enumerate(examples))
+    objective = Objective(blueprint.loss, inputs[count:]) if blueprint.labels else None
+    return Model(blueprint.module.eval(), inputs[:count], options=options, objective=objective)
 
 
 def _refuse_if_beyond_host_memory(spec: str, needed_bytes: int) -> None:

@@ -1,10 +1,10 @@
 """What is asked of a model loader, and what it gives back."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 
 from npucc.errors import Error
 
@@ -28,6 +28,14 @@ class Request:
 
 
 @dataclass(frozen=True)
+class Objective:
+    """How a built-in model trains: its loss is `loss(module, output, *labels)`."""
+
+    loss: Callable[..., Tensor]
+    labels: tuple[Tensor, ...]
+
+
+@dataclass(frozen=True)
 class Model:
     """A module with its example call, `module(*inputs, **kwargs)`."""
 
@@ -36,3 +44,4 @@ class Model:
     kwargs: Mapping[str, Any] = field(default_factory=dict)
     options: Mapping[str, int] = field(default_factory=dict)
     """The `batch` and `seq` that it was built with, where it takes them."""
+    objective: Objective | None = None

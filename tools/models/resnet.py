@@ -89,4 +89,4 @@ def resnet(
             # A ReLU halves the mean square, and each residual branch adds to it.
             gains |= {conv: math.sqrt(2) for conv in block.modules() if type(conv) is nn.Conv2d}
             gains[block.get_submodule(f"bn{block.depth}")] = 1 / math.sqrt(2 * sum(depths))
-    return Blueprint(model, (Input((batch, 3, 224, 224)),), gains)
+    return Blueprint(model, (Input((batch, 3, 224, 224)),), gains, (Input((batch,), 1000),))

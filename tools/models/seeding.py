@@ -5,11 +5,13 @@ Biases and norm statistics are far from 0 and 1, so that a compiler that drops o
 
 import math
 import zlib
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
 import torch
 from torch import nn
+from torch.nn.functional import cross_entropy
 
 _NORMS = (nn.BatchNorm2d, nn.LayerNorm)
 _UNIT_VARIANCE = math.sqrt(3)  # the bound of a uniform distribution with variance 1
@@ -47,6 +49,9 @@ class Blueprint:
     inputs: tuple[Input, ...]
     gains: dict[nn.Module, float] = field(default_factory=dict)
     """Factors on the weights of some layers, which keep activations in scale through the depth."""
+    labels: tuple[Input, ...] = ()
+    loss: Callable[..., torch.Tensor] = lambda _, logits, labels: cross_entropy(logits, labels)
+    """Of the module, its output and the labels, if it has any."""
 
 
 def draw_weights(blueprint: Blueprint, seed: int) -> None:

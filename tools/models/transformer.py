@@ -123,9 +123,22 @@ def _branch_gains(model: nn.Module) -> dict[nn.Module, float]:
 
 def bert(batch: int, seq: int) -> Blueprint:
     model = Bert(positions=max(seq, _BERT_POSITIONS))
-    return Blueprint(model, (Input((batch, seq), _BERT_VOCABULARY),), _branch_gains(model))
+    tokens = Input((batch, seq), _BERT_VOCABULARY)
+    labels = (tokens, Input((batch,), 2))
+    return Blueprint(model, (tokens,), _branch_gains(model), labels, _pretraining_loss)
+
+
+def _pretraining_loss(
+    model: Bert, outputs: tuple[torch.Tensor, ...], words: torch.Tensor, is_next: torch.Tensor
+) -> torch.Tensor:
+    """Predict a word at every position through the embedding table, and one of two classes."""
+    hidden, pooled = outputs
+    logits = functional.linear(hidden.flatten(0, 1) * _WIDTH**-0.5, model.embeddings.word.weight)
+    loss = functional.cross_entropy
+    return loss(logits, words.flatten()) + loss(pooled[:, :2], is_next)
 
 
 def vit(batch: int) -> Blueprint:
     model = VisionTransformer()
-    return Blueprint(model, (Input((batch, 3, _IMAGE_SIZE, _IMAGE_SIZE)),), _branch_gains(model))
+    images = Input((batch, 3, _IMAGE_SIZE, _IMAGE_SIZE))
+    return Blueprint(model, (images,), _branch_gains(model), (Input((batch,), 1000),))

@@ -81,7 +81,7 @@ def _chosen_options(options: Mapping[str, Any]) -> list[str]:
         if isinstance(value, bool) and value != defaults.get(key):
             words.append(key if value else f"no {key}")
         elif value != defaults.get(key):
-            words.append(f"{key} {' '.join(value) if isinstance(value, list) else value}")
+            words.append(f"{key} {' '.join(map(str, value)) if isinstance(value, list) else value}")
     return words
 
 

@@ -6,6 +6,7 @@ from npucc.compiler.frontend.ops import (  # noqa: F401  (each registers its low
     contraction,
     convolution,
     creation,
+    gradients,
     indexing,
     int8,
     movement,

@@ -39,7 +39,7 @@ def per_channel(b: Builder, values: View | None, rank: int) -> View | None:
     return values and b.reshape(values, (values.size, *[1] * (rank - 2)))
 
 
-def _grouped(loop: str, size: int) -> Affine:
+def grouped(loop: str, size: int) -> Affine:
     return Affine.of("g") * size + Affine.of(loop)
 
 
@@ -65,15 +65,15 @@ def convolution(
     output = b.new(result.shape, x.dtype.accumulator, _channels_last(x.rank))
     sums = b.contract(
         {"n": batch} | places | {"g": groups, "o": outputs} | taps | {"c": inputs},
-        at(x, ["n", _grouped("c", inputs), *coords]),
-        at(weight, [_grouped("o", outputs), "c", *taps]),
-        at(output, ["n", _grouped("o", outputs), *places]),
+        at(x, ["n", grouped("c", inputs), *coords]),
+        at(weight, [grouped("o", outputs), "c", *taps]),
+        at(output, ["n", grouped("o", outputs), *places]),
     )
     return with_bias(b, sums, per_channel(b, bias, x.rank), result.dtype)
 
 
 @dataclass(frozen=True)
-class _Phase:
+class Phase:
     """Along one axis, the outputs of a transposed convolution that the same taps reach."""
 
     outputs: range
@@ -83,13 +83,15 @@ class _Phase:
     output: Affine
 
 
-def _phases(axis: int, size: int, taps: int, step: int, pad: int, spread: int) -> Iterator[_Phase]:
+def stride_phases(
+    axis: int, size: int, taps: int, step: int, pad: int, spread: int
+) -> Iterator[Phase]:
     place, tap = _PLACES[axis], _TAPS[axis]
     at_place, at_tap = Affine.of(place), Affine.of(tap)
     if (taps, pad, spread, size % step) == (step, 0, 1, 0):
         # Each input has a patch of outputs to itself, so all phases read alike.
         loops = {place: size // step, tap: taps}
-        yield _Phase(range(size), loops, at_place, at_tap, at_place * step + at_tap)
+        yield Phase(range(size), loops, at_place, at_tap, at_place * step + at_tap)
         return
     period = step // gcd(step, spread)
     for start in range(min(step, size)):
@@ -99,7 +101,7 @@ def _phases(axis: int, size: int, taps: int, step: int, pad: int, spread: int) -
         shift = (start + pad - first * spread) // step
         source = at_place + shift - at_tap * (period * spread // step)
         loops = {place: len(outputs), tap: len(reaching)}
-        yield _Phase(outputs, loops, source, at_tap * period + first, at_place)
+        yield Phase(outputs, loops, source, at_tap * period + first, at_place)
 
 
 def transposed_convolution(
@@ -120,17 +122,17 @@ def transposed_convolution(
     batch, channels, *sizes = result.shape
     inputs, outputs, rank = x.shape[1] // groups, channels // groups, len(sizes)
     geometry = (per_axis(each, rank) for each in (stride, padding, dilation))
-    axes = map(_phases, range(-rank, 0), sizes, weight.shape[2:], *geometry)
+    axes = map(stride_phases, range(-rank, 0), sizes, weight.shape[2:], *geometry)
 
-    def part(phases: Sequence[_Phase]) -> Part:
+    def part(phases: Sequence[Phase]) -> Part:
         shape = (batch, channels, *(len(phase.outputs) for phase in phases))
         loops = {loop: extent for phase in phases for loop, extent in phase.loops.items()}
         output = b.new(shape, x.dtype.accumulator, _channels_last(x.rank))
         sums = b.contract(
             {"n": batch} | loops | {"g": groups, "o": outputs, "c": inputs},
-            at(x, ["n", _grouped("c", inputs), *(phase.source for phase in phases)]),
-            at(weight, [_grouped("c", inputs), "o", *(phase.tap for phase in phases)]),
-            at(output, ["n", _grouped("o", outputs), *(phase.output for phase in phases)]),
+            at(x, ["n", grouped("c", inputs), *(phase.source for phase in phases)]),
+            at(weight, [grouped("c", inputs), "o", *(phase.tap for phase in phases)]),
+            at(output, ["n", grouped("o", outputs), *(phase.output for phase in phases)]),
         )
         places = {axis: phase.outputs for axis, phase in enumerate(phases, 2)}
         return places, with_bias(b, sums, per_channel(b, bias, x.rank), result.dtype)

@@ -63,27 +63,33 @@ def _peak_places(b: Builder, x: View, peaks: View, rank: int, *geometry: Ints) -
 
 def average_pool(rank: int, operator: Any) -> None:
     @lowers(operator)
-    def lowering(
-        b: Builder, result: Result, x: View, size: Ints, stride: Ints, padding: Ints, *rest: Any
-    ) -> View:
-        _, counts_padding, divisor = rest
-        sizes, steps, pads = (per_axis(each, rank) for each in (size, stride or size, padding))
-        totals = _pool(b, Combiner.ADD, x, result.shape, rank, sizes, steps, pads, [1])
+    def lowering(b: Builder, result: Result, x: View, *settings: Any) -> View:
+        size, stride, padding, *_ = settings
+        totals = _pool(b, Combiner.ADD, x, result.shape, rank, size, stride or size, padding, [1])
+        return window_average(b, totals, x.shape, result.dtype, rank, *settings)
 
-        def window_size(axis: int, place: Scalar) -> Scalar | int:
-            margin = pads[axis] if counts_padding else 0
-            lowest, limit = -margin, x.shape[axis] + margin
-            last_stop = (result.shape[axis] - 1) * steps[axis] - pads[axis] + sizes[axis]
-            if lowest <= -pads[axis] and last_stop <= limit:
-                return sizes[axis]
-            start = place * steps[axis] - pads[axis]
-            return apply("min", start + sizes[axis], limit) - apply("max", start, lowest)
 
-        def average(total: Scalar, *places: Scalar) -> Scalar:
-            count: Any = divisor or prod(window_size(*each) for each in enumerate(places, -rank))
-            return total / count if total.dtype.is_float else apply("trunc", total / (count * 1.0))
+def window_average(
+    b: Builder, totals: View, input_shape: Ints, dtype: DType, rank: int, *settings: Any
+) -> View:
+    """Each element over the size of its window, for average pooling with these settings."""
+    size, stride, padding, _, counts_padding, divisor = settings
+    sizes, steps, pads = (per_axis(each, rank) for each in (size, stride or size, padding))
 
-        return b.pointwise(average, totals, *map(Position, range(-rank, 0)), dtype=result.dtype)
+    def window_size(axis: int, place: Scalar) -> Scalar | int:
+        margin = pads[axis] if counts_padding else 0
+        lowest, limit = -margin, input_shape[axis] + margin
+        last_stop = (totals.shape[axis] - 1) * steps[axis] - pads[axis] + sizes[axis]
+        if lowest <= -pads[axis] and last_stop <= limit:
+            return sizes[axis]
+        start = place * steps[axis] - pads[axis]
+        return apply("min", start + sizes[axis], limit) - apply("max", start, lowest)
+
+    def average(total: Scalar, *places: Scalar) -> Scalar:
+        count: Any = divisor or prod(window_size(*each) for each in enumerate(places, -rank))
+        return total / count if total.dtype.is_float else apply("trunc", total / (count * 1.0))
+
+    return b.pointwise(average, totals, *map(Position, range(-rank, 0)), dtype=dtype)
 
 
 max_pool(2, aten.max_pool2d.default, aten.max_pool2d_with_indices.default)

@@ -1,0 +1,71 @@
+"""A training step in eager PyTorch, with its own optimizers, for the value check."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from npucc.compiler.frontend import optimizers
+from npucc.compiler.frontend.randomness import HashedRandomness
+from npucc.ir.graph import Graph
+from npucc.tools.check import check_outputs
+from npucc.tools.compare import Check
+from npucc.tools.training.step import RANDOM_STEP, Step
+from npucc.tools.user_code import copy_with, named_tensors, tensors_of
+
+
+def check_step(step: Step, graph: Graph, outputs: Sequence[np.ndarray]) -> Check:
+    """Judge the loss and all the state after a first step on the example inputs."""
+    names = [port.updates or "loss" for port in graph.outputs]
+    model = step.model
+    check = check_outputs(_FirstStep(step, names), model.inputs, outputs, model.kwargs)
+    named = zip(check.outputs, names, strict=False)
+    return replace(check, outputs=tuple(replace(each, name=name) for each, name in named))
+
+
+def torch_optimizer(settings: optimizers.Optimizer, module: nn.Module) -> torch.optim.Optimizer:
+    shared: dict[str, Any] = {"lr": settings.lr, "weight_decay": settings.weight_decay}
+    if settings.name == "sgd":
+        return torch.optim.SGD(module.parameters(), momentum=settings.momentum, **shared)
+    kind = torch.optim.AdamW if settings.name == "adamw" else torch.optim.Adam
+    return kind(module.parameters(), betas=settings.betas, eps=settings.eps, **shared)
+
+
+class _FirstStep(nn.Module):
+    """Trains a copy of the model for one step, and returns the tensors that `names` asks for."""
+
+    def __init__(self, step: Step, names: Sequence[str]) -> None:
+        super().__init__()
+        self.module, self._names = step.model.module, names
+        self._step = lambda: step  # which copies of this module must not copy
+
+    def forward(self, *inputs: Any, **kwargs: Any) -> list[Tensor]:
+        step, module = self._step(), copy_with(self.module, lambda t: t.detach().clone())
+        optimizer, scale = torch_optimizer(step.optimizer, module), step.loss_scale or 1.0
+        total: Any = 0
+        with torch.enable_grad(), HashedRandomness(torch.tensor(step.seed), torch.tensor(0)):
+            for loss in step.losses(module, inputs, kwargs):
+                total = total + loss.detach()
+                (loss * scale).backward()
+        gradients = [p.grad.div_(scale) for p in module.parameters() if p.grad is not None]
+        is_finite = not step.loss_scale or all(each.isfinite().all() for each in gradients)
+        if is_finite:
+            optimizer.step()
+        found = {
+            "loss": total,
+            RANDOM_STEP: torch.tensor(1),
+            optimizers.STEPS_TAKEN: torch.tensor(is_finite, dtype=torch.int32),
+            optimizers.FINITE_STEPS: torch.tensor(is_finite, dtype=torch.int32),
+            optimizers.LOSS_SCALE: torch.tensor(scale if is_finite else scale / 2),
+        }
+        found |= {f"input{n}": x for n, x in enumerate(tensors_of((inputs, kwargs)))}
+        found |= named_tensors(module)
+        for name, parameter in module.named_parameters():
+            for moment in ("momentum_buffer", "exp_avg", "exp_avg_sq"):
+                if (full_name := optimizers.moment_name(moment, name)) in self._names:
+                    kept = optimizer.state[parameter].get(moment)
+                    found[full_name] = torch.zeros_like(parameter) if kept is None else kept
+        return [found[name].detach() for name in self._names]
