@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import Field, field_validator, model_validator
 
+from npucc.configs.costs import Area, Energy
 from npucc.configs.dram import Dram
 from npucc.configs.units import SIZE, AnyCase, Bytes, Count, Hertz, Number, Section
 
@@ -146,6 +147,8 @@ class Config(Section):
     dma: Dma
     network: Network = Network.model_validate({})
     dram: Dram
+    energy: Energy = Energy.model_validate({})
+    area: Area = Area.model_validate({})
 
     @field_validator("format_version")
     @classmethod

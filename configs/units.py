@@ -120,6 +120,19 @@ DURATION = Dimension(
     },
     ("s", "ms", "us", "ns", "ps"),
 )
+ENERGY = Dimension(
+    "energy",
+    "0.6pJ",
+    {
+        "J": 1,
+        **dict.fromkeys(("uJ", "µJ", "μJ"), Fraction(1, 10**6)),
+        "nJ": Fraction(1, 10**9),
+        "pJ": Fraction(1, 10**12),
+        "fJ": Fraction(1, 10**15),
+    },
+    ("J", "uJ", "nJ", "pJ"),
+)
+POWER = Dimension("power", "40W", {"kW": 1000, "W": 1, "mW": Fraction(1, 1000)}, ("W", "mW"))
 
 
 def _plain_number(value: Any) -> Any:
@@ -148,6 +161,8 @@ BytesPerSecond = Annotated[
 Seconds = Annotated[
     float, BeforeValidator(DURATION.parse), PlainSerializer(DURATION.format), DURATION
 ]
+Joules = Annotated[float, BeforeValidator(ENERGY.parse), PlainSerializer(ENERGY.format), ENERGY]
+Watts = Annotated[float, BeforeValidator(POWER.parse), PlainSerializer(POWER.format), POWER]
 Count = Annotated[int, BeforeValidator(_plain_number)]
 Number = Annotated[float, AllowInfNan(False), BeforeValidator(_plain_number)]
 AnyCase = BeforeValidator(_fold_case)

@@ -11,6 +11,7 @@ from npucc.ir.container import load_binary
 from npucc.tools.options import Options
 from npucc.tools.program import Program
 from npucc.tools.reports.run import Report
+from npucc.tools.reports.tracing import Tracing
 from npucc.tools.running import time_program
 
 if TYPE_CHECKING:
@@ -71,16 +72,28 @@ def compile(
 
 
 def simulate(
-    program: Program, config: ConfigSource | None = None, overrides: Mapping[str, Any] | None = None
+    program: Program,
+    config: ConfigSource | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    what_if: bool = False,
+    trace: PathLike | None = None,
+    timeline: bool = False,
 ) -> Report:
-    """Time a program, on the chip it was compiled for or on another of the same architecture."""
+    """Time a program, on the chip it was compiled for or on another of the same architecture.
+
+    `what_if` and `trace` are the command line's. With `timeline`, the report's page shows what
+    happens within layers too.
+    """
     if not isinstance(program, Program):
         raise Error(
             f"simulate takes a program, not {type(program).__name__}. Get one from npucc.compile "
             "or npucc.load."
         )
     chip = load_config(program.binary.config if config is None else config, overrides)
-    return time_program(program, chip)
+    return time_program(
+        program, chip, tracing=Tracing(trace, timeline=timeline), doubles_resources=what_if
+    )
 
 
 def colocate(
@@ -89,16 +102,21 @@ def colocate(
     overrides: Mapping[str, Any] | None = None,
     *,
     weights: bool = True,
+    trace: PathLike | None = None,
+    timeline: bool = False,
 ) -> "ColocationReport":
     """Time several models on one chip, together and each alone.
 
     `scenario` is a file, an earlier report, or a dict, in which a tenant's `model` may be a
     `Program`. `config` and `overrides` change its chip. `weights=False` checks no values.
+    `trace` and `timeline` are as in `simulate`, and show the shared run.
     """
     from npucc.tools.colocation import running
     from npucc.tools.colocation.scenario import load_scenario
 
-    return running.colocate(load_scenario(scenario, config, overrides), weights)
+    return running.colocate(
+        load_scenario(scenario, config, overrides), weights, Tracing(trace, timeline=timeline)
+    )
 
 
 def load(path: PathLike) -> Program:

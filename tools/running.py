@@ -6,13 +6,15 @@ from dataclasses import replace
 import numpy as np
 
 from npucc.backend_sim.hazards.checker import require_no_hazards
-from npucc.backend_sim.timing.engine import DramTrace, Job, simulate
+from npucc.backend_sim.timing.engine import DramTrace, Job
 from npucc.configs.schema import Config
 from npucc.tools.compare import Check, Fault
 from npucc.tools.program import Program
 from npucc.tools.reports.run import Report, run_report
+from npucc.tools.reports.tracing import Tracing, simulate_traced
 from npucc.tools.stopwatch import timed
 from npucc.tools.watching import Watcher
+from npucc.tools.what_if import Recompile, what_if
 
 # Judges a program's outputs and watched values, or returns None if it only keeps them.
 Checker = Callable[[list[np.ndarray], dict[str, np.ndarray]], Check | None]
@@ -27,6 +29,9 @@ def time_program(
     check_hazards: bool = False,
     locate_fault: Callable[[Program, Check], Fault | None] | None = None,
     dram_trace: DramTrace | None = None,
+    tracing: Tracing | None = None,
+    doubles_resources: bool = False,
+    recompile: Recompile | None = None,
 ) -> Report:
     """Time `program`. Given inputs, execute it first, and time its gathers from their values."""
     program.binary.check_runs_on(config)
@@ -42,5 +47,9 @@ def time_program(
     with timed("simulate", seconds):
         indices = program.example_indices if inputs is None else execution.index_streams
         job = Job(program.binary, indices=indices)
-        (timing,) = simulate([job], config, dram_trace=dram_trace).jobs
-    return run_report(program.binary.manifest, config, timing, check, seconds, hazards)
+        timing, timeline = simulate_traced([job], config, tracing, dram_trace=dram_trace)
+    gains = (
+        what_if(program, config, timing.cycles, indices, recompile) if doubles_resources else None
+    )
+    manifest = program.binary.manifest
+    return run_report(manifest, config, timing.jobs[0], check, seconds, hazards, gains, timeline)

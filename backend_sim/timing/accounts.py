@@ -4,37 +4,45 @@ A task is in the lowest layer that any of its cores has yet to finish. Its layer
 sum to its own, even where a later layer's loads start early.
 """
 
-import numpy as np
-
 from npucc.backend_sim.dram.state import NEVER, Record
 from npucc.backend_sim.jit import jit_inner
 from npucc.backend_sim.sequencer import QUEUE_COUNT
-from npucc.backend_sim.timing.state import ACTIVITIES
+from npucc.backend_sim.timing import log
+from npucc.backend_sim.timing.state import ACTIVITIES, SPAN, Machine
 
 
 @jit_inner
-def charge(core: Record, units: np.ndarray, counters: Record, now: int) -> None:
-    """Count the time since the core was last charged as what each of its units was doing."""
+def charge(machine: Machine, task: Record, index: int, now: int) -> None:
+    """Count the time since a core was last charged as what each of its units was doing."""
+    core, units, layer = machine.cores[index], machine.units[index], _row(task)
     cycles = now - core["charged_until"]
     core["charged_until"] = now
     for queue in range(QUEUE_COUNT):
-        counters["unit_cycles"][queue * ACTIVITIES + units[queue]["activity"]] += cycles
+        position = queue * ACTIVITIES + units[queue]["activity"]
+        machine.counters[layer]["unit_cycles"][position] += cycles
+    if len(machine.log) and cycles:
+        event = log.note(machine, SPAN, index, layer, now - cycles, now)
+        for queue in range(QUEUE_COUNT):
+            event["activities"][queue] = units[queue]["activity"]
 
 
 @jit_inner
-def follow_layer(
-    task: Record, cores: np.ndarray, units: np.ndarray, counters: np.ndarray, now: int
-) -> None:
+def _row(task: Record) -> int:
+    return task["first_layer"] + task["layer"]
+
+
+@jit_inner
+def follow_layer(machine: Machine, task: Record, now: int) -> None:
     """After a core has changed layer, move the task on if it was the last. NEVER is the end."""
     first, end = task["first_core"], task["first_core"] + task["cores"]
     layer = NEVER
     for member in range(first, end):
-        layer = min(layer, cores[member]["layer"])
+        layer = min(layer, machine.cores[member]["layer"])
     if layer == task["layer"]:
         return
-    left = counters[task["first_layer"] + task["layer"]]
     for member in range(first, end):
-        charge(cores[member], units[member], left, now)
+        charge(machine, task, member, now)
+    left = machine.counters[_row(task)]
     left["start"] = min(left["start"], task["layer_since"])
     left["end"] = now
     left["cycles"] += now - task["layer_since"]

@@ -25,7 +25,9 @@ _MAX_DEFERRAL_CYCLES = 64
 _TRACE_ROWS = 2**14
 
 
-def new_machine(placements: Sequence[Placement], config: Config, traces_dram: bool) -> Machine:
+def new_machine(
+    placements: Sequence[Placement], config: Config, traces_dram: bool, logs: bool
+) -> Machine:
     """An idle machine, whose tasks are those of the placements in turn."""
     chip = np.zeros(1, state.CHIP)
     for name, value in (_core_settings(config) | _dma_settings(config)).items():
@@ -38,6 +40,9 @@ def new_machine(placements: Sequence[Placement], config: Config, traces_dram: bo
     cores = sum(task.binary.config.cores for task in tasks)
     rings, ring_requests = cores * len(DMA_QUEUES), int(chip[0]["ring_requests"])
     trace_rows = _TRACE_ROWS + len(DMA_QUEUES) * int(chip[0]["request_bursts"])
+    # One event charges each core, starts a command in each queue and takes back every request.
+    log_rows = _TRACE_ROWS + 1 + cores + QUEUE_COUNT + len(DMA_QUEUES) * ring_requests
+    chip["most_logged"] = _TRACE_ROWS
     network, links = new_network(config)
     machine = Machine(
         chip=chip,
@@ -62,6 +67,7 @@ def new_machine(placements: Sequence[Placement], config: Config, traces_dram: bo
             ideal_clock_hz=config.clock_hz,
         ),
         dram_trace=np.empty((trace_rows if traces_dram else 0, 4), np.int64),
+        log=np.zeros(log_rows if logs else 0, state.EVENT),
     )
     machine.tasks["entry_pc"] = entries
     machine.counters["start"] = NEVER

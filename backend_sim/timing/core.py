@@ -30,7 +30,7 @@ def step(machine: Machine, index: int) -> None:
     """Do all that the core can do now, and schedule its next event."""
     core, units, now = machine.cores[index], machine.units[index], machine.chip[0]["now"]
     task = machine.tasks[core["task"]]
-    accounts.charge(core, units, machine.counters[task["first_layer"] + task["layer"]], now)
+    accounts.charge(machine, task, index, now)
     for queue in range(QUEUE_COUNT):
         unit.retire(machine, index, queue)
     _dispatch(machine, index)
@@ -44,7 +44,7 @@ def step(machine: Machine, index: int) -> None:
         layer = _stop(machine, index)
     if layer != core["layer"]:
         core["layer"] = layer
-        accounts.follow_layer(task, machine.cores, machine.units, machine.counters, now)
+        accounts.follow_layer(machine, task, now)
 
 
 @jit_inner

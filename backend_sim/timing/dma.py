@@ -10,8 +10,8 @@ from npucc.backend_sim.dram import port
 from npucc.backend_sim.dram.state import NEVER, NONE, READ, WRITE, Memory, Record
 from npucc.backend_sim.jit import jit_inner
 from npucc.backend_sim.sequencer import PC, QUEUE
-from npucc.backend_sim.timing import cursor, network, shares
-from npucc.backend_sim.timing.state import DRAM, LOAD, SCRATCHPADS, SHARED, Machine
+from npucc.backend_sim.timing import cursor, log, network, shares
+from npucc.backend_sim.timing.state import DRAM, LOAD, REQUEST, SCRATCHPADS, SHARED, Machine
 
 # On-chip memories are read and written in words, so a transposing transfer is not free.
 _WORD_BYTES = 32
@@ -205,6 +205,11 @@ def take_back(machine: Machine, unit: Record, slot: Record, index: int) -> None:
         return
     machine.jobs[machine.cores[receipt["core"]]["job"]]["bursts_in_flight"] -= receipt["bursts"]
     counters["bus_bytes"][request["direction"]] += request["bursts"] << device["burst_shift"]
+    if len(machine.log):
+        sent_at, back_at = receipt["sent_at"], receipt["returns_at"]
+        event = log.note(machine, REQUEST, receipt["core"], slot["counters"], sent_at, back_at)
+        event["direction"] = request["direction"]
+        event["size_bytes"] = request["bursts"] << device["burst_shift"]
     if not device["is_ideal"]:
         counters["activations"] += request["activations"]
         counters["row_hits"] += request["bursts"] - request["activations"]

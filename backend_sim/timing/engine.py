@@ -11,6 +11,7 @@ from npucc.backend_sim.timing import loop, state
 from npucc.backend_sim.timing.build import new_machine
 from npucc.backend_sim.timing.job import Batch, Job, Requests, TimeSlicing, check_jobs
 from npucc.backend_sim.timing.layout import Placement, place
+from npucc.backend_sim.timing.log import EventLog, drainer
 from npucc.backend_sim.timing.results import Timing
 from npucc.backend_sim.timing.scheduler import schedule
 from npucc.backend_sim.timing.server import Server
@@ -18,7 +19,7 @@ from npucc.backend_sim.timing.state import Machine
 from npucc.backend_sim.timing.task import Task
 from npucc.configs.schema import Config
 
-__all__ = ["Batch", "DramTrace", "Job", "Requests", "TimeSlicing", "Timing", "simulate"]
+__all__ = ["Batch", "DramTrace", "EventLog", "Job", "Requests", "TimeSlicing", "Timing", "simulate"]
 
 DramTrace = Callable[[np.ndarray], None]
 """Takes the next DRAM accesses, as rows of (core cycle, is write, address, bytes)."""
@@ -32,12 +33,14 @@ def simulate(
     config: Config,
     slicing: TimeSlicing | None = None,
     dram_trace: DramTrace | None = None,
+    event_log: EventLog | None = None,
 ) -> Timing:
     """Run the jobs side by side on one chip. With `slicing` they may share cores."""
     check_jobs(jobs, config, slicing)
     slicing = slicing or TimeSlicing("first_come")
     placements = place(jobs, config, slicing.can_preempt)
-    machine = new_machine(placements, config, traces_dram=dram_trace is not None)
+    machine = new_machine(placements, config, dram_trace is not None, event_log is not None)
+    drain = drainer(placements, event_log) if event_log else None
     tasks, servers = _new_servers(machine, placements, config)
     chip = machine.chip[0]
     most_new_runs = len(state.DMA_QUEUES) * int(chip["request_bursts"])
@@ -51,6 +54,8 @@ def simulate(
             if dram_trace and chip["traced"]:
                 dram_trace(machine.dram_trace[: chip["traced"]].copy())
                 chip["traced"] = 0
+            if drain:
+                drain(machine)
             if reason == state.CORE_HALTED:
                 tasks[machine.cores[source]["task"]].unpause(source)
             if reason == state.TASK_RESTS:

@@ -31,7 +31,8 @@ def run(machine: Machine, budget: int, until: int) -> tuple[int, int]:
         pool = machine.cores[source]["pool"] if is_core else source - first_pool_source
         memory = port.pool(machine.memories, pool)
         trace_is_full = 0 < len(machine.dram_trace) < chip["traced"] + most_new_runs
-        if trace_is_full or not port.has_room(memory, most_new_runs):
+        log_is_full = chip["logged"] >= chip["most_logged"]
+        if trace_is_full or log_is_full or not port.has_room(memory, most_new_runs):
             return NEEDS_ROOM, source
         chip["now"] = time
         if is_core:

@@ -33,9 +33,9 @@ TIME_REACHED, BUDGET_SPENT, NEEDS_ROOM, CORE_HALTED, TASK_RESTS = range(5)
 CHIP = record(
     "rows cols arrays dataflow overlap_loads lanes alus vector_latency_cycles port_bytes_per_cycle "
     "queue_depth barrier_cycles issue_cycles in_flight_bursts request_bursts ring_requests "
-    "scratchpad_bytes burst_shift dram_latency_cycles dram_period_cycles "
+    "scratchpad_bytes burst_shift dram_latency_cycles dram_period_cycles most_logged "
     # What changes.
-    "now traced",
+    "now traced logged",
     core_cycles_per_dram_cycle=np.float64,
 )
 
@@ -120,6 +120,15 @@ COUNTERS = record(
     unit_cycles=QUEUE_COUNT * ACTIVITIES,
 )
 
+# What the log holds. `layer` is a row of `Machine.counters`.
+#   SPAN     a core's units did `activities`, and the time went to `layer`
+#   COMMAND  the one at `pc` held `queue`, did `macs`, and moved `size_bytes` of the scratchpad
+#   REQUEST  `size_bytes` crossed the DRAM's bus in `direction`
+SPAN, COMMAND, REQUEST = range(3)
+EVENT = record(
+    "kind start end job site layer queue pc macs size_bytes direction", activities=QUEUE_COUNT
+)
+
 
 class Machine(NamedTuple):
     """A chip and the jobs on it. `chip` and `network` have one element.
@@ -143,3 +152,4 @@ class Machine(NamedTuple):
     links: np.ndarray
     memories: Memories
     dram_trace: np.ndarray  # rows for `engine.DramTrace`; empty if none is wanted
+    log: np.ndarray  # likewise, for `log.EventLog`

@@ -5,8 +5,8 @@ import numpy as np
 from npucc.backend_sim.dram.state import NEVER, NONE, Record
 from npucc.backend_sim.jit import jit_inner
 from npucc.backend_sim.sequencer import LAYER, NEEDS, PC, QUEUE_COUNT
-from npucc.backend_sim.timing import compute, dma
-from npucc.backend_sim.timing.state import BUSY, DMA_QUEUES, IDLE, PIPELINE, Machine
+from npucc.backend_sim.timing import compute, dma, log
+from npucc.backend_sim.timing.state import BUSY, COMMAND, DMA_QUEUES, IDLE, PIPELINE, Machine
 
 
 @jit_inner
@@ -90,12 +90,19 @@ def _start(machine: Machine, core: int, queue: int) -> None:
     operation, counters = machine.operations[command[PC]], machine.counters[slot["counters"]]
     slot["copy_cycles"] = 0
     unit["started"] += 1
+    earlier_bytes = counters["scratchpad_bytes"]
     if queue in DMA_QUEUES:
         dma.start(machine, core, unit, slot)
     else:
         busy_cycles, total_cycles = compute.perform(chip, operation, command, counters)
         unit["free_at"] = chip["now"] + busy_cycles
         slot["finish"] = chip["now"] + total_cycles
+    if len(machine.log):
+        event = log.note(machine, COMMAND, core, slot["counters"], chip["now"], unit["free_at"])
+        event["queue"], event["size_bytes"] = queue, counters["scratchpad_bytes"] - earlier_bytes
+        event["pc"] = command[PC] - machine.tasks[machine.cores[core]["task"]]["entry_pc"]
+        counts_macs = queue not in DMA_QUEUES and operation["mac_dtype"] != NONE
+        event["macs"] = counts_macs * compute.count_points(operation, command, compute.ALL_LOOPS)
 
 
 @jit_inner

@@ -47,3 +47,6 @@ dram:
   capacity: 8GiB          # guess
   interleave: 512B        # guess
   controller_latency: 50ns  # guess
+energy:
+  dram_bit: 5pJ           # guess
+  static_per_core: 200mW  # guess

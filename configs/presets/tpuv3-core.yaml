@@ -50,3 +50,5 @@ dram:
   capacity: 16GiB         # half of the chip's 32 GiB (Google Cloud TPU documentation)
   interleave: 1KiB        # guess
   controller_latency: 80ns  # guess
+energy:                   # the other values are the defaults, for 7 nm; this chip is 16 nm
+  static_per_core: 42W    # 84 W for the idle chip: Jouppi et al., "Ten Lessons", ISCA 2021

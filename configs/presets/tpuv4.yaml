@@ -22,3 +22,5 @@ dram:
   channels: 32            # guess: as TPU v3
   clock: 1200MHz          # gives the 1,230 GB/s of [J]; [C] states 1,200 GB/s
   capacity: 32GiB         # [C]
+energy:
+  static_per_core: 45W    # 90 W at least for the chip [C]

@@ -110,7 +110,11 @@ def outcome(overrides):
     ]
 
 
-@pytest.mark.parametrize("key", sorted({dotted(path) for path, _ in leaf_fields(Config)} - LABELS))
+# Those of energy and area are in tests/tools/reports/test_energy.py.
+KEYS = {dotted(path) for path, _ in leaf_fields(Config) if path[0] not in ("energy", "area")}
+
+
+@pytest.mark.parametrize("key", sorted(KEYS - LABELS))
 def test_each_key_changes_a_result(key):
     assert key in CHANGES, "Give the new key a value here, or test its effect and list it in LABELS"
     setting = {"dram.model": "ideal", "dram.interleave": None}

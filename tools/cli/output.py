@@ -12,9 +12,10 @@ from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeEl
 
 from npucc import files, progress
 from npucc.tools.cli import EXIT_CHECK_FAILED
-from npucc.tools.reports.terminal import plain_text, run_summary
+from npucc.tools.reports.terminal import plain_text
 
 if TYPE_CHECKING:
+    from npucc.tools.cli.reporting import Destinations
     from npucc.tools.reports.run import Report
 
 
@@ -78,11 +79,18 @@ def write(path: str, text: str) -> None:
         files.write_text(path, text)
 
 
-def deliver(report: "Report", json_path: str | None) -> int:
-    """Write and show a run's report, and return the exit status."""
+def deliver(report: "Report", destinations: "Destinations") -> int:
+    """Write and show a report, and return the exit status."""
+    forms = (
+        (destinations.json, report.to_json),
+        (destinations.csv, report.to_csv),
+        (destinations.html, report.to_html),
+    )
+    for path, form in forms:
+        if path:
+            write(path, form())
+    if all(path != "-" for path, _ in forms):
+        show(report.summary())
     data = report.to_dict()
-    if json_path:
-        write(json_path, report.to_json())
-    if json_path != "-":
-        show(run_summary(data))
-    return EXIT_CHECK_FAILED if data["check"] and not data["check"]["passed"] else 0
+    checks = [each.get("check") for each in data.get("tenants", [data])]
+    return EXIT_CHECK_FAILED if any(check and not check["passed"] for check in checks) else 0

@@ -2,7 +2,9 @@ import click
 
 from npucc.tools.cli import options as shared
 from npucc.tools.cli.hazards import hazards_option
+from npucc.tools.cli.reporting import Destinations, report_options, trace_options, what_if_option
 from npucc.tools.options import Options
+from npucc.tools.reports.tracing import Tracing
 
 
 @click.command("run", epilog=shared.MODEL_HELP)
@@ -11,7 +13,9 @@ from npucc.tools.options import Options
 @shared.model_options
 @shared.save_mapping_option
 @hazards_option
-@shared.json_option
+@what_if_option
+@report_options(row="layer")
+@trace_options
 def command(
     model: str,
     config_name: str | None,
@@ -19,7 +23,9 @@ def command(
     options: Options,
     mapping_path: str | None,
     check_hazards: bool,
-    json_path: str | None,
+    what_if: bool,
+    destinations: Destinations,
+    tracing: Tracing,
 ) -> int:
     """Compile a model, check its values against PyTorch, and time it."""
     from npucc.tools.cli import output
@@ -39,5 +45,8 @@ def command(
             capture.check,
             check_hazards=check_hazards,
             locate_fault=capture.locate_fault,
+            tracing=tracing,
+            doubles_resources=what_if,
+            recompile=capture.compile,
         )
-    return output.deliver(report, json_path)
+    return output.deliver(report, destinations)

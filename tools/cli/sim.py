@@ -6,6 +6,8 @@ import click
 from npucc.errors import Error
 from npucc.tools.cli import options as shared
 from npucc.tools.cli.hazards import hazards_option
+from npucc.tools.cli.reporting import Destinations, report_options, trace_options, what_if_option
+from npucc.tools.reports.tracing import Tracing
 
 if TYPE_CHECKING:
     import numpy as np
@@ -26,7 +28,9 @@ if TYPE_CHECKING:
     help="The lines of --dram-trace.  [default: npucc]",
 )
 @hazards_option
-@shared.json_option
+@what_if_option
+@report_options(row="layer")
+@trace_options
 def command(
     path: str,
     config_name: str | None,
@@ -37,7 +41,9 @@ def command(
     dram_trace: str | None,
     dram_trace_format: str | None,
     check_hazards: bool,
-    json_path: str | None,
+    what_if: bool,
+    destinations: Destinations,
+    tracing: Tracing,
 ) -> int:
     """Time a binary. Needs no PyTorch.
 
@@ -70,9 +76,16 @@ def command(
         return None if wanted is None else compare_arrays(named, wanted)
 
     form = dram_trace_format or "npucc"
-    tracing = writing_trace(dram_trace, form, config) if dram_trace else nullcontext()
-    with output.working(), tracing as sink:
+    accesses = writing_trace(dram_trace, form, config) if dram_trace else nullcontext()
+    with output.working(), accesses as sink:
         report = time_program(
-            program, config, arrays, keep_and_check, check_hazards=check_hazards, dram_trace=sink
+            program,
+            config,
+            arrays,
+            keep_and_check,
+            check_hazards=check_hazards,
+            dram_trace=sink,
+            tracing=tracing,
+            doubles_resources=what_if,
         )
-    return output.deliver(report, json_path)
+    return output.deliver(report, destinations)

@@ -1,13 +1,12 @@
 """The report of a scenario: each tenant alone and shared, and the chip."""
 
-import csv
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from io import StringIO
 from typing import Any
 
 import numpy as np
+from rich.console import RenderableType
 
 from npucc.backend_sim.timing.results import JobTiming
 from npucc.configs.schema import Config
@@ -17,7 +16,7 @@ from npucc.tools.colocation.views import MODES, chart, summary
 from npucc.tools.compare import Check
 from npucc.tools.program import Program
 from npucc.tools.reports.run import Report, figures
-from npucc.tools.reports.terminal import plain_text
+from npucc.tools.reports.sheets import csv_text
 from npucc.version import VERSION
 
 FORMAT_VERSION = 1
@@ -38,48 +37,32 @@ class ColocationReport(Report):
     def to_csv(self) -> str:
         """A row for each tenant, alone and shared. The first ends with the scenario."""
         rows = [
-            {"tenant": _inert(tenant["name"]), "model": _inert(tenant["model"]), "run": mode}
+            {"tenant": tenant["name"], "model": tenant["model"], "run": mode}
             | {"slowdown": tenant["slowdown"] if mode == "shared" else 1.0}
-            | dict(_flat(tenant[mode]))
+            | tenant[mode]
             for tenant in self._data["tenants"]
             for mode in MODES
         ]
-        rows[0] |= dict(_flat({"chip": self._data["chip"]}))
+        rows[0] |= {"chip": self._data["chip"]}
         rows[0] |= {
             "format_version": FORMAT_VERSION,
             "scenario": json.dumps(self._data["scenario"]),
         }
-        text = StringIO()
-        writer = csv.DictWriter(text, rows[0], lineterminator="\n")
-        writer.writeheader()
-        writer.writerows(rows)
-        return text.getvalue()
+        return csv_text(rows)
 
     def to_svg(self) -> str:
         """A chart of alone against shared."""
         return chart(self._data)
 
-    def __str__(self) -> str:
-        return plain_text(summary(self._data))
-
-    __repr__ = __str__
-
-
-def _inert(text: str) -> str:
-    """Text that no spreadsheet takes for a formula."""
-    return f"'{text}" if text.lstrip()[:1] in tuple("=+-@") or text[:1] in "\t\r" else text
-
-
-def _flat(data: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in data.items():
-        if isinstance(value, Mapping):
-            yield from _flat(value, f"{prefix}{key}.")
-        else:
-            yield prefix + key, value
+    def summary(self) -> RenderableType:
+        return summary(self._data)
 
 
 def colocation_report(
-    scenario: Scenario, outcomes: Sequence[Outcome], host_seconds: Mapping[str, float]
+    scenario: Scenario,
+    outcomes: Sequence[Outcome],
+    host_seconds: Mapping[str, float],
+    timeline: dict[str, Any] | None = None,
 ) -> ColocationReport:
     chip, resolved = scenario.config, scenario.to_dict()
     tenants = [
@@ -116,6 +99,7 @@ def colocation_report(
                 "fairness": slowdowns[0] / slowdowns[-1],
             },
             "scenario": resolved,
+            "timeline": timeline,
             "host": {f"{phase}_seconds": seconds for phase, seconds in host_seconds.items()},
         }
     )
@@ -171,6 +155,7 @@ def _run_figures(timing: JobTiming, chip: Config, tenant: Tenant, samples: int) 
         "cut_off_bytes": timing.cut_off_bytes,
         "macs": total.macs,
         "mac_utilization": run["mac_utilization"],
+        "joules_per_request": run["energy"]["total_joules"] / len(latencies),
         "core_share": total.cycles / max(cycles, 1),
         "switches": timing.switches,
         "switch_seconds": timing.switch_cycles / clock_hz,

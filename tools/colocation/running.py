@@ -10,11 +10,14 @@ from npucc.tools.colocation.report import ColocationReport, Outcome, colocation_
 from npucc.tools.colocation.scenario import Scenario, errors_at
 from npucc.tools.colocation.tenants import prepare
 from npucc.tools.colocation.values import check_together
+from npucc.tools.reports.tracing import Tracing, simulate_traced
 from npucc.tools.stopwatch import HostSeconds, timed
 
 
-def colocate(scenario: Scenario, weights: bool = True) -> ColocationReport:
-    """Without `weights`, no tenant's values are computed."""
+def colocate(
+    scenario: Scenario, weights: bool = True, tracing: Tracing | None = None
+) -> ColocationReport:
+    """Without `weights`, no tenant's values are computed. `tracing` is of the shared run."""
     file, chip, other = scenario.file, scenario.config, scenario.alone
     seconds: HostSeconds = {}
     tenants, jobs = [], []
@@ -32,10 +35,10 @@ def colocate(scenario: Scenario, weights: bool = True) -> ColocationReport:
     with timed("execute", seconds):
         checks = check_together(tenants, placements)
     with timed("simulate", seconds):
-        together = simulate(jobs, chip, slicing)
+        together, timeline = simulate_traced(jobs, chip, tracing, slicing)
         outcomes = []
         for number, (prepared, shared) in enumerate(zip(tenants, together.jobs, strict=True)):
             job = prepared.alone if other else replace(prepared.alone, channels=shared.channels)
             (alone,) = simulate([job], other or chip).jobs
             outcomes.append(Outcome(prepared.program, alone, shared, checks.get(number)))
-    return colocation_report(scenario, outcomes, seconds)
+    return colocation_report(scenario, outcomes, seconds, timeline)

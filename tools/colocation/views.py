@@ -53,7 +53,7 @@ def summary(report: Mapping[str, Any]) -> RenderableType:
     latency_headings = ("Latency", "p50", "p95", "p99", "Queueing", "Service", "Slowdown")
     rate_headings = ("Window", "Requests", "Late", "Per second", "GB/s", "Row hits", "Of peak")
     return Group(
-        literal(_title(report), "bold"),
+        literal(title_of(report), "bold"),
         "",
         table(("Tenant", "Model", "Cores", "Channels", "Values"), _set_up(report)),
         "",
@@ -65,7 +65,7 @@ def summary(report: Mapping[str, Any]) -> RenderableType:
     )
 
 
-def _title(report: Mapping[str, Any]) -> str:
+def title_of(report: Mapping[str, Any]) -> str:
     scenario = report["scenario"]
     slicing = scenario.get("time_slicing", "").replace("_", " ")
     title = f"{len(report['tenants'])} tenant(s) on {scenario['config']['name']}"
@@ -98,4 +98,4 @@ def chart(report: Mapping[str, Any]) -> str:
             ("Requests per second", lambda run: run["requests_per_s"]),
         )
     ]
-    return bar_chart(_title(report), [tenant["name"] for tenant in tenants], MODES, panels)
+    return bar_chart(title_of(report), [tenant["name"] for tenant in tenants], MODES, panels)

@@ -16,6 +16,14 @@ def count(number: float) -> str:
     return _scaled(number, ("", "k", "M", "G", "T", "P")).rstrip()
 
 
+def joules(amount: float) -> str:
+    return _scaled(amount * 1e12, ("pJ", "nJ", "µJ", "mJ", "J", "kJ"))
+
+
+def watts(power: float) -> str:
+    return _scaled(power * 1e3, ("mW", "W", "kW"))
+
+
 def percent(share: float) -> str:
     return f"{share:.1%}"
 

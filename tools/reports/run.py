@@ -4,8 +4,11 @@ import json
 from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import asdict
+from html import escape
 from math import ceil
 from typing import Any
+
+from rich.console import RenderableType
 
 from npucc.backend_sim.hazards.checker import HazardReport
 from npucc.backend_sim.timing.results import Counts, JobTiming
@@ -13,6 +16,10 @@ from npucc.configs.schema import Config
 from npucc.ir import cycles
 from npucc.ir.manifest import Layer, Manifest
 from npucc.tools.compare import Check
+from npucc.tools.reports.energy import area, energy, events, per_item
+from npucc.tools.reports.limit import limit
+from npucc.tools.reports.sheets import csv_text
+from npucc.tools.reports.terminal import plain_text, run_summary
 from npucc.tools.stopwatch import PHASES
 from npucc.version import VERSION
 
@@ -43,10 +50,29 @@ class Report:
     def to_json(self) -> str:
         return json.dumps(self._data, indent=2, allow_nan=False) + "\n"
 
-    def __str__(self) -> str:
-        from npucc.tools.reports.terminal import plain_text, run_summary
+    def to_csv(self) -> str:
+        """A row for each layer."""
+        return csv_text(self._data["layers"])
 
-        return plain_text(run_summary(self._data))
+    def to_html(self) -> str:
+        """One page that needs no other file and no network."""
+        from npucc.tools.reports.pages import page
+
+        return page(self._data)
+
+    def _repr_html_(self) -> str:
+        """For notebooks. The frame keeps the page's styles and script to itself."""
+        return (
+            f'<iframe sandbox="allow-scripts allow-downloads" srcdoc="{escape(self.to_html())}" '
+            'title="npucc report" style="width:100%;height:720px;border:0"></iframe>'
+        )
+
+    def summary(self) -> RenderableType:
+        """The main figures, for a terminal."""
+        return run_summary(self._data)
+
+    def __str__(self) -> str:
+        return plain_text(self.summary())
 
     __repr__ = __str__
 
@@ -58,33 +84,41 @@ def run_report(
     check: Check | None,
     host_seconds: Mapping[str, float],
     hazards: HazardReport | None = None,
+    what_if: list[dict[str, Any]] | None = None,
+    timeline: dict[str, Any] | None = None,
 ) -> Report:
     layers = zip(manifest.layers, timing.layers, strict=True)
     gathers = any(layer.steers_addresses for layer in manifest.layers)
-    return Report(
-        {
-            "format_version": FORMAT_VERSION,
-            "kind": "run",
-            "npucc_version": VERSION,
-            "model": manifest.origin.model,
-            "options": manifest.origin.options,
-            "config": config.to_dict(),
-            "seed": manifest.origin.seed,
-            **figures(timing.total, config),
-            "lower_bound_cycles": sum(_lower_bound_cycles(x, config) for x in manifest.layers),
-            "accumulators": {d.label: d.accumulator.label for d in timing.total.macs_by_dtype},
-            "indices": "uniform" if timing.guessed_indices else "real" if gathers else None,
-            "memory": {
-                "dram_bytes": manifest.dram_bytes,
-                "weight_bytes": manifest.constant_bytes,
-                "scratchpad_bytes": manifest.scratchpad_bytes,
-            },
-            "check": check and check.to_dict(),
-            "hazards": hazards and hazards.to_dict(),
-            "layers": [_layer(layer, counts, config) for layer, counts in layers],
-            "host": {f"{phase}_seconds": host_seconds.get(phase, 0.0) for phase in PHASES},
-        }
-    )
+    data: dict[str, Any] = {
+        "format_version": FORMAT_VERSION,
+        "kind": "run",
+        "npucc_version": VERSION,
+        "model": manifest.origin.model,
+        "options": manifest.origin.options,
+        "config": config.to_dict(),
+        "seed": manifest.origin.seed,
+        **figures(timing.total, config),
+        "lower_bound_cycles": sum(_lower_bound_cycles(x, config) for x in manifest.layers),
+        "accumulators": {d.label: d.accumulator.label for d in timing.total.macs_by_dtype},
+        "indices": "uniform" if timing.guessed_indices else "real" if gathers else None,
+        "memory": {
+            "dram_bytes": manifest.dram_bytes,
+            "weight_bytes": manifest.constant_bytes,
+            "scratchpad_bytes": manifest.scratchpad_bytes,
+        },
+        "peak": _peak(timing.total, config),
+        "area": area(config),
+        "limit": None,
+        "what_if": what_if,
+        "check": check and check.to_dict(),
+        "hazards": hazards and hazards.to_dict(),
+        "layers": [_layer(layer, counts, config) for layer, counts in layers],
+        "timeline": timeline,
+        "host": {f"{phase}_seconds": host_seconds.get(phase, 0.0) for phase in PHASES},
+    }
+    shares = per_item(data["energy"]["total_joules"], manifest.origin.options)
+    data["energy"] |= {f"joules_{name}": joules for name, joules in shares.items()}
+    return Report(data | {"limit": limit(data)})
 
 
 def figures(counts: Counts, config: Config) -> dict[str, Any]:
@@ -92,11 +126,6 @@ def figures(counts: Counts, config: Config) -> dict[str, Any]:
     seconds = counts.cycles / config.clock_hz
     bus_bytes = counts.read_bytes + counts.write_bytes
     core_cycles = counts.cycles * config.cores
-    elements = config.array.rows * config.array.cols * config.array.count
-    peak_cycles = sum(
-        macs / (elements * cycles.array_rate(config, dtype))
-        for dtype, macs in counts.macs_by_dtype.items()
-    )
     shares = {
         "matrix": _ratio(counts.units["matrix"].busy, core_cycles),
         "vector": _ratio(counts.units["vector"].busy, core_cycles),
@@ -107,7 +136,7 @@ def figures(counts: Counts, config: Config) -> dict[str, Any]:
         "cycles": counts.cycles,
         "seconds": seconds,
         "macs": counts.macs,
-        "mac_utilization": _ratio(peak_cycles, core_cycles),
+        "mac_utilization": _ratio(_peak_cycles(counts, config), core_cycles),
         "busy": shares,
         "bound_by": busiest if shares[busiest] >= _BOUND_SHARE else "latency",
         "dram": {
@@ -120,6 +149,26 @@ def figures(counts: Counts, config: Config) -> dict[str, Any]:
             else None,
         },
         "units": {name: asdict(unit) for name, unit in counts.units.items()},
+        "events": events(counts),
+        "energy": energy(counts, config),
+    }
+
+
+def _peak_cycles(counts: Counts, config: Config) -> float:
+    """What the MACs would take on one core with every PE at work."""
+    elements = config.array.rows * config.array.cols * config.array.count
+    return sum(
+        macs / (elements * cycles.array_rate(config, dtype))
+        for dtype, macs in counts.macs_by_dtype.items()
+    )
+
+
+def _peak(counts: Counts, config: Config) -> dict[str, float]:
+    """The roofline, for the program's mix of types."""
+    macs_per_cycle = config.cores * _ratio(counts.macs, _peak_cycles(counts, config))
+    return {
+        "macs_per_s": macs_per_cycle * config.clock_hz,
+        "dram_gb_per_s": config.dram.peak_bytes_per_second / 1e9,
     }
 
 

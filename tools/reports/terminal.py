@@ -10,7 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from npucc.tools.options import Options
-from npucc.tools.reports.quantities import count, duration, percent, size
+from npucc.tools.reports.quantities import count, duration, joules, percent, size, watts
 
 LAYERS_SHOWN = 10
 PLAIN_WIDTH = 120
@@ -54,14 +54,13 @@ def plain_text(renderable: RenderableType) -> str:
 
 def run_summary(report: Mapping[str, Any]) -> RenderableType:
     dram, busy = report["dram"], report["busy"]
-    options = _chosen_options(report["options"])
-    title = f"{report['model']} on {report['config']['name']}"
     rows: dict[str, str | Text] = {
         "Time": f"{duration(report['seconds'])} ({report['cycles']:,} cycles)",
         "Compute": f"{count(report['macs'])} MACs, {percent(report['mac_utilization'])} of peak; "
         f"arrays busy {percent(busy['matrix'])}, vector unit {percent(busy['vector'])}",
         "DRAM": f"{size(dram['read_bytes'])} read, {size(dram['write_bytes'])} written; "
         f"{dram['gb_per_s']:,.1f} GB/s, {percent(busy['dram'])} of peak",
+        "Energy": _energy(report["energy"]),
         "Values": verdict(report["check"]),
     }
     if fault := (report["check"] or {}).get("fault"):
@@ -70,8 +69,53 @@ def run_summary(report: Mapping[str, Any]) -> RenderableType:
         rows["Hazards"] = f"none in {report['hazards']['commands']:,} commands"
     if report["indices"] == "uniform":
         rows["Gathers"] = "timed from seeded, uniform indices, since there are no values"
-    heading = literal(title + (f" ({', '.join(options)})" if options else ""), "bold")
-    return Group(heading, "", facts(rows), "", *_costliest_layers(report))
+    parts = [literal(run_title(report), "bold"), "", facts(rows), "", *_costliest_layers(report)]
+    parts += ["", _units(report), "", *map(literal, report["limit"]["sentences"])]
+    if report["what_if"]:
+        parts += ["", _what_if(report["what_if"])]
+    return Group(*parts)
+
+
+def run_title(report: Mapping[str, Any]) -> str:
+    options = _chosen_options(report["options"])
+    title = f"{report['model']} on {report['config']['name']}"
+    return title + (f" ({', '.join(options)})" if options else "")
+
+
+def _energy(energy: Mapping[str, Any]) -> str:
+    words = f"{joules(energy['total_joules'])}, {watts(energy['average_watts'])} on average"
+    for item in ("inference", "token"):
+        if energy[f"joules_per_{item}"] not in (None, energy["total_joules"]):
+            words += f"; {joules(energy[f'joules_per_{item}'])} per {item}"
+    return words
+
+
+def _units(report: Mapping[str, Any]) -> Table:
+    total, rows = max(report["cycles"] * report["config"]["cores"], 1), []
+    for name, unit in report["units"].items():
+        stalls = sorted(unit["stalled"].items(), key=lambda item: -item[1])
+        causes = [f"{cause} {percent(n / total)}" for cause, n in stalls if n >= total / 1000]
+        parts = (unit["busy"], sum(unit["stalled"].values()), unit["idle"])
+        rows.append((name, *(percent(part / total) for part in parts), ", ".join(causes)))
+    return table(("Unit", "Busy", "Stalled", "Idle", "Stalled on"), rows, numeric=(1, 2, 3))
+
+
+def _what_if(changes: Sequence[Mapping[str, Any]]) -> Table:
+    rows = [
+        (
+            change["description"],
+            "-" if change["reason"] else f"{change['speedup']:.2f}×",
+            "-" if change["reason"] else f"{change['cycles']:,}",
+            what_if_note(change),
+        )
+        for change in changes
+    ]
+    return table(("With twice the", "Speed-up", "Cycles", "Changed"), rows, numeric=(1, 2))
+
+
+def what_if_note(change: Mapping[str, Any]) -> str:
+    keys = ", ".join(change["set"]) if len(change["set"]) == 1 else "array.rates"
+    return change["reason"] or keys + (", compiled again" if change["recompiled"] else "")
 
 
 def _chosen_options(options: Mapping[str, Any]) -> list[str]:

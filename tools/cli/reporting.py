@@ -1,0 +1,96 @@
+"""The options that say which files a simulation leaves."""
+
+import os
+from dataclasses import dataclass
+from functools import wraps
+from typing import Any
+
+import click
+
+from npucc.errors import Error
+from npucc.files import PathLike
+from npucc.tools.cli.options import Handler, OutputFile, json_option, stacked
+from npucc.tools.reports.tracing import DEFAULT_MAX_SLICES, Tracing
+
+
+@dataclass(frozen=True)
+class Destinations:
+    """Where a report goes, by form; `-` is standard output."""
+
+    json: str | None = None
+    csv: str | None = None
+    html: str | None = None
+
+
+def require_distinct(**paths: PathLike | None) -> None:
+    """Refuse two options, given by their names, that write one file."""
+    seen: dict[str, str] = {}
+    for name, path in paths.items():
+        if path and seen.setdefault(os.path.realpath(path), name) != name:
+            first = seen[os.path.realpath(path)]
+            raise Error(f"--{first} and --{name} go to the same place. Give each its own.")
+
+
+what_if_option = click.option(
+    "--what-if", is_flag=True, help="Time it again with each main resource doubled."
+)
+
+
+def report_options(row: str) -> Any:
+    """Gives the handler `destinations`. Its CSV has a line for each `row`."""
+    options = stacked(
+        json_option,
+        click.option(
+            "--csv",
+            "csv_path",
+            type=OutputFile(allows_stdout=True),
+            help=f"Write a row for each {row}; - is standard output.",
+        ),
+        click.option("--html", type=OutputFile(), help="Write the report as one web page."),
+    )
+
+    def decorate(handler: Handler) -> Handler:
+        @wraps(handler)
+        def gathered(json_path: Any, csv_path: Any, html: Any, **arguments: Any) -> Any:
+            require_distinct(json=json_path, csv=csv_path, html=html, trace=arguments.get("trace"))
+            return handler(destinations=Destinations(json_path, csv_path, html), **arguments)
+
+        return options(gathered)
+
+    return decorate
+
+
+_TRACE_OPTIONS = stacked(
+    click.option("--trace", type=OutputFile(), help="Write a timeline that Perfetto opens."),
+    click.option(
+        "--trace-window",
+        metavar="START:END",
+        help="Trace only these cycles, or times: 1ms:2ms.",
+    ),
+    click.option(
+        "--trace-layers",
+        multiple=True,
+        metavar="PATTERN",
+        help="Trace only these layers, such as layer4 or '*.conv1'; repeatable.",
+    ),
+    click.option(
+        "--trace-limit",
+        type=click.IntRange(1),
+        default=DEFAULT_MAX_SLICES,
+        metavar="N",
+        help=f"End the trace after so many slices.  [default: {DEFAULT_MAX_SLICES}]",
+    ),
+)
+
+
+def trace_options(handler: Handler) -> Handler:
+    """Gives the handler `tracing`. It goes below `report_options`."""
+
+    @wraps(handler)
+    def gathered(**arguments: Any) -> Any:
+        names = ("trace", "trace_window", "trace_layers", "trace_limit")
+        path, window, layers, limit = map(arguments.pop, names)
+        has_page = arguments["destinations"].html is not None
+        return handler(tracing=Tracing(path, window, layers, limit, has_page), **arguments)
+
+    return _TRACE_OPTIONS(gathered)

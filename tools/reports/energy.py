@@ -1,0 +1,65 @@
+"""Energy from counted events, and a first-order estimate of area."""
+
+from typing import Any
+
+from npucc.backend_sim.timing.results import Counts
+from npucc.configs.schema import Config
+
+_MIB = 2**20
+
+
+def events(counts: Counts) -> dict[str, Any]:
+    """What costs energy, beside the bytes on the DRAM's bus."""
+    return {
+        "macs": {dtype.label: macs for dtype, macs in counts.macs_by_dtype.items()},
+        "vector_operations": counts.vector_operations,
+        "scratchpad_bytes": counts.scratchpad_bytes,
+        "shared_bytes": counts.shared_bytes,
+        "network_bytes": counts.network_bytes,
+        "dram_activations": counts.activations,
+    }
+
+
+def energy(counts: Counts, config: Config) -> dict[str, float]:
+    table, seconds = config.energy, counts.cycles / config.clock_hz
+    # Only the vector unit multiplies the types without an entry, and its operations are counted.
+    macs = counts.macs_by_dtype.items()
+    parts = {
+        "mac": sum(count * getattr(table.mac, dtype.label, 0.0) for dtype, count in macs),
+        "vector": counts.vector_operations * table.vector_op,
+        "scratchpad": counts.scratchpad_bytes * table.scratchpad_byte,
+        "shared_memory": counts.shared_bytes * table.shared_byte,
+        "network": counts.network_bytes * table.network_byte,
+        "dram_activation": counts.activations * table.dram_activation,
+        "dram_transfer": (counts.read_bytes + counts.write_bytes) * 8 * table.dram_bit,
+        "static": seconds * config.cores * table.static_per_core,
+    }
+    total_joules = sum(parts.values())
+    return {
+        "total_joules": total_joules,
+        **{f"{name}_joules": float(joules) for name, joules in parts.items()},
+        "average_watts": total_joules / seconds if seconds else 0.0,
+    }
+
+
+def per_item(joules: float, options: dict[str, Any]) -> dict[str, float | None]:
+    """A run is one inference for each sample of its batch, or one if it has no batch."""
+    batch, seq = (n if isinstance(n := options.get(key), int) else 0 for key in ("batch", "seq"))
+    per_inference = joules / (batch or 1)
+    return {"per_inference": per_inference, "per_token": per_inference / seq if seq else None}
+
+
+def area(config: Config) -> dict[str, Any]:
+    table, array, cores = config.area, config.array, config.cores
+    parts = {
+        "arrays": cores * array.count * array.rows * array.cols * table.pe_mm2,
+        "vector": cores * config.vector.lanes * config.vector.alus * table.alu_mm2,
+        "scratchpad": cores * config.scratchpad.size_bytes / _MIB * table.sram_mib_mm2,
+        "shared_memory": config.shared_memory.size_bytes / _MIB * table.sram_mib_mm2,
+        "dram_interface": config.dram.channels * table.channel_mm2,
+    }
+    return {
+        "estimate": "first-order",
+        "total_mm2": sum(parts.values()),
+        **{f"{name}_mm2": mm2 for name, mm2 in parts.items()},
+    }

@@ -1,0 +1,80 @@
+"""What limits a run, in plain sentences."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from npucc.tools.reports.quantities import percent, size
+
+NOUNS = {
+    "matrix": "the arrays",
+    "vector": "the vector unit",
+    "dram": "DRAM bandwidth",
+    "latency": "latency",
+}
+_AWAITED = {
+    "load": "loads",
+    "matrix": "the arrays",
+    "vector": "the vector unit",
+    "store": "stores",
+    "pipeline": "their own results",
+    "barrier": "other cores at barriers",
+}
+_WORTH_A_WORD = 0.1  # of the time, or of the traffic
+
+
+def limit(report: Mapping[str, Any]) -> dict[str, Any]:
+    """The resource whose layers take the most time. It is read off the rest of the report."""
+    cycles: Counter[str] = Counter()
+    for layer in report["layers"]:
+        cycles[layer["bound_by"]] += layer["cycles"]
+    shares = {name: count / max(cycles.total(), 1) for name, count in cycles.most_common()}
+    resource = next(iter(shares))
+    sentences = [_headline(shares), *_causes(report, shares), _headroom(report)]
+    return {"resource": resource, "time_shares": shares, "sentences": [*filter(None, sentences)]}
+
+
+def _headline(shares: Mapping[str, float]) -> str:
+    (first, share), *others = shares.items()
+    them = "them" if first == "matrix" else "it"
+    rest = [f"by {NOUNS[name]} {percent(part)}" for name, part in others if part >= _WORTH_A_WORD]
+    return (
+        f"The limit is {NOUNS[first]}: layers bound by {them} take {percent(share)} of the time"
+        + "".join(f", those bound {words}" for words in rest)
+        + "."
+    )
+
+
+def _causes(report: Mapping[str, Any], shares: Mapping[str, float]) -> Iterator[str]:
+    matters = {name for name, share in shares.items() if share >= _WORTH_A_WORD}
+    config, dram, busy = report["config"], report["dram"], report["busy"]
+    if "latency" in matters:
+        yield (
+            "A layer is bound by latency when it keeps nothing busy half of the time: it waits on "
+            "the launch, round trips, the network or steps that do not overlap."
+        )
+    if "matrix" in matters and report["mac_utilization"] < (1 - _WORTH_A_WORD) * busy["matrix"]:
+        yield (
+            f"While busy, the arrays reach {percent(report['mac_utilization'] / busy['matrix'])} "
+            f"of their peak, since tiles are too narrow or too short to keep "
+            f"{config['array']['rows']}×{config['array']['cols']} PEs filled."
+        )
+    cause, cycles = max(report["units"]["matrix"]["stalled"].items(), key=lambda item: item[1])
+    if (share := cycles / max(report["cycles"] * config["cores"], 1)) >= _WORTH_A_WORD:
+        yield f"The arrays wait for {_AWAITED[cause]} {percent(share)} of the time."
+    bus_bytes = dram["read_bytes"] + dram["write_bytes"]
+    if dram["requested_bytes"] < (1 - _WORTH_A_WORD) * bus_bytes and matters & {"dram", "latency"}:
+        yield (
+            f"Short runs waste DRAM bursts: the program asks for {size(dram['requested_bytes'])}, "
+            f"and {size(bus_bytes)} cross the bus."
+        )
+
+
+def _headroom(report: Mapping[str, Any]) -> str:
+    share = report["lower_bound_cycles"] / max(report["cycles"], 1)
+    return (
+        "With each layer at the roofline of these arrays and this DRAM, the run would take "
+        f"{percent(share)} of its time."
+        if 0 < share <= 1
+        else ""
+    )

@@ -1,0 +1,85 @@
+"""What is to be kept of a simulation's course, and simulating so. Importing this needs no numba."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from npucc import files
+from npucc.errors import Error
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from npucc.backend_sim.timing.engine import DramTrace, Job, TimeSlicing, Timing
+    from npucc.configs.schema import Config
+
+DEFAULT_MAX_SLICES = 200_000
+
+
+@dataclass(frozen=True)
+class Tracing:
+    path: files.PathLike | None = None  # of a trace for Perfetto; the next three shape it
+    window: str | None = None
+    layers: tuple[str, ...] = ()
+    max_slices: int = DEFAULT_MAX_SLICES
+    timeline: bool = False  # whether the report gets one
+
+    def __post_init__(self) -> None:
+        is_shaped = self.window is not None or self.layers or self.max_slices != DEFAULT_MAX_SLICES
+        if is_shaped and self.path is None:
+            raise Error("A window, layers and a limit shape a trace. Give --trace FILE too.")
+        self._window_ends(1.0)
+
+    def window_cycles(self, clock_hz: float) -> tuple[int, int | None]:
+        start, end = (x if x is None else round(x) for x in self._window_ends(clock_hz))
+        if end is not None and end <= (start or 0):
+            raise Error(f"--trace-window {self.window} holds no cycle. Make it end later.")
+        return min(start or 0, 2**60), end
+
+    def _window_ends(self, clock_hz: float) -> list[float | None]:
+        from npucc.configs.units import DURATION
+
+        def cycles(text: str) -> float | None:
+            if whole := re.fullmatch(r"(\d[\d_]*) *(cycles?)?", text, re.ASCII):
+                return int(whole[1].replace("_", ""))
+            if text and (text.startswith("-") or not text[-1].isalpha()):
+                raise ValueError(f"'{text}' is no whole number of cycles and no time from 0 on")
+            return DURATION.parse(text) * clock_hz if text else None
+
+        try:
+            if len(ends := (":" if self.window is None else self.window).split(":")) != 2:
+                raise ValueError("it needs one colon")
+            return [cycles(text.strip()) for text in ends]
+        except ValueError as error:
+            raise Error(
+                f"--trace-window {self.window}: {error}. Write START:END, as in 10us:25us, "
+                "5000:9000 (cycles) or 1ms: (to the end)."
+            ) from None
+
+
+def simulate_traced(
+    jobs: Sequence["Job"],
+    config: "Config",
+    tracing: Tracing | None,
+    slicing: "TimeSlicing | None" = None,
+    dram_trace: "DramTrace | None" = None,
+) -> tuple["Timing", dict[str, Any] | None]:
+    """Time the jobs and write their trace. Also returns the report's timeline, if one is wanted."""
+    from npucc.backend_sim.timing.engine import simulate
+    from npucc.tools.reports.timeline import Timeline
+    from npucc.tools.reports.trace import Trace
+
+    tracing = tracing or Tracing()
+    trace = None if tracing.path is None else Trace(tracing, jobs, config)
+    timeline = Timeline(jobs, config) if tracing.timeline else None
+    sinks = [sink for sink in (trace, timeline) if sink]
+
+    def log(events: "np.ndarray", names: Sequence[str]) -> None:
+        for sink in sinks:
+            sink(events, names)
+
+    timing = simulate(jobs, config, slicing, dram_trace, log if sinks else None)
+    if trace and tracing.path is not None:
+        trace.write(tracing.path)
+    return timing, timeline.to_dict(timing.cycles) if timeline else None
