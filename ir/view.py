@@ -84,7 +84,7 @@ class View:
 
     def slice(self, axis: int, start: int, count: int, step: int = 1) -> View:
         """`count` elements along `axis`, from `start`; a negative step runs backwards."""
-        stride = self.strides[axis]
+        stride, step = self.strides[axis], step if count > 1 else 1
         return self._splice(axis, 1, (count,), (stride * step,), start * stride)
 
     def select(self, axis: int, position: int) -> View:

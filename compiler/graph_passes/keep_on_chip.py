@@ -94,7 +94,8 @@ class _Heap:
         """Where the value would lie, as distances from the top."""
         size_bytes = value.size_bytes + -value.size_bytes % SCRATCHPAD_ALIGNMENT_BYTES
         taken = (span for layer in layers for span in self.taken[layer])
-        start = first_fit(size_bytes, taken, self.size_bytes % SCRATCHPAD_ALIGNMENT_BYTES)
+        unaligned_bytes = (self.base_address + self.size_bytes) % SCRATCHPAD_ALIGNMENT_BYTES
+        start = first_fit(size_bytes, taken, unaligned_bytes)
         return start, start + size_bytes
 
 
