@@ -25,6 +25,7 @@ _COMMAND_MODULES = (
     "compile",
     "sim",
     "colocate",
+    "sweep",
     "report",
     "dram",
     "show_ir",

@@ -1,0 +1,1 @@
+"""Design sweeps: many chips and options for one or more models."""
