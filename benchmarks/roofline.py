@@ -19,7 +19,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import npucc
-from npucc.compiler.optimizations import Optimization
+from npucc.compiler.optimizations import Optimization, chosen
 from npucc.compiler.scheduling import bounds
 from npucc.compiler.scheduling.stage import Stage
 from npucc.configs.load import load_config
@@ -200,7 +200,8 @@ def worth():
     }
     best = {name: cycles(*case) for name, case in cases.items()}
     rows = {f"`-O{level}`": {"optimize": level} for level in (0, 1)}
-    rows |= {f"`--disable {each.label}`": {"disable": (each.label,)} for each in Optimization}
+    labels = [each.label for each in Optimization if each in chosen()]
+    rows |= {f"`--disable {label}`": {"disable": (label,)} for label in labels}
     print(f"| Cycles over `-O2` | {' | '.join(cases)} |\n|---|{'--:|' * len(cases)}")
     for title, options in rows.items():
         cells = (f"{cycles(*case, **options) / best[name]:.2f}" for name, case in cases.items())

@@ -34,6 +34,7 @@ class LayerMapping(Section):
     pack: list[str] = Field(default_factory=list)
     slide: list[str] = Field(default_factory=list)
     skip_masked: bool = False
+    per_tap: bool = False
 
 
 class _File(Section):
@@ -79,6 +80,7 @@ def _described(kernel: Kernel) -> dict[str, Any]:
         "engines": [engine.value for engine, op in engines if op.is_contraction],
         **{key: [names[n] for n in getattr(schedule, field)] for key, field in _LOAD_LISTS.items()},
         "skip_masked": schedule.skips_masked,
+        "per_tap": schedule.per_tap,
     }
     return {key: value for key, value in entry.items() if value or key == "tiles"}
 
@@ -126,6 +128,7 @@ def schedule_of(entry: LayerMapping, kernel: Kernel) -> Schedule:
         packed=packed,
         sliding=sliding,
         skips_masked=entry.skip_masked,
+        per_tap=entry.per_tap,
     )
 
 

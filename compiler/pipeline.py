@@ -13,6 +13,7 @@ from npucc.compiler.graph_passes.keep_on_chip import KeepOnChip
 from npucc.compiler.graph_passes.rematerialize import Rematerialize
 from npucc.compiler.graph_passes.schedule import ChooseSchedules
 from npucc.compiler.graph_passes.split_reductions import SplitReductions
+from npucc.compiler.mimic.whole_tensors import WholeTensors
 from npucc.compiler.tile_passes.allocate import AllocateDram, AllocateScratchpad
 from npucc.compiler.tile_passes.lower import Lower
 from npucc.compiler.tile_passes.synchronize import Synchronize
@@ -29,6 +30,7 @@ PASSES: tuple[Pass, ...] = (
     Fuse(),
     SplitReductions(),
     Bufferize(),
+    WholeTensors(),
     ApplyMapping(),
     KeepOnChip(),
     ChooseSchedules(),

@@ -36,6 +36,9 @@ class Array(Section):
         "chip has; `null` removes an inherited one",
         json_schema_extra={"keys": list(get_args(ArrayDtype))},
     )
+    efficiency: Number = Field(
+        1, ge=1 / 1024, le=1, description="The share of those rates that a long product sustains"
+    )
 
     @field_validator("rates")
     @classmethod
@@ -124,6 +127,30 @@ class Network(Section):
         return dict.fromkeys(keys, "chiplets")
 
 
+class Xla(Section):
+    """The thresholds of `--mimic xla`. They steer the compiler, and are no part of the chip."""
+
+    tensor_share: Number = Field(
+        0,
+        ge=0,
+        le=0.875,
+        description="With `--mimic xla`, the share of a scratchpad that whole tensors may take",
+    )
+    tile_size_bytes: Bytes = Field(
+        2**20,
+        alias="tile_size",
+        ge=64,
+        le=2**32,
+        description="With `--mimic xla`, the largest tile",
+    )
+    score_passes: Count = Field(
+        4,
+        ge=3,
+        le=4,
+        description="With `--mimic xla`, how often attention scores that do not fit cross the bus",
+    )
+
+
 class Config(Section):
     """One chip. Build it with `npucc.configs.load.load_config`."""
 
@@ -149,6 +176,7 @@ class Config(Section):
     dram: Dram
     energy: Energy = Energy.model_validate({})
     area: Area = Area.model_validate({})
+    xla: Xla = Xla.model_validate({})
 
     @field_validator("format_version")
     @classmethod

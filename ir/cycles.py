@@ -29,6 +29,11 @@ def array_rate(config: Config, dtype: DType) -> float:
     return rates[dtype.label]
 
 
+def sustained_rate(config: Config, dtype: DType) -> float:
+    """What timing uses; utilization and bounds are measured against `array_rate`."""
+    return array_rate(config, dtype) * config.array.efficiency
+
+
 def matmul_cycles(
     batch: Any,
     m: Any,

@@ -36,14 +36,15 @@ def compile(
     disable: Sequence[str] = (),
     autotune: bool = False,
     mapping: PathLike | None = None,
+    mimic: str | None = None,
 ) -> Program:
     """Compile `module(*example_inputs, **example_kwargs)` for a chip.
 
     `config` is a preset, a file or a dict, and `overrides` sets its dotted keys. With
     `weights=False`, or a module on the meta device, the program can be timed but not executed.
     `dtype` casts a copy of the module, and its floating inputs; "int8" quantises its contractions.
-    The other arguments are the command line's `-O`, `--enable`, `--disable`, `--autotune` and
-    `--mapping`.
+    The other arguments are the command line's `-O`, `--enable`, `--disable`, `--autotune`,
+    `--mapping` and `--mimic`.
     """
     import torch
 
@@ -66,6 +67,7 @@ def compile(
         disable=(disable,) if isinstance(disable, str) else tuple(disable),
         autotune=autotune,
         mapping=None if mapping is None else str(mapping),
+        mimic=mimic,
     )
     model = Model(module, tuple(example_inputs), example_kwargs or {})
     return capture(model, type(module).__name__, options).compile(chip)

@@ -34,6 +34,7 @@ class Options:
     disable: tuple[str, ...] = ()
     autotune: bool = False
     mapping: str | None = None  # a file of schedules
+    mimic: str | None = None  # the compiler whose choices to make
     train: bool = False  # a whole training step. The rest are its settings; None is the default
     optimizer: str | None = None
     lr: float | None = None
@@ -45,7 +46,7 @@ class Options:
     loss_scale: float | str | None = None  # a fixed factor, "dynamic", or 0 for none
 
     def __post_init__(self) -> None:
-        chosen(self.optimize, self.enable, self.disable)
+        chosen(self.optimize, self.enable, self.disable, self.mimic)
         if self.dtype is not None and self.dtype not in DTYPES:
             raise Error(
                 f"There is no dtype {self.dtype!r}.{suggestion(str(self.dtype), DTYPES)} "

@@ -19,7 +19,7 @@ from npucc.tools.options import Options
 def context_for(config: Config, options: Options) -> Context:
     return Context(
         config,
-        enabled=chosen(options.optimize, options.enable, options.disable),
+        enabled=chosen(options.optimize, options.enable, options.disable, options.mimic),
         mapping=None if options.mapping is None else read_mapping(options.mapping),
         measure=partial(_measure, config) if options.autotune else None,
     )

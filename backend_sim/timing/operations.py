@@ -27,7 +27,7 @@ _last_tables: WeakKeyDictionary[Binary, tuple[object, Tables]] = WeakKeyDictiona
 
 
 def tables(binary: Binary, config: Config) -> Tables:
-    costs = (config.array.rates, config.vector.costs)
+    costs = (config.array.rates, config.array.efficiency, config.vector.costs)
     if binary not in _last_tables or _last_tables[binary][0] != costs:
         operations = np.zeros(len(binary.code), OPERATION)
         for pc, instruction in enumerate(binary.code):
@@ -73,7 +73,7 @@ def _describe_compute(operation: Record, command: isa.Matmul | isa.Vector, confi
     multiplied = (command.reads or operands)[0].dtype
     operation["mac_dtype"] = DTYPES.index(multiplied) if command.counts_macs else NONE
     if isinstance(command, isa.Matmul):
-        operation["rate"] = cycles.array_rate(config, multiplied)
+        operation["rate"] = cycles.sustained_rate(config, multiplied)
         operation["role_loops"] = [_bits(each is role for each in command.roles) for role in ROLES]
     else:
         body, combiners = command.body, command.combiners

@@ -7,6 +7,7 @@ from npucc import progress
 from npucc.compiler.context import Context
 from npucc.compiler.graph_passes.cluster import clusters, readers_of
 from npucc.compiler.graph_passes.inline import inline_stages
+from npucc.compiler.mimic.multi_pass import in_passes
 from npucc.compiler.optimizations import Optimization
 from npucc.compiler.scheduling import bounds, estimates
 from npucc.compiler.scheduling.scheduler import Scheduler
@@ -33,7 +34,10 @@ class Fuse:
     switches: ClassVar = {Optimization.FUSE}
 
     def run(self, graph: Graph, context: Context) -> Graph:
-        cutter, found = _Cutter(graph, context), clusters(graph)
+        found = clusters(graph)
+        if Optimization.MULTI_PASS in context.enabled:
+            graph, found = in_passes(graph, found, context.config)
+        cutter = _Cutter(graph, context)
         kernels: list[Kernel] = []
         with progress.task("Fusing", total=len(found)) as advance:
             for cluster in found:

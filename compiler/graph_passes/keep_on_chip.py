@@ -39,7 +39,7 @@ class KeepOnChip:
         placer = _Placer(graph, context)
         with progress.task("Placing tensors"):
             if Optimization.RESIDENCY in context.enabled:
-                for value, users in _activations(graph):
+                for value, users in activations(graph):
                     placer.keep(value, users)
             if Optimization.PREFETCH in context.enabled:
                 for number in range(1, len(graph.kernels)):
@@ -54,10 +54,10 @@ def tile_capacities(graph: Graph, config: Config) -> list[int]:
         for value, users in _users(graph).items()
         if value.space is Space.SCRATCHPADS and value in graph.addresses
     ]
-    return [_in_steps(room, config) for room in room_below(kept, len(graph.kernels), config)]
+    return [in_steps(room, config) for room in room_below(kept, len(graph.kernels), config)]
 
 
-def _in_steps(room_bytes: int, config: Config) -> int:
+def in_steps(room_bytes: int, config: Config) -> int:
     size_bytes = config.scratchpad.size_bytes
     return room_bytes * _ROOM_STEPS // size_bytes * size_bytes // _ROOM_STEPS
 
@@ -70,7 +70,7 @@ def _users(graph: Graph) -> dict[Value, list[int]]:
     return users
 
 
-def _activations(graph: Graph) -> list[tuple[Value, list[int]]]:
+def activations(graph: Graph) -> list[tuple[Value, list[int]]]:
     """The values that may stay on chip, with their kernels; those that save most traffic first."""
     in_place = {value for op in graph.ops() if op.init for value in (op.init, op.result)}
     made = {value for kernel in graph.kernels for value in kernel.results}
@@ -82,7 +82,7 @@ def _activations(graph: Graph) -> list[tuple[Value, list[int]]]:
 
 
 @dataclass
-class _Heap:
+class Heap:
     """One on-chip memory, which tensors fill from the top down."""
 
     space: Space
@@ -110,10 +110,10 @@ class _Placer:
         self._cycles = [self._scheduler.cycles(kernel) for kernel in graph.kernels]
         self._least_rooms = [scheduled_bytes(kernel, config) for kernel in graph.kernels]
         self._scratchpads = [
-            _Heap(Space.SCRATCHPADS, core * size_bytes, size_bytes)
+            Heap(Space.SCRATCHPADS, core * size_bytes, size_bytes)
             for core in range(min(config.cores, _MAX_SCRATCHPADS))
         ]
-        self._shared = _Heap(Space.SHARED, 0, config.shared_memory.size_bytes)
+        self._shared = Heap(Space.SHARED, 0, config.shared_memory.size_bytes)
 
     def keep(self, value: Value, users: list[int]) -> None:
         layers = range(users[0], users[-1] + 1)
@@ -145,7 +145,7 @@ class _Placer:
         packed = [Structure(kernel).loads[n].value for n in schedule.packed] if schedule else []
         return (value for value in whole if value in self._constants and value not in packed)
 
-    def _try(self, value: Value, heap: _Heap, layers: range, changed: Mapping[int, Kernel]) -> bool:
+    def _try(self, value: Value, heap: Heap, layers: range, changed: Mapping[int, Kernel]) -> bool:
         """Place `value` and change the kernels, if it fits and they are then quicker."""
         span = heap.span_for(value, layers)
         address = heap.size_bytes - span[1]
@@ -166,8 +166,8 @@ class _Placer:
         return True
 
     def _cycles_with(self, number: int, changed: Kernel | None, room_bytes: int) -> float:
-        capacity_bytes = _in_steps(room_bytes, self._config)
-        if changed is None and capacity_bytes == _in_steps(self._rooms[number], self._config):
+        capacity_bytes = in_steps(room_bytes, self._config)
+        if changed is None and capacity_bytes == in_steps(self._rooms[number], self._config):
             return self._cycles[number]
         return self._scheduler.cycles(changed or self.kernels[number], capacity_bytes)
 

@@ -57,7 +57,10 @@ def array_cycles(stage: Stage, sizes: Sizes, config: Config, swapped: bool) -> t
     batch, m, n, k = product_shape(stage, sizes, swapped)
     array = config.array
     dataflow = cycles.DATAFLOWS.index(array.dataflow)
-    rate = cycles.array_rate(config, stage.inputs[0].value.dtype)
+    rate = cycles.sustained_rate(config, stage.inputs[0].value.dtype)
+    if stage.per_tap:  # which takes as long as a batch of products, one for each tap
+        taps = prod(sizes[loop] for loop in stage.taps)
+        batch, k = batch * taps, k / taps
     return cycles.matmul_cycles(
         batch, m, n, k, array.rows, array.cols, array.count, dataflow, array.overlap_loads, rate
     )

@@ -33,7 +33,8 @@ class Problem:
 
     @cached_property
     def structure(self) -> Structure:
-        return Structure(self.kernel, Optimization.ONLINE_SOFTMAX in self.enabled)
+        online = Optimization.ONLINE_SOFTMAX in self.enabled
+        return Structure(self.kernel, online, per_tap=Optimization.PER_TAP in self.enabled)
 
     @cached_property
     def on_array(self) -> tuple[bool, ...]:
@@ -72,6 +73,13 @@ class Problem:
             return 1
         pairs = zip(self.structure.groups, tilings.counts, strict=True)
         return np.minimum(prod(n for group, n in pairs if group.loops[0] in box.loops), depth)
+
+    def has_small_tiles(self, tilings: Tilings) -> np.ndarray:
+        """Which tilings keep to `xla.tile_size`; if none does, which come closest."""
+        boxes = (*self.structure.loads, *self.structure.producers)
+        sizes = np.broadcast_arrays(*(estimates.tile_bytes(box, tilings.sizes) for box in boxes))
+        largest = np.atleast_1d(np.max(sizes, axis=0))
+        return largest <= max(self.config.xla.tile_size_bytes, largest.min())
 
     def footprint_bytes(self, tilings: Tilings, depth: int) -> Any:
         """The scratchpad that each tiling needs at most, with nothing retained."""

@@ -56,6 +56,8 @@ def _best(
     needed_bytes = np.ravel(problem.footprint_bytes(every_tiling, depth))
     if not len(fitting := np.flatnonzero(needed_bytes <= problem.capacity_bytes)):
         return
+    if Optimization.SMALL_TILES in problem.enabled:
+        fitting = fitting[problem.has_small_tiles(every_tiling.pick(fitting))]
     tile_counts = np.ravel(prod(every_tiling.counts))[fitting]
     fewest = np.argsort(
         np.maximum(tile_counts, problem.config.cores**2 / tile_counts), kind="stable"
@@ -109,6 +111,7 @@ def _choice(
         ),
         sliding=tuple(n for n, slides in enumerate(estimate.sliding) if picked(slides)),
         skips_masked=any(problem.skipping(g) and g.loops[0] in tiles for g in structure.groups),
+        per_tap=Optimization.PER_TAP in problem.enabled and any(s.taps for s in structure.stages),
     )
     return Choice(schedule, float(picked(estimate.cycles)), float(picked(estimate.traffic_cycles)))
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 from itertools import dropwhile, takewhile
 from math import prod
 
+from npucc.compiler.mimic.taps import per_tap
 from npucc.compiler.scheduling.online import Online
 from npucc.compiler.scheduling.stage import Stage
 from npucc.compiler.scheduling.structure import Structure
@@ -134,7 +135,10 @@ class _Emitter:
         stage, engine = self._structure.stages[number], self._schedule.engines[number]
         steps_done = Affine.sum(x.step_number for x in outer if x.nest.loops[0] in stage.reduced)
         if engine is not Engine.VECTOR:
-            return [self._window.matmul(stage, engine is Engine.ARRAY_SWAPPED, steps_done)]
+            product = self._window.matmul(stage, engine is Engine.ARRAY_SWAPPED, steps_done)
+            if self._schedule.per_tap:
+                return [per_tap(product, stage, self._window.moving_loops(stage), self._names)]
+            return [product]
         for online in (loop.group.online for loop in outer):
             if online and online.peak == number:
                 return self._running_maximum(stage, online, steps_done)

@@ -70,7 +70,7 @@ class Window:
         )
 
     def matmul(self, stage: Stage, swapped: bool, accumulate: Affine) -> isa.Matmul:
-        loops = self._moving_loops(stage)
+        loops = self.moving_loops(stage)
         lhs, rhs = stage.inputs[::-1] if swapped else stage.inputs
         return isa.Matmul(
             extents=tuple(self.sizes[loop] for loop in loops),
@@ -82,7 +82,7 @@ class Window:
         )
 
     def vector(self, stage: Stage, accumulate: Affine) -> isa.Vector:
-        op, loops = stage.op, self._moving_loops(stage)
+        op, loops = stage.op, self.moving_loops(stage)
         starts = {loop: Affine() for loop, _ in op.loops} | self.starts
         ramps = (
             isa.Ramp(index.substitute(starts), tuple(dict(index.terms).get(x, 0) for x in loops))
@@ -99,7 +99,7 @@ class Window:
             counts_macs=op.is_contraction,
         )
 
-    def _moving_loops(self, stage: Stage) -> list[str]:
+    def moving_loops(self, stage: Stage) -> list[str]:
         return [loop for loop in stage.loops if self.tiles[loop] > 1]
 
     def operand(self, box: Box, loops: Sequence[str]) -> isa.Operand:

@@ -52,3 +52,7 @@ dram:
   controller_latency: 80ns  # guess
 energy:                   # the other values are the defaults, for 7 nm; this chip is 16 nm
   static_per_core: 42W    # 84 W for the idle chip: Jouppi et al., "Ten Lessons", ISCA 2021
+xla:
+  tensor_share: 0         # fitted to [S]: even the smallest norm measured goes through DRAM
+  tile_size: 1536KiB      # fitted to the GEMMs and BERT blocks of [S]
+  score_passes: 3         # fitted to the attention of [S]

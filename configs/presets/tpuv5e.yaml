@@ -22,3 +22,7 @@ dram:
   channels: 16            # gives the 819 GB/s of [C]
   clock: null             # the standard's
   capacity: 16GiB         # [C]
+xla:                      # guesses: as fitted for TPU v6e, whose scratchpad is as large
+  tensor_share: 0.75
+  tile_size: 4MiB
+  score_passes: 4

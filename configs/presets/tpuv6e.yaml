@@ -2,12 +2,14 @@
 #   [C] Google Cloud TPU documentation
 #   [J] JAX, jax/_src/tpu_info.py at 046c7bd
 #   [S] PyTorchSim, experiments/tpu_validation/configs/tpuv6e_mxu.yml at 03803e3
+#   [M] The measurements marked as fitted in tools/validation/data/tpuv6e_*.csv
 # The vector lanes and scratchpad are those of TPU v5e [J]. Its guesses are inherited.
 format_version: 1
 extends: tpuv5e
 name: tpuv6e
 description: A TPU v6e chip of one core with two 256x256 arrays
 clock: 1751MHz            # guess, as in [S]; it is not published, so compare in seconds
+launch_cycles: 1900       # fitted to [M]: the smallest GEMM takes 2.0 microseconds
 array:
   rows: 256               # [J]
   cols: 256               # [J]
@@ -17,6 +19,7 @@ array:
     bf16: 2               # [S]: two rows enter in a cycle, which gives the 918 TFLOP/s of [C]
     fp16: 2               # assumed, so that every dtype can be studied
     int8: 4               # guess: twice bf16
+  efficiency: 0.9         # fitted to [M]: the best rate measured is 830 TFLOP/s
 vector:
   alus: 4                 # guess: as TPU v5e
 scratchpad:
@@ -26,3 +29,7 @@ dma:
 dram:
   channels: 32            # gives the 1,638 GB/s of [C]
   capacity: 32GB          # [C]
+xla:
+  tensor_share: 0.75      # fitted to [M]: weights of up to 96 MiB load before their product starts
+  tile_size: 4MiB         # fitted to [M]
+  score_passes: 4         # fitted to [M]

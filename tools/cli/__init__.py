@@ -28,6 +28,7 @@ _COMMAND_MODULES = (
     "sweep",
     "report",
     "dram",
+    "validate",
     "show_ir",
     "opt",
     "dump",

@@ -48,9 +48,12 @@ def _passes() -> Listing:
 
 
 def _optimizations() -> Listing:
-    from npucc.compiler.optimizations import Optimization
+    from npucc.compiler.optimizations import XLA_LEVEL, Optimization
 
-    rows = [(each.label, f"-O{each.level}", each.description) for each in Optimization]
+    rows = [
+        (o.label, "--mimic xla" if o.level == XLA_LEVEL else f"-O{o.level}", o.description)
+        for o in Optimization
+    ]
     return ("Optimisation", "From", "What it does"), rows
 
 

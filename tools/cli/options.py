@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from npucc import files
-from npucc.compiler.optimizations import MAX_LEVEL
+from npucc.compiler.optimizations import MAX_LEVEL, MIMICS
 from npucc.tools.options import DTYPES, OPTIMIZERS, Options
 
 if TYPE_CHECKING:
@@ -125,6 +125,11 @@ _MODEL_OPTIONS = stacked(
     click.option("--disable", multiple=True, metavar="NAME", help="Leave one out; repeatable."),
     click.option("--autotune", is_flag=True, help="Pick each schedule by simulating the best few."),
     click.option("--mapping", metavar="FILE", help="Use the schedules in this file."),
+    click.option(
+        "--mimic",
+        type=click.Choice(MIMICS, case_sensitive=False),
+        help="Make that compiler's choices instead of the best ones, to predict a real TPU.",
+    ),
     click.option("--train", is_flag=True, help="One training step: forward, backward and update."),
     click.option(
         "--optimizer",

@@ -8,7 +8,8 @@ from typing import Any, get_type_hints
 from pydantic import TypeAdapter, ValidationError
 
 from npucc.compiler import pipeline
-from npucc.compiler.context import Pass
+from npucc.compiler.context import Context, Pass
+from npucc.compiler.optimizations import chosen
 from npucc.compiler.pipeline import Program
 from npucc.compiler.verify import verify
 from npucc.configs.schema import Config
@@ -68,6 +69,7 @@ def run_named(program: Program, passes: Sequence[Pass], config: Config) -> Progr
             raise Error(
                 f"The pass '{each.name}' takes the {taken} level, not the {level} level.{advice}"
             )
-        program = pipeline.run_passes(program, [each], config)
+        context = Context(config, chosen().union(getattr(each, "switches", ())))
+        program = pipeline.run_passes(program, [each], context)
         verify(program, config, f"<after {each.name}>")
     return program

@@ -1,15 +1,15 @@
-"""The banked DRAM model against Ramulator 2. `python -m npucc.tools.validation.dram` prints it."""
+"""The banked DRAM model against Ramulator 2."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from itertools import product
 from pathlib import Path
-from statistics import fmean
 
 import yaml
 
 from npucc.backend_sim.dram.replay import Access, replay
 from npucc.configs.dram import load_device
+from npucc.tools.validation.comparison import Case
 
 _CASES = Path(__file__).with_name("dram_cases.yaml")
 
@@ -57,38 +57,14 @@ _PATTERNS: dict[str, Callable[..., Iterator[Access]]] = {
 }
 
 
-@dataclass(frozen=True)
-class Comparison:
-    """One case, in DRAM clock cycles."""
-
-    name: str
-    reference_cycles: int
-    cycles: int
-
-    @property
-    def error(self) -> float:
-        """Signed, as a fraction of the reference."""
-        return self.cycles / self.reference_cycles - 1
+def cases() -> list[Case]:
+    """Each is measured in DRAM clock cycles."""
+    listed = yaml.safe_load(_CASES.read_text(encoding="utf-8"))["cases"]
+    return [
+        Case(name, reference_cycles, partial(_replayed_cycles, name, pattern, parameters))
+        for name, (reference_cycles, pattern, parameters) in listed.items()
+    ]
 
 
-def compare() -> list[Comparison]:
-    """Replay every case."""
-    comparisons = []
-    cases = yaml.safe_load(_CASES.read_text(encoding="utf-8"))["cases"]
-    for name, (reference_cycles, pattern, parameters) in cases.items():
-        result = replay(_PATTERNS[pattern](**parameters), load_device(name.partition("/")[0]))
-        comparisons.append(Comparison(name, reference_cycles, result.cycles))
-    return comparisons
-
-
-def main() -> None:
-    rows = compare()
-    print(f"{'case':36}{'Ramulator':>10}{'npucc':>10}{'error':>8}")
-    for row in rows:
-        print(f"{row.name:36}{row.reference_cycles:10,}{row.cycles:10,}{row.error:+8.1%}")
-    errors = [abs(row.error) for row in rows]
-    print(f"mean error {fmean(errors):.1%}, worst {max(errors):.1%}")
-
-
-if __name__ == "__main__":
-    main()
+def _replayed_cycles(name: str, pattern: str, parameters: Mapping[str, int]) -> int:
+    return replay(_PATTERNS[pattern](**parameters), load_device(name.partition("/")[0])).cycles

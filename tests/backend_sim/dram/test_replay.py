@@ -11,7 +11,7 @@ from npucc.backend_sim.dram.state import new_memory
 from npucc.configs.dram import device_names, load_device, standard_names
 from npucc.configs.load import load_config
 from npucc.errors import Error
-from npucc.tools.validation.dram import compare
+from npucc.tools.validation.dram import cases
 
 MIB = 2**20
 DDR4 = load_device("ddr4_3200")
@@ -46,7 +46,7 @@ def copy(block_bytes, total_bytes=4 * MIB):
 
 
 def test_ramulator_cases():
-    errors = [abs(case.error) for case in compare()]
+    errors = [abs(case.simulate() / case.reference - 1) for case in cases()]
     assert len(errors) == 37
     assert fmean(errors) < 0.04
     assert max(errors) < 0.25

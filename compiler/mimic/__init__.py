@@ -1,0 +1,1 @@
+"""The habits of XLA, as compiler options, for predicting what a real TPU takes."""

@@ -1,0 +1,89 @@
+"""What a suite of reference measurements is, and running one."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any
+
+from npucc import progress
+from npucc.version import VERSION
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    reference: float
+    simulate: Callable[[], float]  # in the unit of `reference`
+    is_fitted: bool = False  # whether constants were chosen by it
+
+
+@dataclass(frozen=True)
+class Mean:
+    """The mean absolute error of some of a suite's cases. Targets are fractions."""
+
+    label: str
+    includes: Callable[[Case], bool] = lambda _: True
+    target: float | None = None
+    worst_target: float | None = None
+
+
+@dataclass(frozen=True)
+class Suite:
+    name: str
+    title: str
+    unit: str
+    cases: Callable[[], Sequence[Case]]
+    means: tuple[Mean, ...]
+
+
+def compare(suite: Suite, wanted: Callable[[str], bool] = lambda _: True) -> dict[str, Any]:
+    """Simulate the cases with `wanted` names, and give the suite's part of the report."""
+    every_case = suite.cases()
+    cases, rows = [case for case in every_case if wanted(case.name)], {}
+    with progress.task(suite.title, total=len(cases)) as advance:
+        for case in cases:
+            with progress.reporting(None):
+                simulated = case.simulate()
+            rows[case.name] = {
+                "name": case.name,
+                "reference": case.reference,
+                "simulated": simulated,
+                "error": simulated / case.reference - 1,
+                "fitted": case.is_fitted,
+            }
+            advance()
+    means = []
+    for mean in suite.means:
+        names = [case.name for case in every_case if mean.includes(case)]
+        if errors := [abs(rows[name]["error"]) for name in names if name in rows]:
+            means.append(_summary(mean, errors, is_complete=len(errors) == len(names)))
+    described = {"name": suite.name, "title": suite.title, "unit": suite.unit}
+    return described | {"rows": list(rows.values()), "means": means}
+
+
+def _summary(mean: Mean, errors: Sequence[float], is_complete: bool) -> dict[str, Any]:
+    """A target is for all of a mean's cases, so some of them neither meet nor miss it."""
+    figures = ((fmean(errors), mean.target), (max(errors), mean.worst_target))
+    verdicts = [figure <= target for figure, target in figures if target is not None]
+    return {
+        "label": mean.label,
+        "rows": len(errors),
+        "mean_error": fmean(errors),
+        "worst_error": max(errors),
+        "target": mean.target,
+        "worst_target": mean.worst_target,
+        "passed": all(verdicts) if verdicts and is_complete else None,
+    }
+
+
+def report_of(suites: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """The JSON report, from what `compare` gave for each suite."""
+    return {
+        "format_version": FORMAT_VERSION,
+        "kind": "validation",
+        "npucc_version": VERSION,
+        "passed": all(mean["passed"] is not False for each in suites for mean in each["means"]),
+        "suites": list(suites),
+    }

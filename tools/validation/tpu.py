@@ -1,0 +1,42 @@
+"""Workloads measured on real TPUs, compiled with `--mimic xla` and timed on the chips' presets."""
+
+import csv
+from functools import partial
+from pathlib import Path
+
+from npucc.configs.load import load_config
+from npucc.tools.running import time_program
+from npucc.tools.validation.comparison import Case
+
+_DATA = Path(__file__).with_name("data")
+
+
+def v3_cases() -> list[Case]:
+    """Each is measured in cycles."""
+    return _cases("tpuv3.csv", "tpuv3-core", "fp32", in_cycles=True)
+
+
+def v6e_cases(file: str) -> list[Case]:
+    """Each is measured in nanoseconds, since the chip's clock is not published."""
+    return _cases(file, "tpuv6e", "bf16", in_cycles=False)
+
+
+def _cases(file: str, preset: str, dtype: str, in_cycles: bool) -> list[Case]:
+    lines = (_DATA / file).read_text(encoding="utf-8").splitlines()
+    return [
+        Case(
+            name=row["workload"],
+            reference=int(row["reference"]),
+            simulate=partial(_time, row["workload"], preset, dtype, in_cycles),
+            is_fitted=row["fitted"] == "yes",
+        )
+        for row in csv.DictReader(line for line in lines if not line.startswith("#"))
+    ]
+
+
+def _time(workload: str, preset: str, dtype: str, in_cycles: bool) -> float:
+    from npucc.tools.validation.workloads import captured  # which imports torch
+
+    config = load_config(preset)
+    cycles = time_program(captured(workload, dtype).compile(config), config).to_dict()["cycles"]
+    return cycles if in_cycles else cycles / config.clock_hz * 1e9
