@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     import torch
 
     from npucc.tools.colocation.report import ColocationReport
+    from npucc.tools.models.request import Model
 
 ConfigSource = PathLike | Mapping[str, Any]
 
@@ -46,18 +47,9 @@ def compile(
     The other arguments are the command line's `-O`, `--enable`, `--disable`, `--autotune`,
     `--mapping` and `--mimic`.
     """
-    import torch
-
     from npucc.tools.capture import capture
-    from npucc.tools.models.request import Model
 
-    if not isinstance(module, torch.nn.Module):
-        raise Error(f"The model must be a torch.nn.Module, not {type(module).__name__}.")
-    if not isinstance(example_inputs, tuple | list):
-        raise Error(
-            f"example_inputs must be a tuple, not {type(example_inputs).__name__}. "
-            "For one input, write (x,)."
-        )
+    model = example_model(module, example_inputs, example_kwargs)
     chip = load_config(config, overrides)
     options = Options(
         dtype=dtype,
@@ -69,8 +61,22 @@ def compile(
         mapping=None if mapping is None else str(mapping),
         mimic=mimic,
     )
-    model = Model(module, tuple(example_inputs), example_kwargs or {})
     return capture(model, type(module).__name__, options).compile(chip)
+
+
+def example_model(module: Any, example_inputs: Any, example_kwargs: Any) -> "Model":
+    import torch
+
+    from npucc.tools.models.request import Model
+
+    if not isinstance(module, torch.nn.Module):
+        raise Error(f"The model must be a torch.nn.Module, not {type(module).__name__}.")
+    if not isinstance(example_inputs, tuple | list):
+        raise Error(
+            f"example_inputs must be a tuple, not {type(example_inputs).__name__}. "
+            "For one input, write (x,)."
+        )
+    return Model(module, tuple(example_inputs), example_kwargs or {})
 
 
 def simulate(

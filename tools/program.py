@@ -1,6 +1,6 @@
 """A compiled program, as Python users hold it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -58,26 +58,31 @@ class Program:
         outputs = [tensors.to_tensor(array) for tensor, array in results if not tensor.updates]
         return nesting.rebuild(manifest.output_nesting, outputs, self._output_spec)
 
-    def read_state(self) -> dict[str, Any]:
+    def read_state(self, names: Collection[str] | None = None) -> dict[str, Any]:
         """Copies of the parameters and buffers that the program updates, by their module paths."""
         from npucc.compiler.frontend.tensors import to_tensor
 
-        state = self.binary.manifest.state
-        return {each.name: to_tensor(self._memories.tensor(each).copy()) for each in state}
+        state = self._state(names or ())
+        names = state if names is None else names
+        return {name: to_tensor(self._memories.tensor(state[name]).copy()) for name in names}
 
     def write_state(self, tensors: Mapping[str, Any]) -> None:
         """Replace some or all of what `read_state` gives."""
         from npucc.compiler.frontend.tensors import to_array
 
+        state = self._state(tensors)
+        arrays = {name: self._in_dtype(to_array(t), state[name]) for name, t in tensors.items()}
+        write_tensors(self._memories, list(state.values()), arrays)
+
+    def _state(self, needed: Collection[str]) -> dict[str, Tensor]:
         state = {tensor.name: tensor for tensor in self.binary.manifest.state}
-        for name in tensors:
+        for name in needed:
             if name not in state:
                 raise Error(
                     f"The program has no state '{name}'.{suggestion(str(name), state)} "
                     "read_state() shows what it has; other weights are fixed when it is compiled."
                 )
-        arrays = {name: self._in_dtype(to_array(t), state[name]) for name, t in tensors.items()}
-        write_tensors(self._memories, list(state.values()), arrays)
+        return state
 
     def reset_state(self) -> None:
         """Go back to the state that the program was compiled with."""

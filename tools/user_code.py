@@ -13,6 +13,7 @@ from typing import TypeVar
 import torch
 from torch import nn
 from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import _disable_current_modes
 
 import npucc
 from npucc.errors import Error
@@ -87,7 +88,8 @@ def copy_with(value: T, convert: Callable[[torch.Tensor], torch.Tensor]) -> T:
         if isinstance(tensor, nn.Parameter) and new is not tensor:
             new = nn.Parameter(new, tensor.requires_grad)
         replacements[id(tensor)] = new
-    with warnings.catch_warnings(action="ignore", category=FutureWarning):  # torch's own
+    # The warnings are torch's own; and copying is no part of a trace that may be going on.
+    with warnings.catch_warnings(action="ignore", category=FutureWarning), _disable_current_modes():
         return copy.deepcopy(value, replacements)
 
 

@@ -54,7 +54,7 @@ def trace(function: Callable[..., Any], examples: Sequence[torch.Tensor]) -> Gra
 
     def traced(function: Callable[..., Any], table: Table) -> GraphModule:
         tracer = make_fx(function, table, "fake", _allow_non_fake_inputs=True)
-        with quietly(), enable_python_dispatcher():
+        with quietly(), enable_python_dispatcher(), _resizing_kept_whole():
             return tracer(*examples)
 
     module = traced(function, decompositions())
@@ -63,6 +63,26 @@ def trace(function: Callable[..., Any], examples: Sequence[torch.Tensor]) -> Gra
         # Decompositions may work in place themselves, so none may run beneath this.
         return traced(torch.func.functionalize(_keeping_metadata(module)), {})
     return module
+
+
+@contextmanager
+def _resizing_kept_whole() -> Iterator[None]:
+    """The Python dispatcher would make gathers of it, whose gradients are scatters."""
+    kernels = {op: op.py_kernels for op in _resizing_operators()}
+    try:
+        for op, own in kernels.items():
+            op.py_kernels = {key: f for key, f in own.items() if "Autograd" not in key.name}
+            op._dispatch_cache.clear()
+        yield
+    finally:
+        for op, own in kernels.items():
+            op.py_kernels = own
+            op._dispatch_cache.clear()
+
+
+@cache
+def _resizing_operators() -> list[Any]:
+    return [op for op in LOWERINGS if "upsample" in str(op)]
 
 
 def _keeping_metadata(module: GraphModule) -> Callable[..., Any]:

@@ -60,6 +60,8 @@ class _Clusterer:
         together = producer.stages + consumer.stages
         if producer.decided or consumer.decided or len(together) > _MAX_OPS:
             return None
+        if producer.stages[0].location.phase != consumer.stages[0].location.phase:
+            return None  # so that the time of each phase of a training step is its own
         if (
             not self._is_one_layer(together)
             or (position := self._position(producer, consumer)) is None

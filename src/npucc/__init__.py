@@ -15,11 +15,13 @@ if TYPE_CHECKING:
     from npucc.tools.program import Program
     from npucc.tools.recording import record
     from npucc.tools.reports.run import Report
+    from npucc.tools.training.trainer import Trainer
 
 __all__ = [
     "Error",
     "Program",
     "Report",
+    "Trainer",
     "__version__",
     "colocate",
     "compile",
@@ -39,6 +41,7 @@ _HOMES = {
     "simulate": "tools.api",
     "Program": "tools.program",
     "Report": "tools.reports.run",
+    "Trainer": "tools.training.trainer",
 }
 
 

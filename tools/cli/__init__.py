@@ -27,6 +27,7 @@ _COMMAND_MODULES = (
     "colocate",
     "sweep",
     "report",
+    "train",
     "dram",
     "validate",
     "show_ir",

@@ -151,12 +151,17 @@ _MODEL_OPTIONS = stacked(
 )
 
 
-def model_options(handler: Handler) -> Handler:
+def model_options(handler: Handler, **fixed: Any) -> Handler:
     """Gives the handler `options`, an `Options`."""
 
     @wraps(handler)
     def gathered(**arguments: Any) -> Any:
         chosen = {field.name: arguments.pop(field.name) for field in fields(Options)}
-        return handler(options=Options(**chosen), **arguments)
+        return handler(options=Options(**chosen | fixed), **arguments)
 
     return _MODEL_OPTIONS(gathered)
+
+
+def training_options(handler: Handler) -> Handler:
+    """As `model_options`, for a command in which --train goes without saying."""
+    return model_options(handler, train=True)

@@ -20,6 +20,7 @@ from npucc.tools.reports.energy import area, energy, events, per_item
 from npucc.tools.reports.limit import limit
 from npucc.tools.reports.sheets import csv_text
 from npucc.tools.reports.terminal import plain_text, run_summary
+from npucc.tools.reports.training import training_figures
 from npucc.tools.stopwatch import PHASES
 from npucc.version import VERSION
 
@@ -87,7 +88,8 @@ def run_report(
     what_if: list[dict[str, Any]] | None = None,
     timeline: dict[str, Any] | None = None,
 ) -> Report:
-    layers = zip(manifest.layers, timing.layers, strict=True)
+    pairs = zip(manifest.layers, timing.layers, strict=True)
+    layers = [_layer(layer, counts, config) for layer, counts in pairs]
     gathers = any(layer.steers_addresses for layer in manifest.layers)
     data: dict[str, Any] = {
         "format_version": FORMAT_VERSION,
@@ -112,7 +114,8 @@ def run_report(
         "what_if": what_if,
         "check": check and check.to_dict(),
         "hazards": hazards and hazards.to_dict(),
-        "layers": [_layer(layer, counts, config) for layer, counts in layers],
+        "training": training_figures(manifest, layers),
+        "layers": layers,
         "timeline": timeline,
         "host": {f"{phase}_seconds": host_seconds.get(phase, 0.0) for phase in PHASES},
     }
@@ -177,6 +180,7 @@ def _layer(layer: Layer, counts: Counts, config: Config) -> dict[str, Any]:
         "name": layer.name,
         "operators": list(layer.operators),
         "source": layer.source,
+        "phase": layer.phase or None,
         "schedule": layer.schedule,
         "start_cycle": counts.start_cycle,
         "lower_bound_cycles": _lower_bound_cycles(layer, config),

@@ -11,6 +11,7 @@ from rich.text import Text
 
 from npucc.tools.options import Options
 from npucc.tools.reports.quantities import count, duration, joules, percent, size, watts
+from npucc.tools.reports.training import training_facts
 
 LAYERS_SHOWN = 10
 PLAIN_WIDTH = 120
@@ -61,6 +62,7 @@ def run_summary(report: Mapping[str, Any]) -> RenderableType:
         "DRAM": f"{size(dram['read_bytes'])} read, {size(dram['write_bytes'])} written; "
         f"{dram['gb_per_s']:,.1f} GB/s, {percent(busy['dram'])} of peak",
         "Energy": _energy(report["energy"]),
+        **training_facts(report),
         "Values": verdict(report["check"]),
     }
     if fault := (report["check"] or {}).get("fault"):

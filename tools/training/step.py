@@ -6,7 +6,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._pytree import tree_map_only
 
 from npucc.compiler.frontend.optimizers import FIRST_LOSS_SCALE, Optimizer
@@ -66,8 +65,7 @@ class Step:
         objective = self.model.objective
         with (
             torch.autocast("cpu", self.autocast, enabled=bool(self.autocast)),
-            # The host's own attention and LSTM kernels have backward passes that no chip has.
-            sdpa_kernel(SDPBackend.MATH),
+            # The host's own LSTM kernel has a backward pass that no chip has.
             torch.backends.mkldnn.flags(enabled=False, allow_tf32=None),
         ):
             if objective is None:

@@ -1,6 +1,7 @@
 """Scaled dot-product attention. Fusion keeps its scores on chip."""
 
 from math import inf
+from typing import Any
 
 import numpy as np
 
@@ -29,17 +30,94 @@ def attention(
 ) -> View:
     if dropout:
         raise Unsupported("with dropout")
-    if enable_gqa and key.shape[-3] != query.shape[-3]:
-        # Query heads that share a key head get an axis of their own, over which the key broadcasts.
+    return _attend(b, result, query, key, value, mask, is_causal, scale, enable_gqa)[0]
+
+
+@lowers(aten._scaled_dot_product_flash_attention_for_cpu.default)
+def attention_for_training(
+    b: Builder,
+    result: Result,
+    query: View,
+    key: View,
+    value: View,
+    dropout: float,
+    is_causal: bool,
+    *,
+    attn_mask: View | None,
+    scale: float | None,
+) -> tuple[View, View]:
+    """Also gives each query's log-sum-exp, from which the backward pass makes the weights again."""
+    if dropout:
+        raise Unsupported("with dropout")
+    output, peak, total = _attend(b, result, query, key, value, attn_mask, is_causal, scale, True)
+
+    def log_sum(peak: Scalar, total: Scalar) -> Scalar:
+        return select(total.eq(0), 0.0, peak + apply("log", total))
+
+    return output, b.reshape(b.pointwise(log_sum, peak, total, dtype=peak.dtype), query.shape[:-1])
+
+
+@lowers(aten._scaled_dot_product_flash_attention_for_cpu_backward.default)
+def attention_gradients(
+    b: Builder, _: Result, *arguments: Any, attn_mask: View | None, scale: float | None
+) -> list[View]:
+    gradient, query, key, value, output, log_sums, _, is_causal = arguments
+    originals, dtype, factor = (query, key, value), query.dtype, _factor(query, scale)
+    query, key, value, mask = _in_groups(query, key, value, attn_mask)
+    gradient, output = (b.reshape(x, (*query.shape[:-1], x.shape[-1])) for x in (gradient, output))
+    log_sums = b.reshape(log_sums, (*query.shape[:-1], 1))
+    expected = b.reduce(
+        Combiner.ADD, lambda g, y: g * y, gradient, output, axes=[query.rank - 1], dtype=dtype
+    )
+    scores = _masked(b, product(b, query, _transposed(key)), factor, mask, is_causal)
+    weights = b.pointwise(lambda s, total: apply("exp", s - total), scores, log_sums, dtype=dtype)
+    of_scores = b.pointwise(
+        lambda g, weight, expected: weight * (g - expected) * factor,
+        *(product(b, gradient, _transposed(value)), weights, expected),
+        dtype=dtype,
+    )
+
+    def of(original: View, like: View, lhs: View, rhs: View) -> View:
+        sums = product(b, lhs, rhs, order_like(like))
+        if sums.size != original.size:  # a key head gets the sum over its query heads
+            sums = b.reduce(Combiner.ADD, lambda x: x, sums, axes=[sums.rank - 3], dtype=dtype)
+        return b.reshape(b.cast(sums, dtype), original.shape)
+
+    lefts = (of_scores, _transposed(of_scores), _transposed(weights))
+    return list(map(of, originals, (query, key, value), lefts, (key, query, gradient)))
+
+
+def _attend(
+    b: Builder, result: Result, query: View, key: View, value: View, mask: View | None, *rest: Any
+) -> tuple[View, View, View]:
+    """The output; and each query's greatest score, and its sum of weights."""
+    is_causal, scale, may_share_heads = rest
+    if may_share_heads:
+        query, key, value, mask = _in_groups(query, key, value, mask)
+    scores = _masked(b, product(b, query, _transposed(key)), _factor(query, scale), mask, is_causal)
+    output, peak, total = _weighted_mean(b, scores, value, query, mask is not None)
+    return b.reshape(output, result.shape), peak, total
+
+
+def _in_groups(
+    query: View, key: View, value: View, mask: View | None
+) -> tuple[View, View, View, View | None]:
+    """Query heads that share a key head get an axis of their own, over which the key broadcasts."""
+    if key.shape[-3] != query.shape[-3]:
         head_axis, key_heads = query.rank - 3, key.shape[-3]
         if mask and mask.rank > 2:
             mask = mask.split_axis(mask.rank - 3, min(key_heads, mask.shape[-3]))
         query = query.split_axis(head_axis, key_heads)
         key, value = (each.unsqueeze(each.rank - 2) for each in (key, value))
-    factor = query.shape[-1] ** -0.5 if scale is None else scale
-    transposed = key.permute([*range(key.rank - 2), key.rank - 1, key.rank - 2])
-    scores = _masked(b, product(b, query, transposed), factor, mask, is_causal)
-    return b.reshape(_weighted_mean(b, scores, value, query, mask is not None), result.shape)
+    return query, key, value, mask
+
+
+def _factor(query: View, scale: float | None) -> float:
+    return query.shape[-1] ** -0.5 if scale is None else scale
+
+
+def _transposed(x: View) -> View:
+    return x.permute([*range(x.rank - 2), x.rank - 1, x.rank - 2])
 
 
 def _masked(b: Builder, scores: View, factor: float, mask: View | None, is_causal: bool) -> View:
@@ -53,8 +131,10 @@ def _masked(b: Builder, scores: View, factor: float, mask: View | None, is_causa
     return b.pointwise(score, scores, mask, *places, dtype=scores.dtype)
 
 
-def _weighted_mean(b: Builder, scores: View, value: View, query: View, may_be_empty: bool) -> View:
-    """softmax(scores) @ value, dividing last, where there are fewest elements."""
+def _weighted_mean(
+    b: Builder, scores: View, value: View, query: View, may_be_empty: bool
+) -> tuple[View, View, View]:
+    """softmax(scores) @ value, dividing last, where it costs least; and its peaks and totals."""
     keys, inner = [scores.rank - 1], scores.dtype
     # PyTorch gives zeros for a query that may attend to no key.
     lowest = float(np.finfo(inner.numpy).min)
@@ -66,4 +146,8 @@ def _weighted_mean(b: Builder, scores: View, value: View, query: View, may_be_em
     order = order_like(query) if query.rank == max(scores.rank, value.rank) else None
     sums = product(b, weights, value, order)
     share = b.pointwise(lambda total: select(total.eq(0), 0.0, 1 / total), total, dtype=inner)
-    return b.pointwise(lambda total, share: total * share, sums, share, dtype=value.dtype)
+    return (
+        b.pointwise(lambda total, share: total * share, sums, share, dtype=value.dtype),
+        peak,
+        total,
+    )

@@ -1,10 +1,14 @@
 """The backward operators that PyTorch cannot decompose, or decomposes into many passes."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import product
 from typing import Any
 
-from npucc.compiler.frontend.builder import Builder, Part, at, axis_loops, order_like
+import torch
+from torch import Tensor
+
+from npucc.compiler.frontend.builder import Builder, Part, Unsupported, at, axis_loops, order_like
 from npucc.compiler.frontend.ops.convolution import (
     Phase,
     convolution,
@@ -15,7 +19,7 @@ from npucc.compiler.frontend.ops.convolution import (
     window_loops,
 )
 from npucc.compiler.frontend.ops.pooling import window_average
-from npucc.compiler.frontend.ops.registry import Result, aten, lowers, per_axis
+from npucc.compiler.frontend.ops.registry import Result, aten, decomposes, lowers, per_axis
 from npucc.compiler.frontend.scalars import Scalar, apply, select
 from npucc.ir.affine import Affine
 from npucc.ir.scalar import Combiner
@@ -149,3 +153,44 @@ pooling_gradients(
 pooling_gradients(
     3, aten.max_pool3d_with_indices_backward.default, aten.avg_pool3d_backward.default
 )
+
+
+def _scattered_to_peaks(rank: int, gradient: Tensor, x: Tensor, peaks: Tensor) -> Tensor:
+    flat = torch.zeros_like(x).flatten(-rank)
+    return flat.scatter_add(-1, peaks.flatten(-rank), gradient.flatten(-rank)).reshape(x.shape)
+
+
+decomposes(aten.adaptive_max_pool2d_backward.default)(partial(_scattered_to_peaks, 2))
+decomposes(aten.adaptive_max_pool3d_backward.default)(partial(_scattered_to_peaks, 3))
+
+
+@decomposes(
+    aten.replication_pad1d_backward.default,
+    aten.replication_pad2d_backward.default,
+    aten.replication_pad3d_backward.default,
+)
+def replication_pad_gradient(gradient: Tensor, x: Tensor, padding: Ints) -> Tensor:
+    for axis, before in zip(range(-1, -4, -1), padding[::2], strict=False):
+        shape = list(gradient.shape)
+        places = torch.arange(shape[axis], device=x.device) - before
+        shape[axis] = x.shape[axis]
+        places = places.clamp(0, shape[axis] - 1)
+        gradient = gradient.new_zeros(shape).index_add(axis, places, gradient)
+    return gradient
+
+
+@decomposes(aten._embedding_bag_backward.default, aten._embedding_bag_dense_backward.default)
+def embedding_bag_gradient(gradient: Tensor, ids: Tensor, *rest: Any) -> Tensor:
+    """Each id's row gets the gradient of its bag."""
+    if not isinstance(rest[3], int):  # the other operator also takes offsets and a sparse flag
+        rest = (*rest[1:7], *rest[8:])
+    bags, sizes, _, rows, scales_gradients, mode, weights, *padding_id = rest
+    if mode == 2 or scales_gradients:
+        raise Unsupported("with mode='max' or scale_grad_by_freq")
+    if mode == 1:
+        gradient = gradient / sizes[: len(gradient)].clamp(min=1)[:, None]
+    shares = gradient.index_select(0, bags)
+    shares = shares if weights is None else shares * weights[:, None]
+    if padding_id and padding_id[0] >= 0:
+        shares = torch.where(ids[:, None] == padding_id[0], 0.0, shares)
+    return gradient.new_zeros(rows, gradient.shape[1]).index_add(0, ids, shares)

@@ -111,7 +111,7 @@ def batch_norm_with_update(
     running = (running_mean, running_variance)
     if not is_training:
         return *batch_norm(b, result, x, weight, bias, *running, momentum, eps), *running
-    y, mean, inverse_std, squares = _by_batch_statistics(b, x, weight, bias, eps)
+    mean, inverse_std, squares = _batch_statistics(b, x, eps)
 
     def moved(old: View, new: View, scale: float) -> View:
         return b.pointwise(
@@ -122,32 +122,29 @@ def batch_norm_with_update(
         )
 
     freedom = max(x.size // max(x.shape[1], 1) - 1, 1)
-    return (
-        y,
-        mean,
-        inverse_std,
-        moved(running_mean, mean, 1),
-        moved(running_variance, squares, 1 / freedom),
-    )
+    running = (moved(running_mean, mean, 1), moved(running_variance, squares, 1 / freedom))
+    # Last, so that no small op stands between it and the activation that it can fuse with.
+    return _by_channel(b, x, mean, inverse_std, weight, bias), mean, inverse_std, *running
 
 
 @lowers(aten._native_batch_norm_legit.no_stats)
 def batch_norm_without_statistics(
     b: Builder, result: Result, x: View, weight: View | None, bias: View | None, *settings: float
 ) -> tuple[View, ...]:
-    return _by_batch_statistics(b, x, weight, bias, eps=settings[-1])[:3]
+    mean, inverse_std, _ = _batch_statistics(b, x, eps=settings[-1])
+    return _by_channel(b, x, mean, inverse_std, weight, bias), mean, inverse_std
 
 
-def _by_batch_statistics(
-    b: Builder, x: View, weight: View | None, bias: View | None, eps: float
-) -> tuple[View, ...]:
-    """The normalised batch; then each channel's mean, 1 / deviation and sum of squares."""
+def _batch_statistics(b: Builder, x: View, eps: float) -> list[View]:
+    """Each channel's mean, 1 / deviation and sum of squares."""
     mean, squares, count = spread_of(b, x, [0, *range(2, x.rank)])
     inverse_std = _inverse_std(b, squares, count, eps)
-    y = normalized(
-        b, x, mean, inverse_std, per_channel(b, weight, x.rank), per_channel(b, bias, x.rank)
-    )
-    return y, *(b.reshape(each, x.shape[1:2]) for each in (mean, inverse_std, squares))
+    return [b.reshape(each, x.shape[1:2]) for each in (mean, inverse_std, squares)]
+
+
+def _by_channel(b: Builder, x: View, *statistics_and_affine: View | None) -> View:
+    operands: list[Any] = [per_channel(b, each, x.rank) for each in statistics_and_affine]
+    return normalized(b, x, *operands)
 
 
 @lowers(aten.native_group_norm.default)

@@ -130,7 +130,36 @@ def _factors(rank: int, given: Sequence[Any]) -> list[float | None]:
     return list(given[0] or [None] * rank) if is_one_list else list(given)
 
 
+def _spread_back(b: Builder, gradient: View, result: Result, taps: dict[int, Taps]) -> View:
+    """The gradient of resampling these axes: each input is a mix of the outputs that it fed."""
+    for axis, (positions, weights) in taps.items():
+        length = result.shape[axis]
+        outputs, _ = np.nonzero(weights)
+        inputs, weights = positions[weights != 0], weights[weights != 0]
+        firsts = np.minimum(np.arange(length) * len(positions) // length, len(positions) - 1)
+        firsts[inputs[::-1]] = outputs[::-1]
+        offsets = outputs - firsts[inputs]
+        mixes = np.zeros((length, offsets.max() + 1))
+        np.add.at(mixes, (inputs, offsets), weights)
+        sources = np.minimum(firsts[:, None] + np.arange(mixes.shape[1]), len(positions) - 1)
+        gradient = resample(b, gradient, axis, (sources, mixes))
+    return b.cast(gradient, result.dtype)
+
+
+def _backward(operators: Sequence[Any]) -> list[Any]:
+    return [getattr(aten, f"{each.__name__}_backward").default for each in operators]
+
+
 def interpolation(taps: Filter, *operators: Any) -> None:
+    @lowers(*_backward(operators))
+    def backward(b: Builder, result: Result, gradient: View, *settings: Any) -> View:
+        _, _, aligns, *factors = settings
+        by_axis = {
+            axis: taps(result.shape[axis], gradient.shape[axis], factor, aligns)
+            for axis, factor in enumerate(factors, 2)
+        }
+        return _spread_back(b, gradient, result, by_axis)
+
     @lowers(*(overload for each in operators for overload in (each.default, each.vec)))
     def lowering(b: Builder, result: Result, x: View, _: Any, aligns: bool, *factors: Any) -> View:
         if not x.dtype.is_float:
@@ -141,16 +170,27 @@ def interpolation(taps: Filter, *operators: Any) -> None:
 
 
 def nearest(offset: float, *operators: Any) -> None:
+    def neighbours(length: int, count: int, factor: float | None) -> np.ndarray:
+        # PyTorch rounds in float32, and its choice of neighbour must be ours.
+        spacing = np.float32(_spacing(length, count, factor, False))
+        positions = ((np.arange(count) + offset) * spacing).astype(np.float32).astype(int)
+        return positions.clip(0, length - 1)
+
+    @lowers(*_backward(operators))
+    def backward(b: Builder, result: Result, gradient: View, *settings: Any) -> View:
+        by_axis = {}
+        for axis, factor in enumerate(settings[2:], 2):
+            positions = neighbours(result.shape[axis], gradient.shape[axis], factor)[:, None]
+            by_axis[axis] = positions, np.ones(positions.shape)
+        return _spread_back(b, gradient, result, by_axis)
+
     @lowers(*(overload for each in operators for overload in (each.default, each.vec)))
     def lowering(b: Builder, result: Result, x: View, _: Any, *factors: Any) -> View:
         order = order_like(x)
         repeats = [1] * x.rank
         for axis, factor in enumerate(_factors(x.rank - 2, factors), 2):
             length, count = x.shape[axis], result.shape[axis]
-            # PyTorch rounds in float32, and its choice of neighbour must be ours.
-            spacing = np.float32(_spacing(length, count, factor, False))
-            positions = ((np.arange(count) + offset) * spacing).astype(np.float32).astype(int)
-            positions = positions.clip(0, length - 1)
+            positions = neighbours(length, count, factor)
             if np.array_equal(positions, np.arange(length).repeat(count // length)):
                 repeats[axis] = count // length
             else:
@@ -200,6 +240,13 @@ def adaptive_average_pool(b: Builder, result: Result, x: View, sizes: Ints) -> V
             means = mean_of(b, x.split_axis(axis, count), [axis + 1], x.dtype.compute)
             x = means.select(axis + 1, 0)
     return b.cast(x, result.dtype)
+
+
+@lowers(aten._adaptive_avg_pool2d_backward.default, aten._adaptive_avg_pool3d_backward.default)
+def adaptive_average_pool_gradient(b: Builder, result: Result, gradient: View, x: View) -> View:
+    sizes = enumerate(zip(x.shape, gradient.shape, strict=True))
+    by_axis = {axis: _adaptive_taps(*pair) for axis, pair in sizes if pair[0] != pair[1]}
+    return _spread_back(b, gradient, result, by_axis)
 
 
 @lowers(aten.adaptive_max_pool2d.default, aten.adaptive_max_pool3d.default)

@@ -52,3 +52,8 @@ class LanguageModel(nn.Module):
 def small_transformer(dropout=0.0):
     torch.manual_seed(0)
     return LanguageModel(dropout), lambda: tuple(torch.randint(23, (2, 3, 7)))
+
+
+def example():
+    model, draw = mlp()
+    return model, draw()

@@ -1,0 +1,69 @@
+"""What a report adds for a training step: its phases, and the most memory that it needs."""
+
+from collections.abc import Mapping, Sequence
+from itertools import accumulate
+from typing import Any
+
+from npucc.ir.manifest import Manifest
+from npucc.ir.space import Space
+from npucc.tools.reports.quantities import duration, percent, size
+
+STEP_PHASES = ("forward", "backward", "update")
+
+
+def training_figures(
+    manifest: Manifest, layers: Sequence[Mapping[str, Any]]
+) -> dict[str, Any] | None:
+    """From the report's `layers`; None if the program does not train."""
+    if not any(layer.phase for layer in manifest.layers):
+        return None
+    phases = {
+        phase: _totals([layer for layer in layers if layer["phase"] == phase])
+        for phase in STEP_PHASES
+    }
+    live_bytes = _live_bytes(manifest)
+    peak = max(range(len(live_bytes)), key=live_bytes.__getitem__)
+    return {
+        "phases": phases,
+        "peak_bytes": live_bytes[peak],
+        "peak_layer": manifest.layers[peak].name,
+        "state_bytes": sum(tensor.size_bytes for tensor in manifest.state),
+    }
+
+
+def _totals(layers: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    totals = {key: sum(layer[key] for layer in layers) for key in ("cycles", "seconds", "macs")}
+    traffic = (layer["dram"]["read_bytes"] + layer["dram"]["write_bytes"] for layer in layers)
+    return totals | {"dram_bytes": sum(traffic)}
+
+
+def _live_bytes(manifest: Manifest) -> list[int]:
+    """The DRAM in use during each layer. An update in place shares its address with its input."""
+    count = len(manifest.layers)
+    changes = [0] * (count + 1)
+    counted_until: dict[int, int] = {}  # by address
+    in_dram = (each for each in manifest.allocations if each.space is Space.DRAM)
+    for each in sorted(in_dram, key=lambda each: each.first_layer):
+        start = max(each.first_layer, counted_until.get(each.address, 0))
+        stop = min(each.last_layer + 1, count)
+        if start < stop and each.size_bytes:
+            changes[start] += each.size_bytes
+            changes[stop] -= each.size_bytes
+            counted_until[each.address] = stop
+    return list(accumulate(changes[:count]))
+
+
+def training_facts(report: Mapping[str, Any]) -> dict[str, str]:
+    """Lines for a terminal."""
+    if not (training := report.get("training")):
+        return {}
+    cycles = max(report["cycles"], 1)
+    phases = (
+        f"{name} {duration(phase['seconds'])} ({percent(phase['cycles'] / cycles)})"
+        for name, phase in training["phases"].items()
+    )
+    return {
+        "Phases": ", ".join(phases),
+        "Memory": f"{size(training['peak_bytes'])} at its peak, in {training['peak_layer']}; "
+        f"{size(training['state_bytes'])} of that is state",
+    }

@@ -1,0 +1,74 @@
+"""Training from Python."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+
+from npucc.compiler.frontend.optimizers import LEARNING_RATE
+from npucc.configs.load import DEFAULT_PRESET, load_config
+from npucc.errors import Error, suggestion
+from npucc.tools.api import ConfigSource, example_model
+from npucc.tools.capture import capture
+from npucc.tools.options import TRAINING_SETTINGS, Options, check_setting
+from npucc.tools.user_code import named_tensors
+
+_SETTINGS = (*TRAINING_SETTINGS, "dtype", "seed", "weights", "optimize")
+
+
+class Trainer:
+    """Trains `module`, which returns its loss, on the simulated chip.
+
+    The arguments are those of `npucc.compile`. `settings` are `optimizer`, `lr`, `momentum`,
+    `weight_decay`, `betas`, `eps`, `accumulate`, `loss_scale`, `dtype`, `seed`, `weights` and
+    `optimize`, as on the command line. The module stays as it is until `read_back`.
+    """
+
+    def __init__(
+        self,
+        module: torch.nn.Module,
+        example_inputs: tuple[Any, ...],
+        config: ConfigSource = DEFAULT_PRESET,
+        overrides: Mapping[str, Any] | None = None,
+        *,
+        example_kwargs: Mapping[str, Any] | None = None,
+        **settings: Any,
+    ) -> None:
+        for name in settings:
+            if name not in _SETTINGS:
+                raise Error(
+                    f"Trainer takes no '{name}'.{suggestion(name, _SETTINGS)} Its settings are "
+                    f"{', '.join(_SETTINGS)}."
+                )
+        model, chip = (
+            example_model(module, example_inputs, example_kwargs),
+            load_config(config, overrides),
+        )
+        self._module = module
+        options = Options(train=True, **settings)
+        self.program = capture(model, type(module).__name__, options).compile(chip)
+        """The step, to time with `npucc.simulate`, to save, or to read and write the state of."""
+
+    def step(self, *inputs: Any, **keyword_inputs: Any) -> float:
+        """Execute one step, and return the loss before its update.
+
+        With `accumulate=N`, each tensor has a further first axis, of the N batches.
+        """
+        return float(self.program.run(*inputs, **keyword_inputs))
+
+    @property
+    def lr(self) -> float:
+        """The learning rate. Setting it compiles nothing."""
+        return float(self.program.read_state([LEARNING_RATE])[LEARNING_RATE])
+
+    @lr.setter
+    def lr(self, value: float) -> None:
+        check_setting("lr", value)
+        self.program.write_state({LEARNING_RATE: torch.tensor(value, dtype=torch.float32)})
+
+    def read_back(self) -> None:
+        """Copy the parameters and buffers from the chip into the module."""
+        tensors = named_tensors(self._module)
+        names = [each.name for each in self.program.binary.manifest.state if each.name in tensors]
+        for name, value in self.program.read_state(names).items():
+            tensors[name].detach().copy_(value)
