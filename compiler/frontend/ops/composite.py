@@ -76,10 +76,7 @@ def embedding_bag(
 ) -> tuple[Tensor | None, ...]:
     """Rows are gathered and scattered into their bags. A spare bag takes those in none."""
     count = len(offsets) - has_last_offset
-    starts = ids.new_zeros(len(ids) + 1).index_add(
-        0, offsets, torch.ones_like(offsets, dtype=ids.dtype)
-    )
-    bags = starts[:-1].cumsum(0) - 1
+    bags = bags_of(ids, offsets)
     targets = bags if padding_id < 0 else torch.where(ids == padding_id, count, bags)
     rows = table.index_select(0, ids)
     rows = rows if weights is None else rows * weights[:, None]
@@ -91,7 +88,20 @@ def embedding_bag(
     else:
         merged = merged.index_add(0, targets, rows.to(inner))[:count]
     merged = merged / sizes.clamp(min=1)[:, None] if mode == 1 else merged
-    return merged.to(table.dtype), bags, sizes, None
+    # The other results are for the backward pass, in the shapes that PyTorch's host kernel gives.
+    omits_bags = mode == 0 and padding_id < 0 and table.dtype in (torch.float32, torch.float16)
+    return (
+        merged.to(table.dtype),
+        bags[:0] if omits_bags else bags,
+        sizes,
+        None if mode == 2 else sizes,
+    )
+
+
+def bags_of(ids: Tensor, offsets: Tensor) -> Tensor:
+    """The bag that each id is in."""
+    ones = torch.ones_like(offsets, dtype=ids.dtype)
+    return ids.new_zeros(len(ids) + 1).index_add(0, offsets, ones)[:-1].cumsum(0) - 1
 
 
 @decomposes(aten.histc.default)

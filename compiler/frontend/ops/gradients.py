@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from npucc.compiler.frontend.builder import Builder, Part, Unsupported, at, axis_loops, order_like
+from npucc.compiler.frontend.ops.composite import bags_of
 from npucc.compiler.frontend.ops.convolution import (
     Phase,
     convolution,
@@ -179,17 +180,16 @@ def replication_pad_gradient(gradient: Tensor, x: Tensor, padding: Ints) -> Tens
     return gradient
 
 
-@decomposes(aten._embedding_bag_backward.default, aten._embedding_bag_dense_backward.default)
-def embedding_bag_gradient(gradient: Tensor, ids: Tensor, *rest: Any) -> Tensor:
+@decomposes(aten._embedding_bag_backward.default)
+def embedding_bag_gradient(gradient: Tensor, ids: Tensor, offsets: Tensor, *rest: Any) -> Tensor:
     """Each id's row gets the gradient of its bag."""
-    if not isinstance(rest[3], int):  # the other operator also takes offsets and a sparse flag
-        rest = (*rest[1:7], *rest[8:])
-    bags, sizes, _, rows, scales_gradients, mode, weights, *padding_id = rest
-    if mode == 2 or scales_gradients:
-        raise Unsupported("with mode='max' or scale_grad_by_freq")
+    _, sizes, _, rows, scales_gradients, mode, is_sparse, weights, *padding_id = rest
+    if mode == 2 or scales_gradients or is_sparse:
+        raise Unsupported("with mode='max', scale_grad_by_freq or sparse")
     if mode == 1:
-        gradient = gradient / sizes[: len(gradient)].clamp(min=1)[:, None]
-    shares = gradient.index_select(0, bags)
+        gradient = gradient / sizes.clamp(min=1)[:, None]
+    with_spare_bag = torch.nn.functional.pad(gradient, (0, 0, 0, 1))
+    shares = with_spare_bag.index_select(0, bags_of(ids, offsets))
     shares = shares if weights is None else shares * weights[:, None]
     if padding_id and padding_id[0] >= 0:
         shares = torch.where(ids[:, None] == padding_id[0], 0.0, shares)

@@ -246,7 +246,11 @@ def where(b: Builder, result: Result, condition: View, then: View, otherwise: Vi
 def convert(b: Builder, result: Result, x: View) -> View:
     if x.dtype is result.dtype:
         return x
-    return b.pointwise(lambda element: element.rounded_to(result.dtype), x, dtype=result.dtype)
+    # A half-precision gradient must overflow whether or not fusion keeps it from being stored.
+    source = x.dtype if b.location.phase == "backward" else x.dtype.compute
+    return b.pointwise(
+        lambda element: element.rounded_to(source).rounded_to(result.dtype), x, dtype=result.dtype
+    )
 
 
 @lowers(aten.copy.default)

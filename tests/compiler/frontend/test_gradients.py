@@ -54,6 +54,7 @@ CASES = {
     "other norms": (lambda x, w: F.group_norm(F.instance_norm(x, weight=w), 2, w), IMAGE, (4,)),
     "embedding": (partial(F.embedding, IDS, padding_idx=2), (5, 3)),
     "bags": (lambda table: F.embedding_bag(IDS, table, OFFSETS, padding_idx=2), (5, 3)),
+    "summed bags": (lambda table: F.embedding_bag(IDS, table, OFFSETS, mode="sum"), (5, 3)),
     "causal": (partial(attend, is_causal=True, enable_gqa=True), (2, 4, 5, 8), *[(2, 2, 5, 8)] * 2),
     "masked": (partial(attend, attn_mask=MASK, scale=0.2), (1, 2, 5, 4), *[(1, 2, 6, 4)] * 2),
     "attention dropout": (partial(attend, dropout_p=0.3), *[(1, 2, 5, 4)] * 3),
