@@ -35,7 +35,7 @@ COMMAND_WORDS = ADDRESSES + MAX_OPERANDS
 
 # Why `advance` returned. PC and LAYER of the command are set in every case.
 DISPATCHED = 0
-AT_BARRIER = 1
+AT_BARRIER = 1  # or at a COLLECTIVE or AWAIT, which the caller carries out
 ENDED = 2
 PAUSED = 3  # many control instructions went by; call again
 FAULTED = 4  # raise `fault(...)`
@@ -56,7 +56,7 @@ _OPCODE, _FIRST_TERM, _TERM_COUNT, _A, _B, _C = range(6)
 _CONSTANT = -1  # in place of a register in `Code.terms`
 
 _LAST_COMMAND = isa.OPCODES[isa.Vector]
-_SET, _LOOP, _END, _CALL, _RETURN, _SIGNAL, _WAIT, _BARRIER = (
+_SET, _LOOP, _END, _CALL, _RETURN, _SIGNAL, _WAIT, _NEW_LAYER = (
     isa.OPCODES[kind]
     for kind in (
         isa.Set,
@@ -66,7 +66,7 @@ _SET, _LOOP, _END, _CALL, _RETURN, _SIGNAL, _WAIT, _BARRIER = (
         isa.Return,
         isa.Signal,
         isa.Wait,
-        isa.Barrier,
+        isa.Layer,
     )
 )
 _ARITHMETIC = list(isa.Arithmetic)
@@ -148,6 +148,11 @@ def fault(instructions: Sequence[isa.Instruction], pc: int) -> Error:
     return Error(f"Instruction {pc} nests loops and calls over {MAX_NESTING} deep. Nest fewer.")
 
 
+def registers(state: np.ndarray) -> np.ndarray:
+    """A core's registers, by number."""
+    return state[_REGISTERS:_FRAMES]
+
+
 @jit
 def reset(state: np.ndarray, entry_pc: int, core: int) -> None:
     """Make `state` that of the job's core number `core`, about to run from `entry_pc`."""
@@ -198,10 +203,10 @@ def advance(code: Code, state: np.ndarray, command: np.ndarray) -> int:
                 return ENDED
             state[_DEPTH] -= 1
             state[_PC] = state[_FRAMES + 3 * state[_DEPTH]] + 1
-        elif opcode == _BARRIER:
-            return AT_BARRIER
-        else:
+        elif opcode == _NEW_LAYER:
             state[_LAYER] = a
+        else:
+            return AT_BARRIER
     return PAUSED
 
 

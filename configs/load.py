@@ -151,7 +151,7 @@ def _resolve(layers: list[Document], source: str) -> Config:
     given_in: dict[KeyPath, int] = {}
     places: dict[KeyPath, str] = {}
     for index, layer in enumerate(layers):
-        _merge(data, layer.data)
+        merge_into(data, layer.data)
         given_in |= dict.fromkeys(layer.places, index)
         places |= layer.places
     _drop_nulls(data)
@@ -170,10 +170,10 @@ def _resolve(layers: list[Document], source: str) -> Config:
     return validate(Config, document)
 
 
-def _merge(into: dict[str, Any], layer: Mapping[str, Any]) -> None:
+def merge_into(into: dict[str, Any], layer: Mapping[str, Any]) -> None:
     for key, value in layer.items():
         if isinstance(value, dict) and isinstance(into.get(key), dict):
-            _merge(into[key], value)
+            merge_into(into[key], value)
         else:
             into[key] = value
 

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from npucc.ir.affine import Affine
+from npucc.ir.isa import Pattern
 from npucc.ir.scalar import Body, Combiner
 from npucc.ir.schedule import Schedule
 from npucc.ir.view import Value, View
@@ -184,6 +185,20 @@ class Port:
     initial: LazyArray = field(default=None, compare=False)  # what state holds at first
 
 
+@dataclass(frozen=True, slots=True)
+class Exchange:
+    """Values that chips exchange in place, as `isa.Collective` does, before anything reads them.
+
+    Exchanges start in order, each once its values are complete, and overlap the kernels up to the
+    first that needs one of them.
+    """
+
+    pattern: Pattern
+    values: tuple[str, ...]  # the names of whole values of one type, which kernels write
+    ranks: tuple[int, ...] = ()
+    averages: bool = False
+
+
 @dataclass(frozen=True)
 class Graph:
     inputs: tuple[Port, ...]
@@ -191,6 +206,7 @@ class Graph:
     constants: Mapping[Value, LazyArray]
     kernels: tuple[Kernel, ...]  # in the order in which they run
     addresses: Mapping[Value, int] = field(default_factory=dict)  # of the values kept on chip
+    exchanges: tuple[Exchange, ...] = ()
 
     @property
     def updates(self) -> dict[Value, Value]:
@@ -199,8 +215,12 @@ class Graph:
         return {port.view.value: inputs[port.updates] for port in self.outputs if port.updates}
 
     def lasting_values(self) -> set[Value]:
-        """Those that are wanted after the last kernel."""
-        return {port.view.value for port in self.outputs}
+        """Those that must lie whole in DRAM: for after the last kernel, or for other chips."""
+        return {port.view.value for port in self.outputs} | self.exchanged_values()
+
+    def exchanged_values(self) -> set[Value]:
+        names = {name for exchange in self.exchanges for name in exchange.values}
+        return {op.result for op in self.ops() if op.result.name in names} if names else set()
 
     def layer_names(self) -> list[str]:
         """A name for each kernel: its module's path and later phase, numbered if taken."""

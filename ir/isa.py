@@ -7,6 +7,9 @@ BARRIER give an order. An instruction with an extent of 0 or less does nothing.
 
 A field of type `Affine` is a sum of registers times constants, read when the instruction is
 handed to its queue. The tile level uses the same queue instructions, with names for registers.
+
+A chip has one more in-order queue, for the links to other chips. COLLECTIVE fills it, and it runs
+on across barriers: only AWAIT and the end of the program wait for it.
 """
 
 from collections.abc import Callable
@@ -60,6 +63,19 @@ class Arithmetic(Enum):
     MAX = "max"
     DIV = "div"
     MOD = "mod"
+
+
+class Pattern(Enum):
+    """What a COLLECTIVE does. Of E elements and N chips, part i starts at element i * E // N."""
+
+    ALL_REDUCE = "all_reduce"
+    REDUCE_SCATTER = "reduce_scatter"
+    ALL_GATHER = "all_gather"
+    BROADCAST = "broadcast"
+
+    @property
+    def reduces(self) -> bool:
+        return self in (Pattern.ALL_REDUCE, Pattern.REDUCE_SCATTER)
 
 
 @dataclass(frozen=True, slots=True)
@@ -306,8 +322,34 @@ class Layer:
     number: int
 
 
+@dataclass(frozen=True, slots=True)
+class Collective:
+    """A BARRIER, after which the chip's link queue exchanges tensors with other chips, in place.
+
+    The tensors lie in DRAM and count as one row of elements, of which the group's i-th chip owns
+    part i. `all_reduce` leaves the sum on every chip; `reduce_scatter` leaves each chip the sum of
+    its part, and the rest undefined; `all_gather` copies each part from its owner; `broadcast`
+    copies all from the group's first chip. A chip outside the group does nothing. Registers are
+    read on core 0. No core may touch the tensors until an AWAIT has waited for them.
+    """
+
+    pattern: Pattern
+    tensors: tuple[Operand, ...]  # dense, without strides, and of one type
+    sizes: tuple[Affine, ...]  # in elements, for each tensor
+    ranks: tuple[int, ...] = ()  # the group of chips; all of them if empty
+    averages: bool = False  # whether sums are divided by the number of chips
+
+
+@dataclass(frozen=True, slots=True)
+class Await:
+    """A BARRIER that also waits until all but the last `lag` COLLECTIVEs are done on this chip."""
+
+    lag: int = 0
+
+
 Command = Load | Store | Matmul | Vector
-Instruction = Command | Set | Loop | End | Call | Return | Signal | Wait | Barrier | Layer
+Linking = Collective | Await
+Instruction = Command | Set | Loop | End | Call | Return | Signal | Wait | Barrier | Layer | Linking
 Part = TypeVar("Part", bound=Instruction)
 
 # An instruction's opcode is its position: only append.
@@ -325,6 +367,8 @@ INSTRUCTIONS: tuple[type[Instruction], ...] = (
     Wait,
     Barrier,
     Layer,
+    Collective,
+    Await,
 )
 OPCODES = {kind: opcode for opcode, kind in enumerate(INSTRUCTIONS)}
 

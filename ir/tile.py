@@ -14,7 +14,7 @@ from math import prod
 from npucc.ir import isa
 from npucc.ir.affine import Affine
 from npucc.ir.dtypes import DType
-from npucc.ir.graph import LazyArray, Port
+from npucc.ir.graph import Exchange, LazyArray, Port
 from npucc.ir.manifest import Layer
 from npucc.ir.view import Value
 
@@ -98,6 +98,7 @@ class TileProgram:
     buffers: tuple[Buffer, ...]
     functions: tuple[Function, ...]
     launches: tuple[Launch, ...]
+    exchanges: tuple[Exchange, ...] = ()  # of buffers
 
     def map_functions(self, rewrite: Callable[[Function], Block]) -> TileProgram:
         """The program with each function's body replaced."""

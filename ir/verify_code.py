@@ -59,6 +59,8 @@ def variables(instruction: isa.Instruction) -> Iterator[str]:
     match instruction:
         case isa.Set(name, _, first, second) | isa.Loop(name, first, second):
             fields = [Affine.of(name), first, second]
+        case isa.Collective(tensors=tensors, sizes=sizes):
+            fields = [*sizes, *(each.address for each in tensors)]
         case isa.Load() | isa.Store() | isa.Matmul() | isa.Vector():
             fields = [*instruction.extents, *(each.address for each in instruction.operands)]
             if not isinstance(instruction, isa.Matmul):
@@ -83,6 +85,10 @@ def instruction_faults(instruction: isa.Instruction) -> Iterator[str]:
             yield from _matmul_faults(instruction)
         case isa.Vector():
             yield from _vector_faults(instruction)
+        case isa.Collective():
+            yield from _collective_faults(instruction)
+        case isa.Await(lag) if lag < 0:
+            yield "AWAIT takes a lag of 0 or more"
         case isa.Loop(step=step) if step < 1:
             yield "a loop's step must be positive"
         case isa.Signal(counter) if not len(isa.Queue) <= counter < isa.COUNTER_COUNT:
@@ -102,6 +108,18 @@ def _transfer_faults(transfer: isa.Transfer) -> Iterator[str]:
         yield "indices must be i32 or i64"
     if transfer.gather and transfer.gather.limit < 1:
         yield "a gather's limit must be positive"
+
+
+def _collective_faults(collective: isa.Collective) -> Iterator[str]:
+    dtypes, ranks = {each.dtype for each in collective.tensors}, collective.ranks
+    if len(dtypes) != 1 or len(collective.sizes) != len(collective.tensors):
+        yield "a collective needs tensors of one type, and a size for each"
+    if any(each.strides for each in collective.tensors):
+        yield "a collective's tensors are dense, and take no strides"
+    if len(set(ranks)) < len(ranks) or min(ranks, default=0) < 0:
+        yield "ranks count from 0, and each is named once"
+    if collective.averages and not (collective.pattern.reduces and all(d.is_float for d in dtypes)):
+        yield "only sums of floats can be averaged"
 
 
 def _matmul_faults(matmul: isa.Matmul) -> Iterator[str]:

@@ -1,7 +1,8 @@
 """Runs a binary's commands in program order, one core after another between barriers."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from npucc import progress
 from npucc.backend_sim import sequencer
 from npucc.backend_sim.execution.core import Core
 from npucc.backend_sim.execution.memory import Memories
+from npucc.backend_sim.links.requests import meeting_point, require_alone
 from npucc.errors import Error
 from npucc.ir import isa
 from npucc.ir.binary import Binary
@@ -18,6 +20,9 @@ _COMMANDS_AT_ONCE = 256
 
 # Called after each barrier with the number of the layer that it ends.
 Observer = Callable[[int, Memories], None]
+# A COLLECTIVE or AWAIT, with core 0's registers and its PC.
+LinkStop = tuple[isa.Linking, np.ndarray, int]
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -38,13 +43,20 @@ def execute(
 
     Given the `memories` of an earlier run, it goes on from the state that that run left.
     """
+    return _alone(execution_of(binary, inputs, observer, memories or Memories(binary)))
+
+
+def execution_of(
+    binary: Binary, inputs: Sequence[np.ndarray], observer: Observer | None, memories: Memories
+) -> Generator[LinkStop, None, Execution]:
+    """The same, pausing at each COLLECTIVE and AWAIT for the caller to carry it out."""
     tensors = binary.manifest.inputs
     if len(inputs) != len(tensors):
         names = ", ".join(tensor.name for tensor in tensors)
         raise Error(f"The program takes {len(tensors)} inputs ({names}), not {len(inputs)}.")
-    memories = memories or Memories(binary)
     write_tensors(memories, tensors, {t.name: a for t, a in zip(tensors, inputs, strict=True)})
-    cores = _run(binary, memories, [True] * len(binary.manifest.layers), observer)
+    cores = yield from _run(binary, memories, [True] * len(binary.manifest.layers), observer)
+    yield isa.Await(), np.empty(0, np.int64), len(binary.code) - 1
     return Execution(
         outputs=[memories.tensor(tensor).copy(order="K") for tensor in binary.manifest.outputs],
         macs=sum(core.macs for core in cores),
@@ -63,7 +75,17 @@ def example_index_streams(binary: Binary) -> tuple[np.ndarray, ...] | None:
         return None
     memories = Memories(binary)
     write_tensors(memories, binary.manifest.inputs, binary.steering_inputs)
-    return _index_streams(_run(binary, memories, steering, None))
+    return _index_streams(_alone(_run(binary, memories, steering, None)))
+
+
+def _alone(run: Generator[LinkStop, None, Result]) -> Result:
+    """On a chip without others, collectives leave their tensors as they are."""
+    while True:
+        try:
+            instruction, _, pc = next(run)
+        except StopIteration as end:
+            return end.value
+        require_alone(instruction, pc)
 
 
 def write_tensors(
@@ -88,14 +110,15 @@ def _check_input(tensor: Tensor, array: np.ndarray) -> None:
 
 def _run(
     binary: Binary, memories: Memories, is_wanted: Sequence[bool], observer: Observer | None
-) -> list[Core]:
+) -> Generator[LinkStop, None, list[Core]]:
     code = sequencer.tabulate(binary.code)
     cores = [Core(memories, number) for number in range(binary.config.cores)]
     runs = [_run_core(binary, code, n, core, is_wanted) for n, core in enumerate(cores)]
     last_wanted = max(number for number, wanted in enumerate(is_wanted) if wanted)
     with progress.task("Executing", total=last_wanted + 1) as advance:
         while True:
-            layers = [next(run, None) for run in runs]
+            stops = [next(run, None) for run in runs]
+            layers = [stop and stop[0] for stop in stops]
             if all(layer is None for layer in layers):
                 return cores
             if layers[0] is None or None in layers:
@@ -108,13 +131,16 @@ def _run(
                 observer(layers[0], memories)
             if layers[0] > last_wanted:
                 return cores
+            _, pcs, registers = zip(*filter(None, stops), strict=True)
+            if linking := meeting_point(binary.code, pcs):
+                yield linking, registers[0], pcs[0]
             advance()
 
 
 def _run_core(
     binary: Binary, code: sequencer.Code, number: int, core: Core, is_wanted: Sequence[bool]
-) -> Iterator[int]:
-    """Execute one core's commands, yielding its layer at each barrier."""
+) -> Iterator[tuple[int, int, np.ndarray]]:
+    """Execute one core's commands, yielding its layer, PC and registers at each barrier."""
     state = np.empty(sequencer.STATE_WORDS, np.int64)
     rows = np.zeros((_COMMANDS_AT_ONCE + 1, sequencer.COMMAND_WORDS), np.int64)
     sequencer.reset(state, 0, number)
@@ -137,7 +163,8 @@ def _run_core(
         if reason == sequencer.FAULTED:
             raise sequencer.fault(binary.code, rows[count, sequencer.PC])
         if reason == sequencer.AT_BARRIER:
-            yield int(rows[count, sequencer.LAYER])
+            layer, pc = rows[count, [sequencer.LAYER, sequencer.PC]].tolist()
+            yield layer, pc, sequencer.registers(state)
 
 
 def _index_streams(cores: Sequence[Core]) -> tuple[np.ndarray, ...]:

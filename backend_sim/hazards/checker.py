@@ -13,12 +13,15 @@ from npucc.backend_sim.hazards import findings, shadow, state
 from npucc.backend_sim.hazards.findings import Hazard, Site
 from npucc.backend_sim.hazards.replay import replay
 from npucc.backend_sim.hazards.tables import Survey
+from npucc.backend_sim.links.requests import Request, meeting_point, request_of
 from npucc.backend_sim.sequencer import QUEUE_COUNT
 from npucc.errors import Error
+from npucc.ir import isa
 from npucc.ir.binary import Binary
 
 MAX_HAZARDS = 20
 _COMMANDS_AT_ONCE = 1024
+_FUTURE = 1 << 60  # when a collective writes its tensors, so that no queue is known to be later
 
 
 @dataclass(frozen=True)
@@ -89,6 +92,7 @@ class _Checker:
         self._cursor[shadow.ACCESS_COUNT] = max(len(self._survey.accesses), 1)
         self._ranges = shadow.new_ranges(self._cursor)
         self._findings = np.zeros((MAX_HAZARDS, shadow.FINDING_WORDS), np.int64)
+        self._exchanging: list[Request] = []
 
     def run(self) -> Iterator[None]:
         """Pauses after each batch of commands."""
@@ -109,11 +113,51 @@ class _Checker:
                 issued[core] += self._turn[state.ISSUED : state.ISSUED_BEFORE]
             if stops[sequencer.ENDED]:
                 break
+            self._link(list(stops[sequencer.AT_BARRIER].values()), states[0])
             yield
         if stops[sequencer.AT_BARRIER]:
             self.hazards.append(findings.deadlock(*stops.values()))
         else:
+            self._await(0)
             self._collect_outputs()
+
+    def _link(self, sites: list[Site], first_state: np.ndarray) -> None:
+        """Follow a COLLECTIVE or AWAIT, as a chip of its group sees it."""
+        match meeting_point(self._binary.code, [site.pc for site in sites]):
+            case isa.Await(lag):
+                self._await(lag)
+            case isa.Collective() as collective:
+                self._cursor[shadow.BARRIER_TIME] = self._next_time()
+                registers, manifest = sequencer.registers(first_state), self._binary.manifest
+                request = request_of(collective, registers, sites[0].pc, manifest)
+                for name, finding in self._exchange(request, _FUTURE, is_write=False):
+                    if collective.pattern.reduces and finding[0] != shadow.UNORDERED:
+                        self.hazards.append(self._wording.of_summand(sites[0], name, finding))
+                self._exchange(request, _FUTURE)
+                self._exchanging.append(request)
+
+    def _await(self, lag: int) -> None:
+        while len(self._exchanging) > lag:
+            self._exchange(self._exchanging.pop(0), 0)
+        for request in self._exchanging:  # they may share tensors with those that are done
+            self._exchange(request, _FUTURE)
+
+    def _exchange(
+        self, request: Request, time: int, is_write: bool = True
+    ) -> list[tuple[str, list[int]]]:
+        """Touch a collective's tensors. Gives what that finds, leaving the cores' findings."""
+        kept, count, found = self._findings.copy(), self._cursor[shadow.FOUND], []
+        for tensor, (address, size_bytes) in zip(
+            request.instruction.tensors, request.extents, strict=True
+        ):
+            self._cursor[shadow.FOUND] = 0
+            owner = self._survey.named_owner(tensor.buffer)
+            self._host_access(address, size_bytes, owner, is_write, time)
+            found += [
+                (tensor.buffer, f) for f in self._findings[: self._cursor[shadow.FOUND]].tolist()
+            ]
+        self._findings, self._cursor[shadow.FOUND] = kept, count
+        return found
 
     def _next_time(self) -> int:
         return (self._turn[state.TICK] + 1) * QUEUE_COUNT
@@ -165,9 +209,11 @@ class _Checker:
                 finding = self._findings[0].tolist()
                 self.hazards.append(self._wording.of_output(port.name, born, finding))
 
-    def _host_access(self, address: int, size_bytes: int, owner: int, is_write: bool) -> None:
+    def _host_access(
+        self, address: int, size_bytes: int, owner: int, is_write: bool, time: int = 0
+    ) -> None:
         words = [shadow.TIME, shadow.ACTOR, shadow.OWNER, shadow.IS_WRITE]
-        self._cursor[words] = 0, shadow.HOST, owner, is_write
+        self._cursor[words] = time, shadow.HOST, owner, is_write
         start, stop = (min(each, state.WINDOW_BYTES) for each in (address, address + size_bytes))
         while start < stop and not shadow.touch(
             self._ranges, self._cursor, self._findings, start, stop

@@ -70,6 +70,9 @@ class Wording:
             tensor = self._survey.allocation(actor)
             born = tensor.first_layer if tensor else actor.layer
             return self._stranger(act, (site,), born, other_number, kind)
+        if other_number == shadow.HOST:
+            message = f"{act}, which a COLLECTIVE is exchanging, with no AWAIT between them."
+            return Hazard("missing wait", message, (site,))
         other = self._survey.actor(other_number)
         sites = (site, self._site(other))
         clash = f"{act}, where {sites[1]} {self._deed(other)}"
@@ -83,6 +86,11 @@ class Wording:
         kind, _, other_number, address = finding
         act = f"The program ends with output '{name}' at {self._place(address)}"
         return self._stranger(act, (), born, other_number, kind)
+
+    def of_summand(self, site: Site, name: str, finding: Sequence[int]) -> Hazard:
+        kind, _, other_number, address = finding
+        act = f"{site} sums '{name}' at {self._place(address)}"
+        return self._stranger(act, (site,), 0, other_number, kind)
 
     def _stranger(
         self, act: str, sites: tuple[Site, ...], born: int, other_number: int, kind: int

@@ -98,6 +98,9 @@ class Survey:
         there.sort(key=lambda each: each.first_layer if is_input else -each.last_layer)
         return self._tensors[there[0].name] if there else ANYONE
 
+    def named_owner(self, name: str) -> int:
+        return self._tensors.get(name, ANYONE)
+
     def space_bytes(self, space: Space | None) -> int:
         scratchpad_bytes = self.config.scratchpad.size_bytes
         return {

@@ -37,7 +37,7 @@ def new_machine(
     code, entries = sequencer.join([program.code for program in programs])
     streams = [np.ravel(stream) for task in tasks for stream in task.indices or ()]
     pools = sorted({placement.channels for placement in placements})
-    cores = sum(task.binary.config.cores for task in tasks)
+    cores = sum(len(each.tasks) * len(each.job.chip_cores) for each in placements)
     rings, ring_requests = cores * len(DMA_QUEUES), int(chip[0]["ring_requests"])
     trace_rows = _TRACE_ROWS + len(DMA_QUEUES) * int(chip[0]["request_bursts"])
     # One event charges each core, starts a command in each queue and takes back every request.

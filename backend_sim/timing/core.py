@@ -122,7 +122,8 @@ def _stop(machine: Machine, index: int) -> int:
         core["status"] = JOINED
         for queue in range(QUEUE_COUNT):
             machine.units[index, queue]["activity"] = BARRIER
-        _join(machine.chip[0], task, machine.cores, machine.events)
+        if not machine.operations[core["command"][PC]]["is_linking"]:
+            _join(machine.chip[0], task, machine.cores, machine.events)
     return core["command"][LAYER]
 
 

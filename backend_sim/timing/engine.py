@@ -7,6 +7,7 @@ import numpy as np
 
 from npucc import progress
 from npucc.backend_sim.dram.state import with_room
+from npucc.backend_sim.links.requests import require_alone
 from npucc.backend_sim.timing import loop, state
 from npucc.backend_sim.timing.build import new_machine
 from npucc.backend_sim.timing.job import Batch, Job, Requests, TimeSlicing, check_jobs
@@ -59,7 +60,12 @@ def simulate(
             if reason == state.CORE_HALTED:
                 tasks[machine.cores[source]["task"]].unpause(source)
             if reason == state.TASK_RESTS:
-                servers[machine.cores[source]["job"]].go_on(int(chip["now"]))
+                task, now = tasks[machine.cores[source]["task"]], int(chip["now"])
+                if linking := task.linking():
+                    require_alone(linking[0], linking[2])
+                    task.release(now + config.barrier_cycles)
+                else:
+                    servers[machine.cores[source]["job"]].go_on(now)
             if reason in (state.TASK_RESTS, state.TIME_REACHED):
                 until = schedule(servers, slicing, int(chip["now"]))
             done = sum(server.share_done for server in servers)

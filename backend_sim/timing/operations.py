@@ -41,6 +41,8 @@ def tables(binary: Binary, config: Config) -> Tables:
                     _describe_transfer(operations[pc], instruction)
                 case isa.Matmul() | isa.Vector():
                     _describe_compute(operations[pc], instruction, config)
+                case isa.Collective() | isa.Await():
+                    operations[pc]["is_linking"] = True
                 case isa.Layer(number) if not 0 <= number < len(binary.manifest.layers):
                     raise Error(f"Instruction {pc} names layer {number}. Add it to the manifest.")
         _last_tables[binary] = costs, Tables(sequencer.tabulate(binary.code), operations)

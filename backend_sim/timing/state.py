@@ -52,7 +52,8 @@ LINK = record("", free_at=np.float64)
 # What does not depend on registers in a LOAD, STORE, MATMUL or VECTOR.
 OPERATION = record(
     "loops operands mac_dtype operations_per_point space "
-    "element_bytes tile_element_bytes read_first index_loops gather_stride_bytes gather_limit",
+    "element_bytes tile_element_bytes read_first index_loops gather_stride_bytes gather_limit "
+    "is_linking",  # a COLLECTIVE or AWAIT, after which Python lets the cores go on
     rate=np.float64,  # MACs per PE and cycle
     slots_per_point=np.float64,
     role_loops=len(ROLES),  # these two have a bit for each loop

@@ -4,11 +4,13 @@ import numpy as np
 
 from npucc.backend_sim import sequencer
 from npucc.backend_sim.dram.state import NEVER
+from npucc.backend_sim.links.requests import meeting_point
 from npucc.backend_sim.sequencer import LAYER, PC
 from npucc.backend_sim.timing import events, state
 from npucc.backend_sim.timing.layout import Placement
 from npucc.backend_sim.timing.state import Machine
 from npucc.errors import Error
+from npucc.ir import isa
 from npucc.ir.binary import Binary
 
 
@@ -67,6 +69,22 @@ class Task:
                 core["status"], core["top_layer"] = state.QUEUE_FULL, core["command"][LAYER]
                 record["resting"] -= 1
                 events.schedule(self._heap, member, now)
+
+    def linking(self) -> tuple[isa.Linking, np.ndarray, int] | None:
+        """Once all its cores rest: the COLLECTIVE or AWAIT they are at, its registers and PC."""
+        if (self._cores["status"] != state.JOINED).any():
+            return None
+        pcs = [self._pc(rank) for rank in range(len(self._members))]
+        instruction = meeting_point(self._binary.code, pcs)
+        assert instruction is not None
+        return instruction, sequencer.registers(self._cores[0]["sequencer"]), pcs[0]
+
+    def release(self, at_cycle: int) -> None:
+        """Go on after a COLLECTIVE or AWAIT."""
+        self._record["resting"] = 0
+        self._cores["status"] = state.FETCHING
+        for member in self._members:
+            events.schedule(self._heap, member, at_cycle)
 
     def unpause(self, member: int) -> None:
         """Let a paused core go on, or raise the error that halted it."""

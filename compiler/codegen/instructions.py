@@ -6,6 +6,7 @@ from dataclasses import replace
 from npucc.errors import Error
 from npucc.ir import isa
 from npucc.ir.affine import Affine
+from npucc.ir.exchanges import exchange_spans
 from npucc.ir.isa import Arithmetic
 from npucc.ir.tile import CORE, Alloc, Block, For, Function, TileProgram, walk
 
@@ -16,7 +17,9 @@ def generate_code(
     program: TileProgram, addresses: Mapping[str, int], scratchpad_bytes: int
 ) -> tuple[isa.Instruction, ...]:
     """The launches, then each function once. Arguments are addresses, in r1 and up."""
-    launch_length = sum(len(launch.arguments) + 3 for launch in program.launches) + 1
+    ends = _layer_ends(program, addresses)
+    launch_length = sum(len(launch.arguments) + 2 for launch in program.launches) + 1
+    launch_length += sum(map(len, ends))
     entries: dict[str, int] = {}
     functions: list[isa.Instruction] = []
     for function in program.functions:
@@ -31,8 +34,27 @@ def generate_code(
         for register, name in enumerate(launch.arguments, _FIRST_ARGUMENT_REGISTER):
             address = Affine(addresses[name])
             launches.append(isa.Set(isa.register_name(register), Arithmetic.ADD, address, Affine()))
-        launches += [isa.Call(entries[launch.function]), isa.Barrier()]
+        launches += [isa.Call(entries[launch.function]), *ends[number]]
     return (*launches, isa.Return(), *functions)
+
+
+def _layer_ends(program: TileProgram, addresses: Mapping[str, int]) -> list[list[isa.Instruction]]:
+    """After each launch, the collectives that start or are awaited there, or else a barrier."""
+    ends: list[list[isa.Instruction]] = [[] for _ in program.launches]
+    values, spans = {b.name: b.value for b in program.buffers}, exchange_spans(program)
+    for exchange, span in zip(program.exchanges, spans, strict=True):
+        names = exchange.values
+        tensors = tuple(isa.Operand(n, Affine(addresses[n]), values[n].dtype, ()) for n in names)
+        sizes = tuple(Affine(values[name].size) for name in names)
+        ends[span.starts_after].append(
+            isa.Collective(exchange.pattern, tensors, sizes, exchange.ranks, exchange.averages)
+        )
+    done = 0
+    for launch, needed in sorted({s.awaited_after: n for n, s in enumerate(spans, 1)}.items()):
+        if needed > done:
+            started, done = sum(span.starts_after <= launch for span in spans), needed
+            ends[launch].append(isa.Await(started - needed))
+    return [end or [isa.Barrier()] for end in ends]
 
 
 class _FunctionWriter:

@@ -95,7 +95,7 @@ def _copy_needed_inits(graph: Graph) -> Graph:
 
 def _results_with_needed_inits(graph: Graph) -> set[Value]:
     uses_left = Counter(value for op in graph.ops() for value in op.reads())
-    uses_left.update(port.view.value for port in graph.outputs)
+    uses_left.update(graph.lasting_values())
     uses_left.update(graph.constants.keys())
     needed = set()
     for kernel in graph.kernels:

@@ -38,6 +38,7 @@ def clusters(graph: Graph) -> list[Cluster]:
 class _Clusterer:
     def __init__(self, graph: Graph) -> None:
         self._constants, self._readers = graph.constants, readers_of(graph)
+        self._exchanged = graph.exchanged_values()
         self._homes: dict[Value, Cluster] = {}
         self.by_position: dict[int, Cluster] = {}
 
@@ -72,7 +73,13 @@ class _Clusterer:
 
     def _position(self, producer: Cluster, consumer: Cluster) -> int | None:
         """Where both can run, with every value still written before it is read."""
-        if all(other.position <= producer.position for other in self._producers(consumer.stages)):
+        # An exchange parts a value from its readers, and they do not come forward into it.
+        awaited = self._exchanged.intersection(v for op in consumer.stages for v in op.reads())
+        if any(op.result in awaited for op in producer.stages):
+            return None
+        if not awaited and all(
+            other.position <= producer.position for other in self._producers(consumer.stages)
+        ):
             return producer.position
         inside = {op.result for op in producer.stages + consumer.stages}
         readers = (reader for op in producer.stages for reader in self._readers[op.result])

@@ -12,7 +12,7 @@ class RemoveDeadCode:
     name: ClassVar[str] = "remove-dead-code"
 
     def run(self, graph: Graph, context: Context) -> Graph:
-        live = {port.view.value for port in graph.outputs}
+        live = graph.lasting_values()
         kept = []
         for kernel in reversed(graph.kernels):
             if not live.isdisjoint(kernel.results):

@@ -24,7 +24,7 @@ class FoldConstants:
 
     def run(self, graph: Graph, context: Context) -> Graph:
         constants = dict(graph.constants)
-        outputs = {port.view.value for port in graph.outputs}
+        outputs = graph.lasting_values()
         kept = []
         for kernel in graph.kernels:
             op = kernel.stages[0]

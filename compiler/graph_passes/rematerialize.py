@@ -19,11 +19,12 @@ class Rematerialize:
 
     def run(self, graph: Graph, context: Context) -> Graph:
         recipes: dict[Value, Generic] = {}
-        kernels = []
+        kernels, exchanged = [], graph.exchanged_values()
         for kernel in graph.kernels:
             if len(kernel.stages) == 1 and not kernel.schedule:
                 op = _with_recipes(kernel.stages[0], recipes)
-                if not (any(op.reads()) or op.combiner) and len(op.body.steps) <= self.max_steps:
+                is_stored = any(op.reads()) or op.combiner or op.result in exchanged
+                if not is_stored and len(op.body.steps) <= self.max_steps:
                     recipes[op.result] = op
                 kernel = Kernel.of(op)
             kernels.append(kernel)

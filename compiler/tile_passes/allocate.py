@@ -8,6 +8,7 @@ from npucc.compiler.context import Context
 from npucc.configs.schema import Config
 from npucc.errors import Error
 from npucc.ir.binary import check_fits_dram
+from npucc.ir.exchanges import exchange_spans
 from npucc.ir.isa import Queue
 from npucc.ir.space import Space
 from npucc.ir.tile import Alloc, Block, For, TileProgram, commands, walk
@@ -174,4 +175,6 @@ def buffer_lifetimes(program: TileProgram) -> dict[str, tuple[int, int]]:
     # Inputs are kept, so that the program can run on them again.
     firsts.update((port.view.value.name, -1) for port in program.inputs)
     lasts.update((port.view.value.name, end) for port in (*program.inputs, *program.outputs))
+    for exchange, span in zip(program.exchanges, exchange_spans(program), strict=True):
+        lasts.update((name, max(lasts[name], span.awaited_after)) for name in exchange.values)
     return {b.name: (firsts.get(b.name, end), lasts.get(b.name, end)) for b in program.buffers}

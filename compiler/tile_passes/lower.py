@@ -11,7 +11,7 @@ from npucc.compiler.tile_passes.packing import Packer
 from npucc.configs.schema import Config
 from npucc.errors import Error
 from npucc.ir.dtypes import DType
-from npucc.ir.graph import Graph, Kernel, Port
+from npucc.ir.graph import Exchange, Graph, Kernel, Port
 from npucc.ir.manifest import Layer
 from npucc.ir.schedule import Engine
 from npucc.ir.space import Space
@@ -59,6 +59,7 @@ class Lower:
             buffers=tuple(Buffer(value, graph.addresses.get(value)) for value in values),
             functions=tuple(functions.values()),
             launches=tuple(launches),
+            exchanges=_exchanges(graph, homes),
         )
 
 
@@ -69,6 +70,14 @@ def _homes(graph: Graph) -> dict[Value, Value]:
         if op.init:
             homes[op.init] = homes.get(op.result, op.result)
     return {value: home for value, home in homes.items() if value != home}
+
+
+def _exchanges(graph: Graph, homes: Mapping[Value, Value]) -> tuple[Exchange, ...]:
+    moved = {value.name: home.name for value, home in homes.items()}
+    return tuple(
+        replace(each, values=tuple(moved.get(name, name) for name in each.values))
+        for each in graph.exchanges
+    )
 
 
 def _at_home(port: Port, homes: Mapping[Value, Value]) -> Port:

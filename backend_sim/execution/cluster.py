@@ -1,0 +1,108 @@
+"""Executes a binary on each of several chips, moving what they exchange between their DRAMs."""
+
+from collections import deque
+from collections.abc import Sequence
+
+import numpy as np
+
+from npucc.backend_sim.execution.executor import Execution, execution_of
+from npucc.backend_sim.execution.memory import Memories
+from npucc.backend_sim.links import requests
+from npucc.backend_sim.links.fabric import Fabric
+from npucc.backend_sim.links.plans import Planner
+from npucc.backend_sim.links.requests import Request
+from npucc.configs.topology import Topology
+from npucc.errors import Error
+from npucc.ir import isa
+from npucc.ir.binary import Binary
+from npucc.ir.space import Space
+
+
+def execute_chips(
+    binaries: Sequence[Binary],
+    inputs: Sequence[Sequence[np.ndarray]],
+    topology: Topology,
+    algorithm: str = "ring",
+    memories: Sequence[Memories] | None = None,
+) -> list[Execution]:
+    """Run `binaries[r]` on `inputs[r]` at rank r. Given `memories`, go on from their state."""
+    requests.require_room(len(binaries), topology)
+    memories = memories or [Memories(binary) for binary in binaries]
+    if not len(binaries) == len(inputs) == len(memories):
+        raise Error(f"Give each of the {len(binaries)} chips its own inputs.")
+    planner = Planner(Fabric(topology), algorithm)
+    chips = [_Chip(*each, len(binaries)) for each in zip(binaries, inputs, memories, strict=True)]
+    while True:
+        for chip in chips:
+            chip.run()
+        heads = [chip.queue[0] if chip.queue else None for chip in chips]
+        if not any(heads):
+            return [chip.result for chip in chips]
+        groups = [head and head.group(len(chips)) for head in heads]
+        outsiders = [rank for rank, group in enumerate(groups) if group and rank not in group]
+        met = [g for g in dict.fromkeys(groups) if g and all(groups[rank] == g for rank in g)]
+        if not outsiders and not met:
+            raise requests.deadlock(heads)
+        for rank in outsiders:
+            chips[rank].queue.popleft()
+        for group in met:
+            _exchange({rank: chips[rank] for rank in group}, planner)
+
+
+class _Chip:
+    result: Execution
+
+    def __init__(
+        self, binary: Binary, inputs: Sequence[np.ndarray], memories: Memories, chips: int
+    ) -> None:
+        self.queue: deque[Request] = deque()
+        self._manifest, self._memories, self._chips = binary.manifest, memories, chips
+        self._execution = execution_of(binary, inputs, None, memories)
+        self._lag = 0  # of the AWAIT that it is at
+
+    def run(self) -> None:
+        """Up to an AWAIT that has to wait, or to the end."""
+        while len(self.queue) <= self._lag and not hasattr(self, "result"):
+            try:
+                instruction, registers, pc = next(self._execution)
+            except StopIteration as end:
+                self.result = end.value
+                return
+            if isinstance(instruction, isa.Collective):
+                requests.require_ranks(instruction, pc, self._chips)
+                self.queue.append(requests.request_of(instruction, registers, pc, self._manifest))
+            self._lag = instruction.lag if isinstance(instruction, isa.Await) else len(self.queue)
+
+    def windows(self, first: int, end: int) -> list[np.ndarray]:
+        """The memory that holds these elements of the oldest collective."""
+        request, dram = self.queue[0], self._memories.holding(Space.DRAM, 0, is_write=True)
+        dtype = request.dtype.numpy
+        return [
+            dram.array(address, dtype, [size_bytes // dtype.itemsize], [1])
+            for address, size_bytes in request.ranges(first, end)
+        ]
+
+
+def _exchange(chips: dict[int, _Chip], planner: Planner) -> None:
+    asked = {rank: chip.queue[0] for rank, chip in chips.items()}
+    requests.require_alike(asked)
+    request = next(iter(asked.values()))
+    with np.errstate(all="ignore"):
+        # Dividing first keeps a sum of fp16 in range.
+        for chip in chips.values() if request.instruction.averages else ():
+            for window in chip.windows(0, request.elements):
+                window[...] = window / len(chips)
+        for wiring, firsts, ends, adds in planner.steps(request, tuple(chips)):
+            sent = [
+                (np.concatenate(chips[source].windows(first, end)), chips[target], first, end)
+                for source, target, first, end in zip(
+                    wiring.sources, wiring.targets, firsts.tolist(), ends.tolist(), strict=True
+                )
+                if first < end
+            ]
+            for data, target, first, end in sent:
+                for window in target.windows(first, end):
+                    window[...] = window + data[: len(window)] if adds else data[: len(window)]
+                    data = data[len(window) :]
+    for chip in chips.values():
+        chip.queue.popleft()

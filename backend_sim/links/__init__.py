@@ -1,0 +1,1 @@
+"""The links between chips, and the collectives that run on them."""

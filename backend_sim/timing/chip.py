@@ -1,0 +1,157 @@
+"""One chip among several: a job on its cores, and the DMA of its links, in a machine of its own."""
+
+import math
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+
+from npucc.backend_sim import sequencer
+from npucc.backend_sim.dram.state import NEVER, with_room
+from npucc.backend_sim.links.requests import Request, request_of, require_ranks
+from npucc.backend_sim.timing import loop, state
+from npucc.backend_sim.timing.build import new_machine
+from npucc.backend_sim.timing.job import Job, check_jobs
+from npucc.backend_sim.timing.layout import Placement, place
+from npucc.backend_sim.timing.results import Counts, summarise
+from npucc.backend_sim.timing.task import Task
+from npucc.configs.schema import Config
+from npucc.errors import Error
+from npucc.ir import isa
+from npucc.ir.affine import Affine
+from npucc.ir.binary import Binary
+from npucc.ir.dtypes import DType
+from npucc.ir.manifest import Manifest
+
+Ranges = Sequence[tuple[int, int]]  # addresses and bytes
+
+_EVENTS_PER_CALL = 20_000
+_PAIRS = (isa.REGISTER_COUNT - 1) // 4  # a LOAD and a STORE take two registers each
+
+
+@dataclass(frozen=True)
+class ChipTiming:
+    total: Counts  # of its cores; a layer includes the wait at the AWAIT that ends it
+    layers: tuple[Counts, ...]
+    end_cycle: int  # when its cores and its link queue were both done
+    exposed_cycles: int  # for which its cores waited for the link queue, or had ended before it
+    issue_cycles: int  # for which they were held to start collectives
+    link_dram_bytes: int  # on the DRAM's bus, for the links
+
+
+class Chip:
+    """It keeps its own time, and is told when the collectives in its link queue move data."""
+
+    def __init__(self, job: Job, config: Config, chips: int, issue_seconds: float) -> None:
+        check_jobs([job], config, None)
+        if len(job.requests.arrival_cycles) > 1 or job.requests.repeat_cycles is not None:
+            raise Error("A job among several chips runs once. Give it no further requests.")
+        (own,) = place([job], config)
+        links = Placement(Job(_mover(), job.chip_cores[:1]), 1, "links", own.channels, 0, 0, None)
+        self._machine = new_machine([own, links], config, traces_dram=False)
+        self._cores = Task(self._machine, 0, job.binary, own)
+        self._mover = Task(self._machine, 1, _mover(), links)
+        self._job, self._config, self._chips = job, config, chips
+        self._issue_cycles = issue_seconds * config.clock_hz
+        self._queue: deque[tuple[Request, int]] = deque()  # each with the cycle it may start at
+        self._awaiting: tuple[int, int] | None = None  # the lag, and since when
+        self._ended_at: int | None = None
+        self._is_moving = False
+        self._exposed_cycles = self._held_cycles = 0
+        self._cores.launch(job.start_cycle, config.launch_cycles)
+
+    @property
+    def now(self) -> int:
+        return int(self._machine.chip[0]["now"])
+
+    @property
+    def share_done(self) -> float:
+        return min(self._cores.layer / len(self._cores.counters), 1)
+
+    def next_request(self) -> tuple[Request, int] | None:
+        """The oldest collective and when it can start, running on until there is one."""
+        while not self._queue and self._ended_at is None:
+            self._run(NEVER)
+        return (self._queue[0][0], max(self._queue[0][1], self.now)) if self._queue else None
+
+    def move(self, start: float, end: float, reads: Ranges, writes: Ranges) -> None:
+        """Do a step's DRAM accesses, spread over the cycles in which the links carry its data."""
+        self._run_until(int(start))
+        shift = int(self._machine.chip[0]["burst_shift"])
+        bursts = sum(((a + n - 1) >> shift) - (a >> shift) + 1 for a, n in (*reads, *writes))
+        self._machine.jobs[1]["capped_cycles_per_burst"] = max(end - self.now, 0) / bursts
+        for at in range(0, max(len(reads), len(writes)), _PAIRS):
+            batch = reads[at : at + _PAIRS], writes[at : at + _PAIRS]
+            self._mover.launch(self.now, 0, 2 * (_PAIRS - max(map(len, batch))))
+            registers = sequencer.registers(self._machine.cores[-1]["sequencer"])
+            for first, ranges in zip((1, 3), batch, strict=True):
+                for pair, extent in enumerate(ranges):
+                    registers[first + 4 * pair], registers[first + 4 * pair + 1] = extent
+            self._is_moving = True
+            while self._is_moving:
+                self._run(NEVER)
+
+    def finish_request(self, cycle: float) -> None:
+        self._run_until(math.ceil(round(cycle, 6)))
+        self._queue.popleft()
+        self._end_wait()
+
+    def timing(self) -> ChipTiming:
+        """Once `next_request` has found no more."""
+        assert self._ended_at is not None
+        total, layers = summarise(self._cores.counters, self._job.start_cycle)
+        exposed_cycles = self._exposed_cycles + self.now - self._ended_at
+        link_bytes = int(self._mover.counters["bus_bytes"].sum())
+        return ChipTiming(total, layers, self.now, exposed_cycles, self._held_cycles, link_bytes)
+
+    def _run_until(self, cycle: int) -> None:
+        while self.now < cycle:
+            self._run(cycle)
+
+    def _run(self, until: int) -> None:
+        reason, source = loop.run(self._machine, _EVENTS_PER_CALL, until)
+        is_mover = source == len(self._machine.cores) - 1
+        if reason == state.NEEDS_ROOM:
+            runs = len(state.DMA_QUEUES) * int(self._machine.chip[0]["request_bursts"])
+            self._machine = self._machine._replace(memories=with_room(self._machine.memories, runs))
+        elif reason == state.CORE_HALTED:
+            self._cores.unpause(source)
+        elif reason == state.TASK_RESTS and is_mover:
+            self._is_moving = False
+        elif reason == state.TASK_RESTS:
+            self._cores_rest()
+
+    def _cores_rest(self) -> None:
+        match self._cores.linking():
+            case isa.Collective() as collective, registers, pc:
+                require_ranks(collective, pc, self._chips)
+                held_cycles = round(self._issue_cycles * (len(collective.tensors) + 1))
+                issued_at = self.now + self._config.barrier_cycles + held_cycles
+                request = request_of(collective, registers, pc, self._job.binary.manifest)
+                self._queue.append((request, issued_at))
+                self._held_cycles += held_cycles
+                self._cores.release(issued_at)
+            case isa.Await(lag), _, _:
+                self._awaiting = lag, self.now
+                self._end_wait()
+            case None if self._cores.has_ended(self.now):
+                self._ended_at = self.now
+
+    def _end_wait(self) -> None:
+        if self._awaiting and len(self._queue) <= self._awaiting[0]:
+            self._exposed_cycles += self.now - self._awaiting[1]
+            self._awaiting = None
+            self._cores.release(self.now + self._config.barrier_cycles)
+
+
+@cache
+def _mover() -> Binary:
+    """The links' DMA as a program: pairs of LOAD and STORE, entered at as many as are needed."""
+    code: list[isa.Instruction] = []
+    for pair in reversed(range(_PAIRS)):
+        for kind, register in ((isa.Load, 4 * pair + 1), (isa.Store, 4 * pair + 3)):
+            address, size = (Affine.of(isa.register_name(register + n)) for n in (0, 1))
+            tensor, tile = (isa.Operand("", at, DType.I8, (1,)) for at in (address, Affine()))
+            code.append(kind((isa.Axis(size, Affine(), 1, NEVER),), tensor, tile, None))
+    manifest = Manifest(npucc_version="", config={}, dram_bytes=0, scratchpad_bytes=0)
+    return Binary(manifest, (*code, isa.Return()))

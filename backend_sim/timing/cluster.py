@@ -1,0 +1,255 @@
+"""Timing several chips and the links between them.
+
+A collective begins when all its chips have it at the head of their link queues. A message starts
+when both its chips have reached its step. It streams through all the links of its route and both
+DRAMs at once, so the slowest decides; a link serves messages in the order they start.
+"""
+
+import heapq
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from npucc import progress
+from npucc.backend_sim.links import requests
+from npucc.backend_sim.links.fabric import Fabric
+from npucc.backend_sim.links.plans import Planner, Step
+from npucc.backend_sim.links.requests import Request
+from npucc.backend_sim.timing.chip import Chip, ChipTiming, Ranges
+from npucc.backend_sim.timing.job import Job
+from npucc.configs.schema import Config
+from npucc.configs.topology import Topology
+from npucc.ir import isa
+
+
+@dataclass(frozen=True)
+class CollectiveTiming:
+    pattern: isa.Pattern
+    ranks: tuple[int, ...]
+    size_bytes: int
+    start_cycle: float  # when the last of its chips began it
+    end_cycle: float
+
+
+@dataclass(frozen=True)
+class ClusterTiming:
+    chips: tuple[ChipTiming, ...]  # by rank
+    collectives: tuple[CollectiveTiming, ...]
+    link_seconds: Mapping[str, float]  # for which each link that was used carried data
+    clock_hz: float
+    used_symmetry: bool
+
+    @property
+    def cycles(self) -> int:
+        return max(chip.end_cycle for chip in self.chips)
+
+    @property
+    def seconds(self) -> float:
+        return self.cycles / self.clock_hz
+
+    @property
+    def limiting_link(self) -> str | None:
+        """The first of the busiest."""
+        return max(self.link_seconds, key=lambda n: round(self.link_seconds[n], 9), default=None)
+
+
+def simulate_chips(
+    jobs: Sequence[Job],
+    config: Config,
+    topology: Topology,
+    algorithm: str = "ring",
+    symmetry: bool = True,
+) -> ClusterTiming:
+    """Run `jobs[r]` at rank r of the topology, each on a chip like `config`.
+
+    With `symmetry`, if all ranks have the very same job and all take part in every collective, one
+    chip stands for them all. Every message is still laid on its links.
+    """
+    requests.require_room(len(jobs), topology)
+    groups = (each.ranks for each in jobs[0].binary.code if isinstance(each, isa.Collective))
+    are_equal = all(job is jobs[0] for job in jobs) and not any(groups)
+    simulation = (_EqualChips if symmetry and are_equal else _AllChips)(
+        jobs, config, Planner(Fabric(topology), algorithm)
+    )
+    with progress.task("Timing", total=1) as advance:
+        shown = 0.0
+        for _ in simulation.run():
+            advance(simulation.chips[0].share_done - shown)
+            shown = simulation.chips[0].share_done
+    return simulation.timing()
+
+
+class _Simulation:
+    def __init__(self, jobs: Sequence[Job], config: Config, planner: Planner, count: int) -> None:
+        issue_seconds = planner.fabric.topology.issue_seconds
+        self.chips = [Chip(job, config, len(jobs), issue_seconds) for job in jobs[:count]]
+        self._ranks, self._planner, self._clock_hz = len(jobs), planner, config.clock_hz
+        self._cycles_per_byte = config.clock_hz / planner.fabric.bytes_per_second
+        self._busy_cycles = np.zeros(len(self._cycles_per_byte))
+        self._collectives: list[CollectiveTiming] = []
+
+    def timing(self) -> ClusterTiming:
+        busy, name = self._busy_cycles / self._clock_hz, self._planner.fabric.link_name
+        copies = self._ranks // len(self.chips)
+        return ClusterTiming(
+            chips=tuple(chip.timing() for chip in self.chips) * copies,
+            collectives=tuple(self._collectives),
+            link_seconds={name(int(link)): float(busy[link]) for link in np.flatnonzero(busy)},
+            clock_hz=self._clock_hz,
+            used_symmetry=copies > 1,
+        )
+
+    def _record(self, request: Request, start: float, end: float) -> None:
+        pattern, group = request.instruction.pattern, request.group(self._ranks)
+        self._collectives.append(CollectiveTiming(pattern, group, request.size_bytes, start, end))
+
+
+def _accesses(request: Request, step: Step, rank: int) -> tuple[Ranges, Ranges]:
+    """What a chip reads and writes in DRAM for a step. Adding does both."""
+    reads: list[tuple[int, int]] = []
+    writes: list[tuple[int, int]] = []
+    for message in step.wiring.of_rank[rank]:
+        ranges = list(request.ranges(int(step.firsts[message]), int(step.ends[message])))
+        is_received = step.wiring.targets[message] == rank
+        reads += ranges if step.adds or not is_received else []
+        writes += ranges if is_received else []
+    return reads, writes
+
+
+class _EqualChips(_Simulation):
+    """All ranks begin each step together, and the one chip does what the busiest of them does."""
+
+    def __init__(self, jobs: Sequence[Job], config: Config, planner: Planner) -> None:
+        super().__init__(jobs, config, planner, 1)
+
+    def run(self) -> Iterator[None]:
+        (chip,) = self.chips
+        while head := chip.next_request():
+            request, start = head
+            now = float(start)
+            for step in self._planner.steps(request, request.group(self._ranks)):
+                now = self._take(step, request, now)
+            chip.finish_request(now)
+            self._record(request, start, now)
+            yield
+
+    def _take(self, step: Step, request: Request, now: float) -> float:
+        wiring, sizes = step.wiring, (step.ends - step.firsts) * request.dtype.size_bytes
+        carried = sizes[wiring.messages]
+        if not carried.any():
+            return now
+        loads = np.bincount(wiring.links, carried, len(self._busy_cycles)) * self._cycles_per_byte
+        self._busy_cycles += loads
+        arrivals = loads[wiring.links] + wiring.latency_seconds[wiring.messages] * self._clock_hz
+        traffic = np.bincount(wiring.sources, sizes, self._ranks)
+        traffic += np.bincount(wiring.targets, sizes, self._ranks) * (1 + step.adds)
+        self.chips[0].move(now, now + loads.max(), *_accesses(request, step, int(traffic.argmax())))
+        return max(now + float(arrivals[carried > 0].max()), self.chips[0].now)
+
+
+@dataclass
+class _Meeting:
+    """One collective, as its chips join it."""
+
+    steps: list[Step]
+    unfinished: int
+    asked: dict[int, Request] = field(default_factory=dict)
+    start_cycle: float = 0.0
+
+
+@dataclass
+class _Place:
+    """Where a rank is in a collective."""
+
+    meeting: _Meeting
+    step: int = -1
+    unstarted: set[int] = field(default_factory=set)  # messages that wait for their other chip
+    carried_at: float = 0.0
+    arrives_at: float = 0.0
+
+
+class _AllChips(_Simulation):
+    """The one kind of event is a rank being ready for its next step. Chips catch up as needed."""
+
+    def __init__(self, jobs: Sequence[Job], config: Config, planner: Planner) -> None:
+        super().__init__(jobs, config, planner, len(jobs))
+        self._events: list[tuple[float, int]] = []
+        self._places: dict[int, _Place] = {}
+        self._meetings: dict[tuple[tuple[int, ...], int], _Meeting] = {}
+        self._joined: Counter[tuple[int, tuple[int, ...]]] = Counter()
+        self._free_at = [0.0] * len(self._busy_cycles)
+
+    def run(self) -> Iterator[None]:
+        for rank in range(self._ranks):
+            self._begin_next(rank)
+        while self._events:
+            self._enter_step(*heapq.heappop(self._events))
+            yield
+        if self._places:
+            heads = (chip.next_request() for chip in self.chips)
+            raise requests.deadlock([head and head[0] for head in heads])
+
+    def _begin_next(self, rank: int) -> None:
+        chip = self.chips[rank]
+        while (head := chip.next_request()) and rank not in head[0].group(self._ranks):
+            chip.finish_request(head[1])
+        if head is None:
+            return
+        request, group = head[0], head[0].group(self._ranks)
+        self._joined[rank, group] += 1
+        key = group, self._joined[rank, group]
+        if key not in self._meetings:
+            self._meetings[key] = _Meeting(list(self._planner.steps(request, group)), len(group))
+        meeting = self._meetings[key]
+        self._places[rank] = _Place(meeting)
+        meeting.asked[rank], meeting.start_cycle = request, max(meeting.start_cycle, head[1])
+        if len(meeting.asked) == len(group):
+            requests.require_alike(self._meetings.pop(key).asked)
+            for member in group:
+                heapq.heappush(self._events, (meeting.start_cycle, member))
+
+    def _enter_step(self, now: float, rank: int) -> None:
+        place = self._places[rank]
+        meeting, place.step = place.meeting, place.step + 1
+        if place.step == len(meeting.steps):
+            self._leave(now, rank)
+            return
+        wiring, firsts, ends, _ = meeting.steps[place.step]
+        place.unstarted = {each for each in wiring.of_rank[rank] if firsts[each] < ends[each]}
+        place.carried_at = place.arrives_at = now
+        if not place.unstarted:
+            heapq.heappush(self._events, (now, rank))
+        for message in sorted(place.unstarted):
+            peer = int(wiring.sources[message] + wiring.targets[message]) - rank
+            if self._places[peer].step == place.step:
+                self._send(now, message, (rank, peer))
+
+    def _send(self, now: float, message: int, ranks: tuple[int, int]) -> None:
+        meeting = self._places[ranks[0]].meeting
+        step, request = meeting.steps[self._places[ranks[0]].step], meeting.asked[ranks[0]]
+        size_bytes = int(step.ends[message] - step.firsts[message]) * request.dtype.size_bytes
+        route = step.wiring.routes[message]
+        for link in route.links:
+            cycles = size_bytes * self._cycles_per_byte[link]
+            self._free_at[link] = max(self._free_at[link], now) + cycles
+            self._busy_cycles[link] += cycles
+        carried_at = max(self._free_at[link] for link in route.links)
+        arrives_at = carried_at + route.latency_seconds * self._clock_hz
+        for rank in ranks:
+            place, chip = self._places[rank], self.chips[rank]
+            place.carried_at = max(place.carried_at, carried_at)
+            place.arrives_at = max(place.arrives_at, arrives_at)
+            place.unstarted.remove(message)
+            if not place.unstarted:
+                chip.move(now, place.carried_at, *_accesses(meeting.asked[rank], step, rank))
+                heapq.heappush(self._events, (max(place.arrives_at, chip.now), rank))
+
+    def _leave(self, now: float, rank: int) -> None:
+        meeting = self._places.pop(rank).meeting
+        meeting.unfinished -= 1
+        if not meeting.unfinished:
+            self._record(meeting.asked[rank], meeting.start_cycle, now)
+        self.chips[rank].finish_request(now)
+        self._begin_next(rank)
