@@ -119,7 +119,11 @@ def _accesses(request: Request, step: Step, rank: int) -> tuple[Ranges, Ranges]:
 
 
 class _EqualChips(_Simulation):
-    """All ranks begin each step together, and the one chip does what the busiest of them does."""
+    """Every rank has its own time on the links, but one chip's cores and DRAM stand for all.
+
+    That chip does the accesses of the rank with the most messages. If its DRAM holds up a step, the
+    step takes as much longer for every rank.
+    """
 
     def __init__(self, jobs: Sequence[Job], config: Config, planner: Planner) -> None:
         super().__init__(jobs, config, planner, 1)
@@ -128,25 +132,59 @@ class _EqualChips(_Simulation):
         (chip,) = self.chips
         while head := chip.next_request():
             request, start = head
-            now = float(start)
+            # Times count from the collective's start.
+            ready, free = np.zeros(self._ranks), np.zeros(len(self._busy_cycles))
+            rank = None
             for step in self._planner.steps(request, request.group(self._ranks)):
-                now = self._take(step, request, now)
-            chip.finish_request(now)
-            self._record(request, start, now)
+                of_rank = step.wiring.of_rank
+                rank = max(of_rank, key=lambda r: len(of_rank[r])) if rank is None else rank
+                self._take(step, request, rank, start, ready, free)
+            chip.finish_request(start + ready.max())
+            self._record(request, start, start + float(ready.max()))
             yield
 
-    def _take(self, step: Step, request: Request, now: float) -> float:
+    def _take(
+        self,
+        step: Step,
+        request: Request,
+        rank: int,
+        zero: int,
+        ready: np.ndarray,
+        free: np.ndarray,
+    ) -> None:
         wiring, sizes = step.wiring, (step.ends - step.firsts) * request.dtype.size_bytes
-        carried = sizes[wiring.messages]
-        if not carried.any():
-            return now
-        loads = np.bincount(wiring.links, carried, len(self._busy_cycles)) * self._cycles_per_byte
-        self._busy_cycles += loads
-        arrivals = loads[wiring.links] + wiring.latency_seconds[wiring.messages] * self._clock_hz
-        traffic = np.bincount(wiring.sources, sizes, self._ranks)
-        traffic += np.bincount(wiring.targets, sizes, self._ranks) * (1 + step.adds)
-        self.chips[0].move(now, now + loads.max(), *_accesses(request, step, int(traffic.argmax())))
-        return max(now + float(arrivals[carried > 0].max()), self.chips[0].now)
+        is_used, is_sent = sizes[wiring.messages] > 0, sizes > 0
+        if not is_sent.any():
+            return
+        links, messages = wiring.links[is_used], wiring.messages[is_used]
+        starts, carried = (
+            np.maximum(ready[wiring.sources], ready[wiring.targets]),
+            np.zeros(len(sizes)),
+        )
+        cycles = sizes[messages] * self._cycles_per_byte[links]
+        np.add.at(self._busy_cycles, links, cycles)
+        np.maximum.at(carried, messages, _in_turn(links, starts[messages], cycles, free))
+        arrivals = carried + wiring.latency_seconds * self._clock_hz
+        if own := [message for message in wiring.of_rank[rank] if is_sent[message]]:
+            (chip,) = self.chips
+            accesses = _accesses(request, step, rank)
+            chip.move(zero + starts[own].max(), zero + carried[own].max(), *accesses)
+            arrivals += max(chip.now - zero - arrivals[own].max(), 0)
+        for ends in (wiring.sources, wiring.targets):
+            np.maximum.at(ready, ends[is_sent], arrivals[is_sent])
+
+
+def _in_turn(
+    links: np.ndarray, starts: np.ndarray, cycles: np.ndarray, free: np.ndarray
+) -> np.ndarray:
+    """When each use of a link ends, if links serve in the order of `starts`. Moves `free` on."""
+    ends, waiting = np.empty(len(links)), np.lexsort((starts, links))
+    while len(waiting):
+        is_first = np.diff(links[waiting], prepend=-1) > 0
+        served, waiting = waiting[is_first], waiting[~is_first]
+        ends[served] = np.maximum(free[links[served]], starts[served]) + cycles[served]
+        free[links[served]] = ends[served]
+    return ends
 
 
 @dataclass

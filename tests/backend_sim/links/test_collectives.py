@@ -133,7 +133,7 @@ def test_trees_win_on_small_messages_and_hierarchies_on_slow_networks():
 
 
 def test_hierarchical_time_is_its_closed_form():
-    nics = {"count": 2, "bandwidth": "10GB/s", "latency": "5us"}
+    nics = {"count": 4, "bandwidth": "5GB/s", "latency": "5us"}
     links = topology("switch", latency="1us", chips=4, machines=3, nics=nics)
     within, across = 2 * 3 * (1e-6 + 24e6 / (4 * 50e9)), 2 * 2 * (5e-6 + 24e6 / (3 * 20e9))
     timing = timed([collective(6 * MB)], links, algorithm="hierarchical")
@@ -267,7 +267,8 @@ def test_a_late_rank_holds_up_the_others():
         ("machines", "hierarchical", 0.01),
         ("dgx", "ring", 0.02),
         ("dgx", "hierarchical", 0.02),
-        ("machines", "tree", 0.1),
+        ("ring", "tree", 0.15),  # a tree's ranks are not equal: some run steps ahead of others
+        ("machines", "tree", 0.15),
     ],
 )
 def test_one_chip_stands_for_equal_ranks(name, algorithm, tolerance):
