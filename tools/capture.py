@@ -17,6 +17,7 @@ from npucc.compiler.frontend.importer import Imported, import_program
 from npucc.compiler.frontend.tensors import to_array
 from npucc.compiler.pipeline import Observer, compile_graph
 from npucc.configs.schema import Config
+from npucc.errors import Error
 from npucc.ir.graph import Graph
 from npucc.ir.manifest import Origin
 from npucc.ir.view import View
@@ -112,7 +113,9 @@ def capture_named(spec: str, options: Options) -> Capture | TextCapture:
 
 def capture(model: Model, name: str, options: Options) -> Capture:
     has_values = not any(t.is_meta for t in tensors_of((model.module, model.inputs, model.kwargs)))
-    options = replace(options, weights=options.weights and has_values)
+    options = replace(options, weights=options.weights and has_values).with_cluster_defaults()
+    if options.has_cluster and not options.train:
+        raise Error("Several chips share a model's work only in training. Add --train.")
     if options.train:
         return _capture_step(Step.of(model, options), name, options.with_training_defaults())
     model = with_dtype(model, options.dtype)

@@ -10,6 +10,7 @@ from npucc.errors import Error, suggestion
 DTYPES = ("fp32", "bf16", "fp16", "int8")
 DYNAMIC = "dynamic"
 MAX_ACCUMULATE = 256
+ALGORITHMS = ("ring", "tree", "hierarchical")
 
 # The settings that each optimizer has, with their defaults.
 _ADAM = {"lr": 1e-3, "weight_decay": 0.0, "betas": (0.9, 0.999), "eps": 1e-8}
@@ -19,7 +20,8 @@ OPTIMIZERS: dict[str, dict[str, Any]] = {
     "adamw": _ADAM | {"weight_decay": 0.01},
 }
 _OPTIMIZER_SETTINGS = ("lr", "momentum", "weight_decay", "betas", "eps")
-TRAINING_SETTINGS = ("optimizer", *_OPTIMIZER_SETTINGS, "accumulate", "loss_scale")
+TRAINING_SETTINGS = ("optimizer", *_OPTIMIZER_SETTINGS, "accumulate", "loss_scale", "bucket_size")
+CLUSTER_SETTINGS = ("chips", "topology", "algorithm")
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,9 @@ class Options:
     autotune: bool = False
     mapping: str | None = None  # a file of schedules
     mimic: str | None = None  # the compiler whose choices to make
+    chips: int | None = None  # None is all of the topology's, or else one on its own
+    topology: Any = None  # a preset's name, a file or plain data; None is a ring of the chips
+    algorithm: str | None = None  # of all-reduce
     train: bool = False  # a whole training step. The rest are its settings; None is the default
     optimizer: str | None = None
     lr: float | None = None
@@ -44,6 +49,7 @@ class Options:
     eps: float | None = None
     accumulate: int | None = None  # batches whose gradients make one update
     loss_scale: float | str | None = None  # a fixed factor, "dynamic", or 0 for none
+    bucket_size: float | None = None  # MiB of gradients that chips exchange at once
 
     def __post_init__(self) -> None:
         chosen(self.optimize, self.enable, self.disable, self.mimic)
@@ -53,6 +59,31 @@ class Options:
                 f"Use one of {', '.join(DTYPES)}."
             )
         self._check_training()
+        self._check_cluster()
+
+    @property
+    def has_cluster(self) -> bool:
+        return self.chips is not None or self.topology is not None
+
+    def _check_cluster(self) -> None:
+        chips, algorithm = self.chips, self.algorithm
+        if chips is not None and (type(chips) is not int or chips < 1):
+            raise Error(f"--chips must be a whole number, 1 or more, not {chips!r}.")
+        if algorithm is not None and algorithm not in ALGORITHMS:
+            raise Error(
+                f"There is no algorithm {algorithm!r}.{suggestion(str(algorithm), ALGORITHMS)} "
+                f"Use one of {', '.join(ALGORITHMS)}."
+            )
+        if not self.has_cluster and (algorithm or self.bucket_size is not None):
+            name = "algorithm" if algorithm else "bucket-size"
+            raise Error(f"--{name} is for several chips. Add --chips or --topology.")
+
+    def with_cluster_defaults(self) -> "Options":
+        """With the chips counted and the topology as plain data, if either is given."""
+        from npucc.tools.cluster import Cluster
+
+        cluster = Cluster.of(vars(self))
+        return replace(self, **cluster.to_options()) if cluster else self
 
     def _check_training(self) -> None:
         given = {n: getattr(self, n) for n in TRAINING_SETTINGS if getattr(self, n) is not None}
@@ -101,6 +132,8 @@ def check_setting(name: str, value: Any) -> None:
     elif name == "accumulate":
         is_valid = is_valid and isinstance(value, int) and 1 <= value <= MAX_ACCUMULATE
         wanted = f"a whole number from 1 to {MAX_ACCUMULATE}"
+    elif name == "bucket_size":
+        is_valid, wanted = is_number(value, 2**30) and value > 0, "a number of MiB above 0"
     elif name == "loss_scale":
         is_valid, wanted = is_valid or value == DYNAMIC, f"a factor, {DYNAMIC}, or 0 for none"
     if not is_valid:

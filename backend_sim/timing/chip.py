@@ -48,7 +48,7 @@ class Chip:
             raise Error("A job among several chips runs once. Give it no further requests.")
         (own,) = place([job], config)
         links = Placement(Job(_mover(), job.chip_cores[:1]), 1, "links", own.channels, 0, 0, None)
-        self._machine = new_machine([own, links], config, traces_dram=False)
+        self._machine = new_machine([own, links], config, traces_dram=False, logs=False)
         self._cores = Task(self._machine, 0, job.binary, own)
         self._mover = Task(self._machine, 1, _mover(), links)
         self._job, self._config, self._chips = job, config, chips

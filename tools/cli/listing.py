@@ -25,6 +25,16 @@ def _configs() -> Listing:
     return ("Config", "What it is", "Dtypes"), rows
 
 
+def _topologies() -> Listing:
+    from npucc.configs.topology import load_topology, topology_names
+
+    rows = [
+        (each.name, each.description, each.machine_chips, each.machines)
+        for each in map(load_topology, topology_names())
+    ]
+    return ("Topology", "What a machine is", "Chips", "Machines"), rows
+
+
 def _ops() -> Listing:
     from npucc.compiler.frontend.export import operator_table
 
@@ -60,6 +70,7 @@ def _optimizations() -> Listing:
 _LISTINGS: dict[str, Callable[[], Listing]] = {
     "models": _models,
     "configs": _configs,
+    "topologies": _topologies,
     "ops": _ops,
     "passes": _passes,
     "optimizations": _optimizations,
@@ -69,7 +80,7 @@ _LISTINGS: dict[str, Callable[[], Listing]] = {
 @click.command("list")
 @click.argument("what", type=click.Choice(list(_LISTINGS), case_sensitive=False))
 def command(what: str) -> None:
-    """List the built-in models, chips, operators, passes or optimisations."""
+    """List the built-in models, chips, topologies, operators, passes or optimisations."""
     from npucc.tools.cli import output
     from npucc.tools.reports.terminal import table
 

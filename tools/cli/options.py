@@ -9,7 +9,7 @@ import click
 
 from npucc import files
 from npucc.compiler.optimizations import MAX_LEVEL, MIMICS
-from npucc.tools.options import DTYPES, OPTIMIZERS, Options
+from npucc.tools.options import ALGORITHMS, DTYPES, OPTIMIZERS, Options
 
 if TYPE_CHECKING:
     from npucc.configs.schema import Config
@@ -130,6 +130,18 @@ _MODEL_OPTIONS = stacked(
         type=click.Choice(MIMICS, case_sensitive=False),
         help="Make that compiler's choices instead of the best ones, to predict a real TPU.",
     ),
+    click.option("--chips", type=int, metavar="N", help="Chips that share the work."),
+    click.option(
+        "--topology",
+        metavar="NAME|FILE",
+        help="How they are joined: one of `npucc list topologies`, a YAML file or the output of "
+        "`nvidia-smi topo -m`. --set topology.KEY=VALUE changes it.  [default: a ring]",
+    ),
+    click.option(
+        "--algorithm",
+        type=click.Choice(ALGORITHMS, case_sensitive=False),
+        help="Of all-reduce.  [default: ring]",
+    ),
     click.option("--train", is_flag=True, help="One training step: forward, backward and update."),
     click.option(
         "--optimizer",
@@ -148,7 +160,28 @@ _MODEL_OPTIONS = stacked(
         metavar="X|dynamic",
         help="Factor on the loss; 0 for none.  [default: dynamic with fp16]",
     ),
+    click.option(
+        "--bucket-size",
+        type=float,
+        metavar="MIB",
+        help="Gradients that chips exchange at once, as DDP's bucket_cap_mb.  [default: 25]",
+    ),
 )
+
+
+def _with_topology_settings(arguments: dict[str, Any]) -> dict[str, Any]:
+    """Move each `--set topology.KEY=VALUE` from the chip's settings into the topology."""
+    prefix, settings = "topology.", arguments.get("settings", ())
+    own = [each for each in settings if each.strip().lower().startswith(prefix)]
+    if not own:
+        return arguments
+    from npucc.configs.load import parse_overrides
+    from npucc.tools.cluster import topology_for
+
+    overrides = {key.removeprefix(prefix): value for key, value in parse_overrides(own).items()}
+    topology = topology_for(arguments["topology"], arguments["chips"], overrides).to_dict()
+    others = tuple(each for each in settings if each not in own)
+    return arguments | {"topology": topology, "settings": others}
 
 
 def model_options(handler: Handler, **fixed: Any) -> Handler:
@@ -156,6 +189,7 @@ def model_options(handler: Handler, **fixed: Any) -> Handler:
 
     @wraps(handler)
     def gathered(**arguments: Any) -> Any:
+        arguments = _with_topology_settings(arguments)
         chosen = {field.name: arguments.pop(field.name) for field in fields(Options)}
         return handler(options=Options(**chosen | fixed), **arguments)
 

@@ -36,6 +36,8 @@ def prepare(scenario: Scenario, number: int, weights: bool) -> Prepared:
     tenant, chip = scenario.file.tenants[number], scenario.config
     assert tenant.cores is not None
     options = Options(**tenant.given_options)
+    if options.has_cluster:
+        raise Error("a tenant runs on this one chip, so it takes no 'chips' or 'topology'.")
     part = _part_of(chip, len(tenant.cores), tenant.shared_memory or 0)
     if scenario.is_binary(number):
         if given := [*tenant.given_options, *(["batching"] if tenant.batching else [])]:

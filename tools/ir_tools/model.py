@@ -83,6 +83,8 @@ class TextCapture:
 def capture_text(path: str, options: Options) -> TextCapture:
     if options.train:
         raise Error(f"{path} is IR, which has no backward pass to add. Leave out --train.")
+    if options.has_cluster:
+        raise Error(f"{path} is IR, which cannot be shared out. Leave out --chips and --topology.")
     for name in _FIXED_OPTIONS:
         if getattr(options, name) is not None:
             raise Error(
