@@ -28,7 +28,7 @@ def executed_counts(binary: Binary) -> list[int]:
     state = np.empty(sequencer.STATE_WORDS, np.int64)
     rows = np.zeros((_COMMANDS_AT_ONCE + 1, sequencer.COMMAND_WORDS), np.int64)
     for core in range(binary.config.cores):
-        sequencer.reset(state, 0, core)
+        sequencer.reset(state, 0, core, binary.argument)
         reason = sequencer.PAUSED
         while reason != sequencer.ENDED:
             count, reason = sequencer.advance_many(code, state, rows)

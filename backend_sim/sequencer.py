@@ -46,6 +46,7 @@ _CONTROL_BUDGET = 1 << 20
 _PC, _LAYER, _DEPTH, _ISSUED = range(4)
 _NEEDS = _ISSUED + QUEUE_COUNT  # [waiting queue][awaited queue]
 _REGISTERS = _NEEDS + QUEUE_COUNT * QUEUE_COUNT
+_ARGUMENT = _REGISTERS + isa.register_number(isa.ARGUMENT_REGISTER)
 _FRAMES = _REGISTERS + isa.REGISTER_COUNT  # [depth][PC of the LOOP or CALL, value, stop]
 _MARKS = _FRAMES + 3 * MAX_NESTING  # [counter][lag]: commands issued * QUEUE_COUNT + queue
 _MARKS_KEPT = MAX_LAG + 1
@@ -154,12 +155,13 @@ def registers(state: np.ndarray) -> np.ndarray:
 
 
 @jit
-def reset(state: np.ndarray, entry_pc: int, core: int) -> None:
+def reset(state: np.ndarray, entry_pc: int, core: int, argument: int) -> None:
     """Make `state` that of the job's core number `core`, about to run from `entry_pc`."""
     for word in range(STATE_WORDS):
         state[word] = 0
     state[_PC] = entry_pc
     state[_REGISTERS] = core
+    state[_ARGUMENT] = argument
 
 
 @jit

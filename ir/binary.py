@@ -1,7 +1,7 @@
 """A compiled program: all that the simulator needs."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from npucc.configs.load import load_config
 from npucc.configs.schema import Config
 from npucc.errors import Error
-from npucc.ir.isa import Instruction
+from npucc.ir.isa import MAX_ARGUMENT, Instruction
 from npucc.ir.manifest import Manifest
 
 
@@ -27,6 +27,32 @@ class Binary:
     def config(self) -> Config:
         """The chip that this was compiled for."""
         return load_config(self.manifest.config)
+
+    @property
+    def argument(self) -> int:
+        """What every core finds in the argument register when it starts."""
+        return next((each.argument for each in self.manifest.inputs if each.argument), 0)
+
+    def with_argument(self, value: int) -> "Binary":
+        """The same program, to be launched with another argument."""
+        inputs = list(self.manifest.inputs)
+        place = next((n for n, each in enumerate(inputs) if each.argument is not None), None)
+        if place is None:
+            raise Error("The program takes no launch argument. A decode step does: its position.")
+        context = self.manifest.origin.options.get("context")
+        most = context - 1 if isinstance(context, int) else MAX_ARGUMENT
+        if not 0 <= value <= most:
+            raise Error(f"'{inputs[place].name}' must be from 0 to {most:,}, not {value:,}.")
+        inputs[place] = inputs[place].model_copy(update={"argument": value})
+        manifest = self.manifest.model_copy(update={"inputs": tuple(inputs)})
+        return replace(self, manifest=manifest)
+
+    def launched_on(self, inputs: Sequence[np.ndarray]) -> "Binary":
+        """The program with the launch argument that is among these inputs, if it takes one."""
+        for tensor, array in zip(self.manifest.inputs, inputs, strict=False):
+            if tensor.argument is not None and array.size == 1 and array.dtype.kind == "i":
+                return self.with_argument(int(array.item()))
+        return self
 
     def check_runs_on(self, config: Config) -> None:
         """Refuse a chip of another architecture, or with too little DRAM."""
@@ -48,5 +74,6 @@ def check_fits_dram(needed_bytes: int, config: Config) -> None:
     if needed_bytes > config.dram.capacity_bytes:
         raise Error(
             f"The model needs {needed_bytes:,} bytes of DRAM and '{config.name}' has "
-            f"{config.dram.capacity_bytes:,}. Raise dram.capacity, or use a smaller batch or dtype."
+            f"{config.dram.capacity_bytes:,}. Raise dram.capacity, or use a smaller batch or dtype;"
+            " for a language model, also a shorter --context, or --weight-dtype int8 or int4."
         )

@@ -8,10 +8,12 @@ from npucc.errors import Error
 from npucc.ir import scalar
 from npucc.ir.affine import Affine
 from npucc.ir.box import Box, box_of
-from npucc.ir.graph import Generic, Graph
+from npucc.ir.dtypes import DType
+from npucc.ir.graph import ARGUMENT, Generic, Graph
 from npucc.ir.view import Value, View, memory_order
 
 Arrays = Mapping[Value, np.ndarray]
+_ARGUMENT = Value(f"%{ARGUMENT}", (), DType.I64)  # where `Arrays` keep it
 
 
 def evaluate_graph(graph: Graph, inputs: Sequence[np.ndarray]) -> dict[Value, np.ndarray]:
@@ -25,6 +27,8 @@ def evaluate_graph(graph: Graph, inputs: Sequence[np.ndarray]) -> dict[Value, np
     for port, array in zip(graph.inputs, [*inputs, *initial], strict=True):
         stored = np.transpose(array, memory_order(port.view.strides))
         arrays[port.view.value] = np.ascontiguousarray(stored).reshape(port.view.value.shape)
+        if port.argument is not None:
+            arrays[_ARGUMENT] = array
     for kernel in graph.kernels:
         arrays.update({copy: arrays[constant] for constant, copy in kernel.prefetches})
         for op in kernel.stages:
@@ -45,7 +49,8 @@ def evaluate_op(op: Generic, arrays: Arrays) -> np.ndarray:
     if op.is_contraction:
         values = _contract(inputs, tuple(extents.values()), reduced, dtype.numpy)
     else:
-        indices = [_positions(index, extents) for index in op.indices]
+        given = {ARGUMENT: Affine(np.asarray(arrays.get(_ARGUMENT, 0)).item())}
+        indices = [_positions(index.substitute(given), extents) for index in op.indices]
         (values,) = scalar.evaluate(op.body, inputs, indices)
         values = np.broadcast_to(values, tuple(extents.values()))
         if op.combiner:

@@ -21,6 +21,9 @@ from npucc.ir.view import Value, View
 # Gives a constant's elements when they are first needed; None when there are no weights.
 LazyArray = Callable[[], np.ndarray] | None
 
+# The launch argument, which an op's `indices` may use beside its loops. See `Port.argument`.
+ARGUMENT = "argument"
+
 
 @dataclass(frozen=True, slots=True)
 class Location:
@@ -100,6 +103,10 @@ class Generic:
     @property
     def result(self) -> Value:
         return self.output.value
+
+    @property
+    def uses_argument(self) -> bool:
+        return any(ARGUMENT in index.variables for index in self.indices)
 
     def reads(self) -> Iterator[Value]:
         """Every value that this op needs."""
@@ -183,6 +190,9 @@ class Port:
     updates: str = ""  # of an output: the input, laid out alike, whose new content it is
     is_state: bool = False
     initial: LazyArray = field(default=None, compare=False)  # what state holds at first
+    # If set, this scalar input is the launch argument, which decides how long loops run. The
+    # number is the value that the program is timed with when it is given no inputs.
+    argument: int | None = None
 
 
 @dataclass(frozen=True, slots=True)

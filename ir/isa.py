@@ -1,7 +1,8 @@
 """The instruction set. `INSTRUCTIONS` is the one table behind encoding and decoding.
 
-Every core runs the same code, and starts with its number in r0. Its sequencer carries out the
-control instructions itself and hands the others to four in-order queues, which run side by side.
+Every core runs the same code, and starts with its number in r0 and the launch argument in r255.
+Its sequencer carries out the control instructions itself and hands the others to four in-order
+queues, which run side by side.
 An instruction sees the effects of all earlier ones on its own queue; across queues only WAIT and
 BARRIER give an order. An instruction with an extent of 0 or less does nothing.
 
@@ -29,6 +30,8 @@ MAX_LOOPS = 12  # axes of a transfer, loops of a MATMUL or VECTOR, ramps of a VE
 MAX_OPERANDS = 12
 MAX_NESTING = 32  # loops and calls open at once
 CORE_REGISTER = "r0"
+ARGUMENT_REGISTER = "r255"
+MAX_ARGUMENT = 2**31 - 1
 
 
 def register_name(number: int) -> str:

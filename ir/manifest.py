@@ -2,9 +2,10 @@
 
 from math import prod
 
-from pydantic import BaseModel, ConfigDict, JsonValue, NonNegativeInt
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, NonNegativeInt
 
 from npucc.ir.dtypes import DType
+from npucc.ir.isa import MAX_ARGUMENT
 from npucc.ir.space import Space
 
 FORMAT_VERSION = 1
@@ -23,6 +24,8 @@ class Tensor(_Record):
     strides: tuple[NonNegativeInt, ...]  # in elements
     address: NonNegativeInt
     updates: str = ""  # of an output: the input or state whose new content it is, in its place
+    # Of the scalar input that is the launch argument: its value when no inputs are given.
+    argument: int | None = Field(None, ge=0, le=MAX_ARGUMENT)
 
     @property
     def size_bytes(self) -> int:

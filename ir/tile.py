@@ -1,8 +1,9 @@
 """The tile level: buffers, loops and copies, around the queue instructions of the ISA.
 
 Index values have names instead of registers, and operands name buffers instead of addresses.
-Every core runs every function, and knows its number as `core`. A transfer within the scratchpads
-may name a tile as its tensor; a transfer's tile may be a buffer in this core's own scratchpad.
+Every core runs every function, and knows its number as `core` and the launch argument as
+`argument`. A transfer within the scratchpads may name a tile as its tensor; a transfer's tile may
+be a buffer in this core's own scratchpad.
 """
 
 from __future__ import annotations
@@ -14,11 +15,12 @@ from math import prod
 from npucc.ir import isa
 from npucc.ir.affine import Affine
 from npucc.ir.dtypes import DType
-from npucc.ir.graph import Exchange, LazyArray, Port
+from npucc.ir.graph import ARGUMENT, Exchange, LazyArray, Port
 from npucc.ir.manifest import Layer
 from npucc.ir.view import Value
 
 CORE = "core"
+GIVEN_INDICES = (CORE, ARGUMENT)
 SCRATCHPAD_ALIGNMENT_BYTES = 64
 
 

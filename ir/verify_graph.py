@@ -19,7 +19,7 @@ from npucc.ir.faults import (
     update_faults,
     value_faults,
 )
-from npucc.ir.graph import Access, Generic, Graph, Kernel
+from npucc.ir.graph import ARGUMENT, Access, Generic, Graph, Kernel
 from npucc.ir.scalar import Body, Combiner
 from npucc.ir.space import Space
 from npucc.ir.view import Value
@@ -68,6 +68,10 @@ def _definition_faults(graph: Graph) -> Iterator[Fault]:
 
     for port in graph.inputs:
         yield from define(port.view.value, port)
+    for number, port in enumerate(p for p in graph.inputs if p.argument is not None):
+        is_scalar = port.view.size == 1 and port.view.dtype is DType.I64 and not port.is_state
+        if number or not is_scalar or not 0 <= (port.argument or 0) <= isa.MAX_ARGUMENT:
+            yield Fault(port, "the launch argument is one scalar i64 input, from 0 to 2^31 - 1")
     for value in graph.constants:
         yield from define(value, value)
     visible = {*graph.constants, *(port.view.value for port in graph.inputs)}
@@ -96,7 +100,7 @@ def _op_faults(op: Generic) -> Iterator[Fault]:
         yield from faults_of(subject, _access_faults(access, extents))
     yield from faults_of(op, _access_faults(op.output, extents))
     for index in op.indices:
-        yield from faults_of(op, _sum_faults(index, extents))
+        yield from faults_of(op, _sum_faults(index, extents | {ARGUMENT: 1}))
     if op.is_contraction:
         yield from faults_of(op, _contraction_type_faults(op))
     yield from step_faults(op.body, [each.view.dtype for each in op.inputs], len(op.indices))
@@ -107,6 +111,8 @@ def _op_faults(op: Generic) -> Iterator[Fault]:
 def _loop_faults(op: Generic) -> Iterator[str]:
     if name := repeated(loop for loop, _ in op.loops):
         yield f"there are two loops called '{name}'"
+    if ARGUMENT in dict(op.loops):
+        yield f"'{ARGUMENT}' is the launch argument, and cannot name a loop"
     sizes = [extent for _, extent in op.loops]
     if any(size < 1 for size in sizes) or prod(sizes) >= MAX_MAGNITUDE:
         yield "each loop needs at least 1 iteration, and together they must have under 2^56"

@@ -23,7 +23,7 @@ from npucc.ir.faults import (
 )
 from npucc.ir.space import Space
 from npucc.ir.tile import (
-    CORE,
+    GIVEN_INDICES,
     SCRATCHPAD_ALIGNMENT_BYTES,
     Alloc,
     Block,
@@ -128,18 +128,20 @@ class _FunctionChecker:
 
     def faults(self) -> Iterator[Fault]:
         function = self.function
-        names = {CORE, *function.parameters}
-        if repeated((CORE, *function.parameters)):
-            yield Fault(function, f"parameters need names of their own, other than %{CORE}")
+        names = {*GIVEN_INDICES, *function.parameters}
+        if repeated((*GIVEN_INDICES, *function.parameters)):
+            yield Fault(function, "parameters need names of their own, not %core or %argument")
         for statement in walk(function.body):
             for name in names_defined(statement):
                 if name in names:
                     yield Fault(statement, f"%{name} is already a name in this function")
                 names.add(name)
-        yield from self._block_faults(function.body, {CORE}, set(function.parameters), depth=1)
+        yield from self._block_faults(
+            function.body, set(GIVEN_INDICES), set(function.parameters), depth=1
+        )
         yield from _placement_faults(list(self._allocs.values()), "the tiles of a function")
         for at_last in (False, True):
-            yield from self._sample(function.body, {CORE: 0}, at_last)
+            yield from self._sample(function.body, dict.fromkeys(GIVEN_INDICES, 0), at_last)
 
     def _block_faults(
         self, block: Block, indices: set[str], buffers: set[str], depth: int

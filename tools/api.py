@@ -79,6 +79,41 @@ def example_model(module: Any, example_inputs: Any, example_kwargs: Any) -> "Mod
     return Model(module, tuple(example_inputs), example_kwargs or {})
 
 
+def compile_llm(
+    model: str,
+    config: ConfigSource = "tpuv3-core",
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    phase: str,
+    context: int | None = None,
+    seq: int | None = None,
+    batch: int | None = None,
+    dtype: str | None = None,
+    weight_dtype: str | None = None,
+    weights: bool = True,
+) -> Program:
+    """Compile one step of a language model, named as `hf:ID` or by a built-in name.
+
+    A "prefill" runs as `run(tokens)` and a "decode" as `run(token, position)`. Both give the next
+    token's logits, and their state is the KV cache. The options are the command line's.
+    """
+    from npucc.tools.capture import capture_named
+
+    if not isinstance(model, str):
+        raise Error(f"Name the model, as hf:ID or hf:FOLDER; this is a {type(model).__name__}.")
+    chip = load_config(config, overrides)
+    options = Options(
+        batch=batch,
+        seq=seq,
+        dtype=dtype,
+        phase=phase,
+        context=context,
+        weight_dtype=weight_dtype,
+        weights=weights,
+    )
+    return capture_named(model, options).compile(chip)
+
+
 def simulate(
     program: Program,
     config: ConfigSource | None = None,

@@ -107,11 +107,16 @@ def capture_named(spec: str, options: Options) -> Capture | TextCapture:
             seed=options.seed,
             weights=options.weights,
             dtype=options.dtype,
+            phase=options.phase,
+            context=options.context,
+            weight_dtype=options.weight_dtype,
         )
     return capture(model, spec, options)
 
 
 def capture(model: Model, name: str, options: Options) -> Capture:
+    if options.train and "phase" in model.options:
+        raise Error(f"{name} runs as prefill or decode, which cannot train. Leave --train out.")
     has_values = not any(t.is_meta for t in tensors_of((model.module, model.inputs, model.kwargs)))
     options = replace(options, weights=options.weights and has_values).with_cluster_defaults()
     if options.has_cluster and not options.train:
@@ -127,7 +132,7 @@ def capture(model: Model, name: str, options: Options) -> Capture:
         else:
             exported = export(model.module, model.inputs, model.kwargs)
     with timed("compile", seconds):
-        imported = import_program(exported)
+        imported = import_program(exported, model.argument)
     if is_int8:
         refuse_unquantized(imported.graph)
         if options.weights:

@@ -8,6 +8,8 @@ from npucc.compiler.optimizations import MAX_LEVEL, chosen
 from npucc.errors import Error, suggestion
 
 DTYPES = ("fp32", "bf16", "fp16", "int8")
+PHASES = ("prefill", "decode")
+WEIGHT_DTYPES = ("int8", "int4")
 DYNAMIC = "dynamic"
 MAX_ACCUMULATE = 256
 ALGORITHMS = ("ring", "tree", "hierarchical")
@@ -29,6 +31,9 @@ class Options:
     batch: int | None = None
     seq: int | None = None
     dtype: str | None = None  # None keeps the model's own types
+    phase: str | None = None  # of a language model
+    context: int | None = None  # the tokens that its cache holds
+    weight_dtype: str | None = None
     weights: bool = True
     seed: int = 0
     optimize: int = MAX_LEVEL
@@ -53,11 +58,16 @@ class Options:
 
     def __post_init__(self) -> None:
         chosen(self.optimize, self.enable, self.disable, self.mimic)
-        if self.dtype is not None and self.dtype not in DTYPES:
-            raise Error(
-                f"There is no dtype {self.dtype!r}.{suggestion(str(self.dtype), DTYPES)} "
-                f"Use one of {', '.join(DTYPES)}."
-            )
+        for noun, given, known in (
+            ("dtype", self.dtype, DTYPES),
+            ("phase", self.phase, PHASES),
+            ("weight dtype", self.weight_dtype, WEIGHT_DTYPES),
+        ):
+            if given is not None and given not in known:
+                raise Error(
+                    f"There is no {noun} {given!r}.{suggestion(str(given), known)} "
+                    f"Use one of {', '.join(known)}."
+                )
         self._check_training()
         self._check_cluster()
 

@@ -88,6 +88,11 @@ class Program:
         """Go back to the state that the program was compiled with."""
         vars(self).pop("_memories", None)
 
+    def with_argument(self, value: int) -> "Program":
+        """The program as compiled, to be timed with another launch argument: a decode position."""
+        binary = self.binary.with_argument(value)
+        return Program(binary, self.host_seconds, self._output_spec, self.watched)
+
     def save(self, path: PathLike) -> None:
         """Write the `.npu` file. It holds the state that the program was compiled with."""
         save_binary(self.binary, path)

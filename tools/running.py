@@ -35,7 +35,8 @@ def time_program(
 ) -> Report:
     """Time `program`. Given inputs, execute it first, and time its gathers from their values."""
     program.binary.check_runs_on(config)
-    hazards = require_no_hazards(program.binary) if check_hazards else None
+    binary = program.binary if inputs is None else program.binary.launched_on(inputs)
+    hazards = require_no_hazards(binary) if check_hazards else None
     seconds, check = dict(program.host_seconds), None
     if inputs is not None:
         watcher = Watcher(program.binary.manifest, program.watched)
@@ -46,10 +47,10 @@ def time_program(
             check = replace(check, fault=locate_fault(program, check))
     with timed("simulate", seconds):
         indices = program.example_indices if inputs is None else execution.index_streams
-        job = Job(program.binary, indices=indices)
+        job = Job(binary, indices=indices)
         timing, timeline = simulate_traced([job], config, tracing, dram_trace=dram_trace)
     gains = (
         what_if(program, config, timing.cycles, indices, recompile) if doubles_resources else None
     )
-    manifest = program.binary.manifest
+    manifest = binary.manifest
     return run_report(manifest, config, timing.jobs[0], check, seconds, hazards, gains, timeline)

@@ -55,6 +55,7 @@ def execution_of(
         names = ", ".join(tensor.name for tensor in tensors)
         raise Error(f"The program takes {len(tensors)} inputs ({names}), not {len(inputs)}.")
     write_tensors(memories, tensors, {t.name: a for t, a in zip(tensors, inputs, strict=True)})
+    binary = binary.launched_on(inputs)
     cores = yield from _run(binary, memories, [True] * len(binary.manifest.layers), observer)
     yield isa.Await(), np.empty(0, np.int64), len(binary.code) - 1
     return Execution(
@@ -143,7 +144,7 @@ def _run_core(
     """Execute one core's commands, yielding its layer, PC and registers at each barrier."""
     state = np.empty(sequencer.STATE_WORDS, np.int64)
     rows = np.zeros((_COMMANDS_AT_ONCE + 1, sequencer.COMMAND_WORDS), np.int64)
-    sequencer.reset(state, 0, number)
+    sequencer.reset(state, 0, number, binary.argument)
     while True:
         count, reason = sequencer.advance_many(code, state, rows)
         for command in rows[:count].tolist():

@@ -100,7 +100,7 @@ class _Checker:
         states = np.empty((len(cores), sequencer.STATE_WORDS), np.int64)
         issued = np.zeros((len(cores), QUEUE_COUNT), np.int64)
         for core in cores:
-            sequencer.reset(states[core], 0, core)
+            sequencer.reset(states[core], 0, core, self._binary.argument)
         self._place_inputs()
         while True:
             self._cursor[shadow.BARRIER_TIME] = self._next_time()

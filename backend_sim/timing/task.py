@@ -31,7 +31,7 @@ class Task:
 
     def launch(self, now: int, delay_cycles: int, pc: int = 0) -> None:
         """Run from the start. Its time counts from `now`."""
-        record, cores = self._record, self._cores
+        record, cores, argument = self._record, self._cores, self._binary.argument
         record["layer"] = record["resting"] = 0
         record["layer_since"], record["stop_layer"] = now, NEVER
         cores["status"], cores["charged_until"] = state.FETCHING, now
@@ -40,7 +40,7 @@ class Task:
         self._units["dispatched"] = self._units["started"] = self._units["done"] = 0
         self._units["activity"] = state.IDLE
         for rank, member in enumerate(self._members):
-            sequencer.reset(cores[rank]["sequencer"], record["entry_pc"] + pc, rank)
+            sequencer.reset(cores[rank]["sequencer"], record["entry_pc"] + pc, rank, argument)
             events.schedule(self._heap, member, now + delay_cycles)
 
     def stop_soon(self) -> None:

@@ -7,6 +7,7 @@ from npucc.errors import Error
 from npucc.ir import isa
 from npucc.ir.affine import Affine
 from npucc.ir.exchanges import exchange_spans
+from npucc.ir.graph import ARGUMENT
 from npucc.ir.isa import Arithmetic
 from npucc.ir.tile import CORE, Alloc, Block, For, Function, TileProgram, walk
 
@@ -62,7 +63,10 @@ class _FunctionWriter:
         self._function_name, self._parameters = function.name, function.parameters
         self._own_scratchpad = Affine.of(isa.CORE_REGISTER) * scratchpad_bytes
         self._next_register = _FIRST_ARGUMENT_REGISTER
-        self._indices = {CORE: Affine.of(isa.CORE_REGISTER)}
+        self._indices = {
+            CORE: Affine.of(isa.CORE_REGISTER),
+            ARGUMENT: Affine.of(isa.ARGUMENT_REGISTER),
+        }
         self._bases = {name: Affine.of(self._new_register()) for name in function.parameters}
         # A ring's slots all carry its own label, which is how the hazard checker knows a buffer.
         self._rings = {a.previous: a.name for a in walk(function.body) if isinstance(a, Alloc)}
@@ -127,9 +131,9 @@ class _FunctionWriter:
         return register
 
     def _new_register(self) -> str:
-        if self._next_register == isa.REGISTER_COUNT:
+        if self._next_register == isa.register_number(isa.ARGUMENT_REGISTER):
             raise Error(
-                f"'{self._function_name}' needs more than {isa.REGISTER_COUNT} registers. "
+                f"'{self._function_name}' needs more than {self._next_register} registers. "
                 "Split it into smaller functions."
             )
         self._next_register += 1

@@ -94,6 +94,7 @@ def _tensor(port: Port, addresses: Mapping[str, int]) -> Tensor:
         strides=view.strides,
         address=address,
         updates=port.updates,
+        argument=port.argument,
     )
 
 

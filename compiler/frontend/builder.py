@@ -15,9 +15,13 @@ from npucc.compiler.frontend.scalars import Number, Scalar, Trace
 from npucc.ir import isa
 from npucc.ir.affine import Affine
 from npucc.ir.dtypes import DType
+from npucc.ir.evaluate import evaluate_op, view_array
 from npucc.ir.graph import Access, Generic, Graph, LazyArray, Location
 from npucc.ir.scalar import Combiner, to_literal
 from npucc.ir.view import Value, View, memory_order
+
+_MAX_KNOWN_ELEMENTS = 2**20
+_MAX_KNOWN_DEPTH = 8
 
 
 class Unsupported(Exception):
@@ -73,6 +77,8 @@ class Builder:
         self.name_stem = "value"
         self._names: set[str] = set()
         self._edits: dict[View, tuple[View, Write]] = {}  # how each result of `edit` was made
+        self._makers: dict[Value, Generic] = {}
+        self._reshaped: dict[View, View] = {}  # what `reshape` had to copy, by its result
 
     @staticmethod
     def after(graph: Graph) -> "Builder":
@@ -141,6 +147,7 @@ class Builder:
             location=self.location,
         )
         self.ops.append(op.rewrite(once, {}) if once else op)
+        self._makers[view.value] = self.ops[-1]
         return view
 
     def _nothing_written(self, view: View, combiner: Combiner | None, init: Value | None) -> View:
@@ -210,7 +217,37 @@ class Builder:
         """A view if strides can express it, else a view of a copy."""
         reshaped = view.reshape(shape) or self.copy(view).reshape(shape)
         assert reshaped is not None
+        if reshaped.value != view.value:
+            self._reshaped[_plain(reshaped)] = view
         return reshaped
+
+    def known_integers(self, view: View) -> np.ndarray | None:
+        """The elements of a small integer tensor that is made from ranges and numbers alone."""
+        arrays: dict[Value, np.ndarray] = {}
+
+        def is_known(value: Value, depth: int) -> bool:
+            op = self._makers.get(value)
+            if value in arrays or not op or not depth or value.size > _MAX_KNOWN_ELEMENTS:
+                return value in arrays
+            is_plain = not (op.combiner or op.init or value.dtype.is_float)
+            if not is_plain or op.uses_argument:
+                return False
+            if any(each.lookup or not is_known(each.value, depth - 1) for each in op.inputs):
+                return False
+            arrays[value] = evaluate_op(op, arrays)
+            return True
+
+        return view_array(view, arrays) if is_known(view.value, _MAX_KNOWN_DEPTH) else None
+
+    def without_repeats(self, view: View, axis: int) -> View:
+        """If `view` was made by repeating each position along `axis`, what was repeated."""
+        source = self._reshaped.get(_plain(view), view)
+        is_split = source.rank == view.rank + 1 and not source.strides[axis + 1]
+        if is_split and source.shape[:axis] + source.shape[axis + 2 :] == (
+            view.shape[:axis] + view.shape[axis + 1 :]
+        ):
+            return source.select(axis + 1, 0)
+        return view
 
     def padded(self, view: View, axis: int, length: int, fill: Number) -> View:
         """`view`, with `fill` after it to make `axis` as long as `length`."""

@@ -13,13 +13,14 @@ from torch.fx import GraphModule, Node
 from torch.fx.node import map_arg
 
 from npucc.compiler.frontend import nesting
-from npucc.compiler.frontend.builder import Builder, Unsupported
+from npucc.compiler.frontend.builder import Builder, Unsupported, at
 from npucc.compiler.frontend.locations import locate, short_name
 from npucc.compiler.frontend.ops import LOWERINGS, lower
 from npucc.compiler.frontend.refusals import Refusals
 from npucc.compiler.frontend.tensors import from_torch, to_array
 from npucc.compiler.frontend.tracing import expansion
-from npucc.ir.graph import Graph, Kernel, Port
+from npucc.ir.affine import Affine
+from npucc.ir.graph import ARGUMENT, Graph, Kernel, Port
 from npucc.ir.view import Value, View, memory_order
 
 _COPY_IN_PLACE = torch.ops.aten.copy_.default
@@ -47,14 +48,16 @@ def import_graph(
     module: GraphModule,
     stored: Mapping[str, Stored] | None = None,
     updates: Mapping[int, str] | None = None,
+    argument: int | None = None,
 ) -> Imported:
     """Import any functional ATen graph, such as `tracing.trace` gives.
 
     Each node needs an example in `meta["val"]`. The tensor placeholders that `stored` does not name
     become the inputs, in order. A placeholder is updated by a `copy_` into it, or by the result
     whose position `updates` maps to its name. One error names everything the NPU cannot run.
+    Given `argument`, the last placeholder is the launch argument, and that is its example value.
     """
-    return _Importer(module, stored or {}, updates or {}).run()
+    return _Importer(module, stored or {}, updates or {}, argument).run()
 
 
 class _FollowsRefusal(Exception):
@@ -63,7 +66,11 @@ class _FollowsRefusal(Exception):
 
 class _Importer:
     def __init__(
-        self, module: GraphModule, stored: Mapping[str, Stored], updates: Mapping[int, str]
+        self,
+        module: GraphModule,
+        stored: Mapping[str, Stored],
+        updates: Mapping[int, str],
+        argument: int | None,
     ) -> None:
         self._module, self._stored = module, stored
         self._builder = Builder()
@@ -73,6 +80,7 @@ class _Importer:
         self._inlining: set[Any] = set()  # the operators whose decompositions are open
         self._ports: dict[Value, Port] = {}
         placeholders = {node.name: node for node in module.graph.find_nodes(op="placeholder")}
+        self._launch_arguments = {} if argument is None else {[*placeholders][-1]: argument}
         results = _flat_results(module)
         self._returned = [node for n, node in enumerate(results) if n not in updates]
         self._new_contents = {placeholders[name]: results[n] for n, name in updates.items()}
@@ -129,8 +137,12 @@ class _Importer:
         if not isinstance(example, torch.Tensor):
             return example
         view = self._builder.new(_shape_of(example), from_torch(example.dtype), _order_of(example))
-        self._ports[view.value] = Port(node.name, view)
-        return view
+        argument = self._launch_arguments.get(node.name)
+        self._ports[view.value] = Port(node.name, view, argument=argument)
+        if argument is None:
+            return view
+        result = at(self._builder.new((), view.dtype), ())
+        return self._builder.generic({}, lambda x: x, [Affine.of(ARGUMENT)], result)
 
     def _hold(self, stored: Stored) -> View:
         name, tensor = stored.name, stored.tensor
@@ -251,7 +263,7 @@ def _order_of(example: torch.Tensor) -> tuple[int, ...]:
     return tuple(range(example.dim())) if is_plain else memory_order(example.stride())
 
 
-def import_program(exported: ExportedProgram) -> Imported:
+def import_program(exported: ExportedProgram, argument: int | None = None) -> Imported:
     """Import what `export` gives. Parameters and buffers go by their paths in the module."""
     signature, call = exported.graph_signature, exported.call_spec
     tensors: dict[Any, Any] = {**exported.constants, **exported.state_dict}
@@ -269,7 +281,7 @@ def import_program(exported: ExportedProgram) -> Imported:
         for position, spec in enumerate(signature.output_specs)
         if spec.target
     }
-    imported = import_graph(exported.graph_module, stored, updates)
+    imported = import_graph(exported.graph_module, stored, updates, argument)
     arguments = [a.value if isinstance(a, ConstantArgument) else nesting.TENSOR for a in given]
     leaves = [nesting.TENSOR if isinstance(result, View) else result for result in imported.results]
     return replace(

@@ -7,6 +7,7 @@ import numpy as np
 
 from npucc.compiler.context import Context
 from npucc.compiler.optimizations import Optimization
+from npucc.ir.dtypes import DType
 from npucc.ir.evaluate import evaluate_op
 from npucc.ir.graph import Generic, Graph, LazyArray
 from npucc.ir.view import Value
@@ -37,7 +38,12 @@ class FoldConstants:
 
 def _can_fold(op: Generic, constants: Mapping[Value, LazyArray]) -> bool:
     reads = set(op.reads())
-    if op.is_contraction or any(access.lookup for access in (*op.inputs, op.output)):
+    looks_up = any(access.lookup for access in (*op.inputs, op.output))
+    if op.is_contraction or looks_up or op.uses_argument:
+        return False
+    # Quantised weights are expanded on chip.
+    is_quantized = any(value.dtype is DType.I8 for value in reads) and op.result.dtype.is_float
+    if is_quantized and op.result.size_bytes > sum(value.size_bytes for value in reads):
         return False
     return reads <= constants.keys() and op.result.size <= sum(value.size for value in reads)
 

@@ -5,6 +5,7 @@ from npucc.compiler.context import Context
 from npucc.compiler.graph_passes.align import join
 from npucc.compiler.graph_passes.inline import inline
 from npucc.compiler.optimizations import Optimization
+from npucc.ir.dtypes import DType
 from npucc.ir.graph import Generic, Graph, Kernel
 from npucc.ir.view import Value
 
@@ -16,6 +17,7 @@ class Rematerialize:
     name: ClassVar[str] = "rematerialize"
     switches: ClassVar = {Optimization.FUSE}
     max_steps: int = 12  # a longer body is not worth repeating
+    max_mask_steps: int = 32  # a mask's is, since attention skips the tiles that it hides
 
     def run(self, graph: Graph, context: Context) -> Graph:
         recipes: dict[Value, Generic] = {}
@@ -23,18 +25,30 @@ class Rematerialize:
         for kernel in graph.kernels:
             if len(kernel.stages) == 1 and not kernel.schedule:
                 op = _with_recipes(kernel.stages[0], recipes)
-                is_stored = any(op.reads()) or op.combiner or op.result in exchanged
-                if not is_stored and len(op.body.steps) <= self.max_steps:
+                if self._is_recipe(op) and op.result not in exchanged:
                     recipes[op.result] = op
                 kernel = Kernel.of(op)
             kernels.append(kernel)
         return replace(graph, kernels=tuple(kernels))
 
+    def _is_recipe(self, op: Generic) -> bool:
+        if op.combiner or op.init or any(each.lookup for each in (*op.inputs, op.output)):
+            return False
+        if op.result.dtype is not DType.BOOL:
+            return not op.inputs and len(op.body.steps) <= self.max_steps
+        # A mask may read what has fewer axes than itself, such as which keys are padding.
+        is_outer = all(2 * each.value.size <= op.result.size for each in op.inputs)
+        return is_outer and len(op.body.steps) <= self.max_mask_steps
+
 
 def _with_recipes(op: Generic, recipes: dict[Value, Generic]) -> Generic:
-    for value in dict.fromkeys(access.value for access in op.inputs):
-        if value in recipes and not op.is_contraction:
-            pair = join([recipes[value]], [op])
+    """A value that is read at several places, as in `positions <= positions.T`, is made at each."""
+    wanted = [each.value for each in op.inputs if each.value in recipes and not op.is_contraction]
+    for value in wanted:
+        if access := next((each for each in op.inputs if each.value == value), None):
+            own = {value: replace(value, name=f"{value.name}.again")}
+            inputs = tuple(each.rewrite({}, own) if each == access else each for each in op.inputs)
+            pair = join([recipes[value].rewrite({}, own)], [replace(op, inputs=inputs)])
             if pair and (merged := inline(*pair)):
                 op = replace(merged, location=op.location)
     return op

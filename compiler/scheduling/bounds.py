@@ -10,6 +10,7 @@ from npucc.compiler.scheduling.stage import Stage
 from npucc.compiler.scheduling.structure import Structure
 from npucc.configs.schema import Config
 from npucc.ir.box import Box
+from npucc.ir.graph import ARGUMENT
 from npucc.ir.view import Value
 
 _MASK_SAMPLES = 4096
@@ -35,13 +36,27 @@ def unpadded_steps(stage: Stage, config: Config) -> int:
 
 
 def live_share(structure: Structure) -> float:
-    """The share of a kernel's points that its mask leaves, by a fixed sample."""
+    """The share of a kernel's points that its mask leaves, by a fixed sample.
+
+    The launch argument is taken to be anywhere along the loop that it bounds.
+    """
     random, extents = np.random.default_rng(0), structure.kernel.extents
     points = {loop: random.integers(0, extent, _MASK_SAMPLES) for loop, extent in extents.items()}
+    if bounded := argument_loops(structure):
+        points[ARGUMENT] = random.integers(0, max(map(extents.__getitem__, bounded)), _MASK_SAMPLES)
     is_live = np.ones(_MASK_SAMPLES, bool)
     for condition in (each for group in structure.groups for each in group.skippable):
         is_live &= condition.constant + sum(c * points[loop] for loop, c in condition.terms) >= 0
     return float(is_live.mean())
+
+
+def argument_loops(structure: Structure) -> set[str]:
+    """The loops of which the launch argument decides how much is needed."""
+    return {
+        group.loops[0]
+        for group in structure.groups
+        if any(ARGUMENT in condition.variables for condition in group.skippable)
+    }
 
 
 def touched_bytes(stages: Sequence[Stage], counts: Callable[[Value], bool]) -> int:

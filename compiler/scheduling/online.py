@@ -128,11 +128,14 @@ def _mask_conditions(op: Generic) -> tuple[Affine, ...]:
             return None
         if step.operation in ("index", "constant"):
             return op.indices[step.literal] if step.operation == "index" else Affine(step.literal)
-        if step.operation not in ("add", "sub"):
+        if step.operation not in ("add", "sub", "mul"):
             return None
         left, right = map(as_affine, step.arguments)
         if left is None or right is None:
             return None
+        if step.operation == "mul":
+            factor, other = sorted((left, right), key=lambda side: len(side.terms))
+            return None if factor.terms else other * factor.constant
         return left + right if step.operation == "add" else left - right
 
     return () if op.combiner else tuple(of_value(op.body.results[0]))

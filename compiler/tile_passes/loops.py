@@ -9,6 +9,7 @@ from npucc.compiler.scheduling.structure import Group, Structure
 from npucc.ir import isa
 from npucc.ir.affine import Affine
 from npucc.ir.box import Box
+from npucc.ir.graph import ARGUMENT
 from npucc.ir.isa import Arithmetic
 from npucc.ir.schedule import Nest, Schedule
 from npucc.ir.tile import CORE, For, Statement
@@ -21,7 +22,7 @@ class Names:
     """Hands out a function's names, and defines index values."""
 
     def __init__(self, taken: Iterable[str]) -> None:
-        self._taken = {CORE, PART, *taken}
+        self._taken = {CORE, ARGUMENT, PART, *taken}
 
     def fresh(self, stem: str) -> str:
         numbered = (f"{stem}_{number}" for number in count(1))
@@ -121,6 +122,8 @@ class Grid:
         return replace(loop, first=first, stop=stop, is_uniform=False)
 
     def _corner(self, loop: str, slope: int) -> Affine:
+        if loop == ARGUMENT:
+            return Affine.of(ARGUMENT) * slope
         if loop not in self.tiles:
             return Affine()
         start = self.numbers[loop] * self.tiles[loop]

@@ -87,17 +87,22 @@ def _at_home(port: Port, homes: Mapping[Value, Value]) -> Port:
 
 def _layer(name: str, structure: Structure, models_own: set[Value], config: Config) -> Layer:
     kernel = structure.kernel
+    # The bound holds for every launch argument, so what that may leave out does not count.
+    optional = bounds.argument_loops(structure)
+    skipped = {box.value for box in structure.loads if box.loops & optional}
 
     def must_move(value: Value) -> bool:
         is_large = value.size_bytes > max(
             config.scratchpad.size_bytes, config.shared_memory.size_bytes
         )
-        return value.space is Space.DRAM and (value in models_own or is_large)
+        return (
+            value.space is Space.DRAM and value not in skipped and (value in models_own or is_large)
+        )
 
     array_steps: Counter[DType] = Counter()
     assert kernel.schedule is not None
     for stage, engine in zip(structure.stages, kernel.schedule.engines, strict=True):
-        if stage.op.is_contraction:
+        if stage.op.is_contraction and not optional:
             steps = bounds.unpadded_steps if engine is Engine.VECTOR else bounds.array_steps
             live = bounds.live_share(structure) if kernel.schedule.skips_masked else 1
             array_steps[stage.inputs[0].value.dtype] += int(steps(stage, config) * live)

@@ -21,6 +21,7 @@ from npucc.ir.assembly.syntax import Node, kind
 from npucc.ir.assembly.values import ValueReader
 from npucc.ir.binary import check_fits_dram
 from npucc.ir.dtypes import DType
+from npucc.ir.isa import MAX_ARGUMENT
 from npucc.ir.manifest import FORMAT_VERSION, Allocation, Layer, Manifest, Tensor
 from npucc.ir.space import Space
 from npucc.ir.text.source import SourceError
@@ -194,6 +195,11 @@ class Directives:
             reader.symbols.setdefault(name, Affine(address))
         else:
             address = self._place(given["name"], prod(shape) * dtype.size_bytes)
+        argument = self._size(given["argument"]) if "argument" in given else None
+        if argument is not None and not (
+            dtype is DType.I64 and prod(shape) == 1 and argument <= MAX_ARGUMENT
+        ):
+            raise reader.error(given["argument"], "the launch argument is one i64, below 2^31")
         updates = reader.name(given["updates"]) if "updates" in given else ""
         ports.append(
             Tensor(
@@ -201,6 +207,7 @@ class Directives:
                 dtype=dtype,
                 shape=shape,
                 strides=strides,
+                argument=argument,
                 address=address,
                 updates=updates,
             )

@@ -26,7 +26,7 @@ from npucc.ir.text.records import keyword
 from npucc.ir.text.syntax import INDEX_TYPE, Atom, Group, Misread, Name, Op, Symbol, values_used
 from npucc.ir.text.writing import Writer, definition, literal_term, shaped_type
 from npucc.ir.tile import (
-    CORE,
+    GIVEN_INDICES,
     Alloc,
     Block,
     Buffer,
@@ -68,8 +68,8 @@ def _write_function(function: Function) -> Op:
     taken = {name for statement in walk(function.body) for name in names_defined(statement)}
     taken.update(function.parameters)
     body = [_write_statement(statement, taken) for statement in function.body]
-    if _uses(f"%{CORE}", body):
-        body.insert(0, Op("core", results=[Name(f"%{CORE}", INDEX_TYPE)]))
+    used = [name for name in GIVEN_INDICES if _uses(f"%{name}", body)]
+    body[:0] = [Op(name, results=[Name(f"%{name}", INDEX_TYPE)]) for name in used]
     parameters = [Name(f"%{name}", _PARAMETER_TYPE) for name in function.parameters]
     arguments = Group("", [Atom(Symbol(function.name))])
     return Op("func", arguments, [], body, parameters, subject=function)
@@ -115,7 +115,7 @@ class ProgramReader:
         self._statements: dict[str, Callable[[Op], Any]] = {
             **{k.__name__.lower(): partial(self._plain, k) for k in get_args(Statement)},
             **dict.fromkeys((each.value for each in isa.Arithmetic), self._set),
-            "core": self._core,
+            **dict.fromkeys(GIVEN_INDICES, self._given_index),
             "alloc": self._alloc,
             "for": self._for,
             "load": self._load,
@@ -195,10 +195,10 @@ class ProgramReader:
         check_shape(op, results=0)
         return self._reader.record(kind, op.arguments, **given)
 
-    def _core(self, op: Op) -> None:
+    def _given_index(self, op: Op) -> None:
         check_shape(op, results=1)
         finish(op.arguments)
-        self._reader.define(op.results[0], Index(CORE))
+        self._reader.define(op.results[0], Index(op.name))
 
     def _alloc(self, op: Op) -> Alloc:
         check_shape(op, results=2 if len(op.results) == 2 else 1)

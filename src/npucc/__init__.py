@@ -11,7 +11,7 @@ from npucc.version import VERSION as __version__
 
 if TYPE_CHECKING:
     from npucc.compiler.frontend.custom import register_op
-    from npucc.tools.api import colocate, compile, load, simulate
+    from npucc.tools.api import colocate, compile, compile_llm, load, simulate
     from npucc.tools.program import Program
     from npucc.tools.recording import record
     from npucc.tools.reports.run import Report
@@ -25,6 +25,7 @@ __all__ = [
     "__version__",
     "colocate",
     "compile",
+    "compile_llm",
     "load",
     "record",
     "register_op",
@@ -35,6 +36,7 @@ __all__ = [
 _HOMES = {
     "colocate": "tools.api",
     "compile": "tools.api",
+    "compile_llm": "tools.api",
     "load": "tools.api",
     "record": "tools.recording",
     "register_op": "compiler.frontend.custom",

@@ -6,11 +6,11 @@ Listing = tuple[Sequence[str], Sequence[Sequence[object]]]
 
 
 def _models() -> Listing:
-    from npucc.tools.models.catalogue import BUILT_INS
+    from npucc.tools.models.catalogue import BUILT_INS, LANGUAGE_MODELS
 
     rows = [
         (model.name, model.description, " ".join(f"--{option}" for option in model.options))
-        for model in BUILT_INS.values()
+        for model in (BUILT_INS | LANGUAGE_MODELS).values()
     ]
     return ("Model", "What it is", "Options"), rows
 

@@ -9,7 +9,7 @@ import click
 
 from npucc import files
 from npucc.compiler.optimizations import MAX_LEVEL, MIMICS
-from npucc.tools.options import ALGORITHMS, DTYPES, OPTIMIZERS, Options
+from npucc.tools.options import ALGORITHMS, DTYPES, OPTIMIZERS, PHASES, WEIGHT_DTYPES, Options
 
 if TYPE_CHECKING:
     from npucc.configs.schema import Config
@@ -99,6 +99,17 @@ _MODEL_OPTIONS = stacked(
         "--dtype",
         type=click.Choice(DTYPES, case_sensitive=False),
         help="Cast the model and its floating inputs; int8 quantises its contractions.",
+    ),
+    click.option(
+        "--phase",
+        type=click.Choice(PHASES, case_sensitive=False),
+        help="A language model's step: read a prompt of --seq tokens, or add token number --seq.",
+    ),
+    click.option("--context", type=int, metavar="N", help="Tokens that the KV cache holds."),
+    click.option(
+        "--weight-dtype",
+        type=click.Choice(WEIGHT_DTYPES, case_sensitive=False),
+        help="Store a language model's weights so, with group scales, and expand them on chip.",
     ),
     click.option("--seed", type=int, default=0, metavar="N", help="Seed of weights and inputs."),
     click.option(

@@ -21,6 +21,12 @@ if TYPE_CHECKING:
 @click.option("--inputs", metavar="IN.npz", help="Also execute it, on these arrays.")
 @click.option("--outputs", type=shared.OutputFile(), metavar="OUT.npz", help="Save its results.")
 @click.option("--expect", metavar="WANT.npz", help="Check its results against these arrays.")
+@click.option(
+    "--argument",
+    type=int,
+    metavar="N",
+    help="Time it with this launch argument: a decode position.",
+)
 @click.option("--dram-trace", type=shared.OutputFile(), help="Write its DRAM accesses.")
 @click.option(
     "--dram-trace-format",
@@ -38,6 +44,7 @@ def command(
     inputs: str | None,
     outputs: str | None,
     expect: str | None,
+    argument: int | None,
     dram_trace: str | None,
     dram_trace_format: str | None,
     check_hazards: bool,
@@ -61,7 +68,11 @@ def command(
         raise Error("--outputs and --expect need values. Give --inputs IN.npz too.")
     if dram_trace_format and not dram_trace:
         raise Error("--dram-trace-format needs a file to write. Give --dram-trace FILE too.")
+    if inputs is not None and argument is not None:
+        raise Error("The launch argument is one of --inputs. Leave --argument out.")
     program = load(path)
+    if argument is not None:
+        program = program.with_argument(argument)
     manifest = program.binary.manifest
     config = shared.resolve_config(config_name, settings, program.binary.config)
     arrays = None if inputs is None else archives.read_inputs(inputs, manifest.inputs)

@@ -27,7 +27,7 @@ from npucc.tools.program import Program
 from npucc.tools.stopwatch import HostSeconds, timed
 from npucc.tools.tuning import context_for
 
-_FIXED_OPTIONS = ("batch", "seq", "dtype")
+_FIXED_OPTIONS = ("batch", "seq", "dtype", "phase", "context", "weight_dtype")
 _INTEGER_INPUT_LIMIT = 100
 
 
@@ -87,8 +87,9 @@ def capture_text(path: str, options: Options) -> TextCapture:
         raise Error(f"{path} is IR, which cannot be shared out. Leave out --chips and --topology.")
     for name in _FIXED_OPTIONS:
         if getattr(options, name) is not None:
+            flag = name.replace("_", "-")
             raise Error(
-                f"{path} takes no --{name}, since its types are written in it. Leave it out."
+                f"{path} takes no --{flag}, since its types are written in it. Leave it out."
             )
     if not 0 <= options.seed < 2**32:
         raise Error(f"--seed must be a whole number from 0 to {2**32 - 1:,}, not {options.seed}.")
@@ -127,6 +128,8 @@ class _Inputs(Sequence[np.ndarray]):
         shape, dtype = port.view.shape, port.view.dtype
         if port.name in self._file.examples and not (self._seed and dtype.is_float):
             return self._file.examples[port.name]
+        if port.argument is not None:
+            return np.full(shape, port.argument, dtype.numpy)
         random = np.random.default_rng([self._seed, number])
         if dtype.is_float:
             return np.asarray(random.standard_normal(shape, np.float32)).astype(dtype.numpy)

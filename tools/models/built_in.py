@@ -8,7 +8,8 @@ from collections.abc import Mapping
 import torch
 
 from npucc.errors import Error, suggestion
-from npucc.tools.models.catalogue import BUILT_INS, DEFAULT_OPTIONS, GEMM, BuiltIn
+from npucc.tools.llm.loading import load_decoder
+from npucc.tools.models.catalogue import BUILT_INS, DEFAULT_OPTIONS, GEMM, LANGUAGE_MODELS, BuiltIn
 from npucc.tools.models.request import Model, Objective, Request
 from npucc.tools.models.seeding import Blueprint, draw_weights
 
@@ -17,11 +18,12 @@ _MAX_GEMM_SIZE = 2**30
 
 def load_named(request: Request) -> Model:
     """A model of the catalogue, whatever the case and punctuation of its name."""
-    for name, entry in BUILT_INS.items():
+    entries = BUILT_INS | LANGUAGE_MODELS
+    for name, entry in entries.items():
         if entry is not GEMM and _bare(name) == _bare(request.spec):
-            return _build(entry, request)
+            return (_build if name in BUILT_INS else load_decoder)(entry, request)
     raise Error(
-        f"Unknown model '{request.spec}'.{suggestion(request.spec.lower(), BUILT_INS)} "
+        f"Unknown model '{request.spec}'.{suggestion(request.spec.lower(), entries)} "
         "Give a name from `npucc list models`, FILE.py:FUNCTION, MODULE:FUNCTION, hf:ID, or a "
         ".pt2, .mlir or .csv file."
     )

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 DEFAULT_OPTIONS = {"batch": 1, "seq": 128}
+LANGUAGE_OPTIONS = ("batch", "seq", "phase", "context", "weight-dtype")
 
 
 @dataclass(frozen=True)
@@ -40,5 +41,26 @@ BUILT_INS = {
         ),
         BuiltIn("vit-base", "ViT-B/16 on 224×224 images", "transformer:vit"),
         GEMM,
+    )
+}
+
+
+def _decoder(name: str, title: str, **shape: object) -> BuiltIn:
+    description = f"The shape of {title}, without weights"
+    return BuiltIn(name, description, "", LANGUAGE_OPTIONS, {"kv_heads": 8, **shape})
+
+
+_WIDTH_4096 = {"layers": 32, "width": 4096, "hidden": 14336, "heads": 32}
+_WIDTH_8192 = {"layers": 80, "width": 8192, "hidden": 28672, "heads": 64}
+_LLAMA3 = {"vocabulary": 128_256, "rope_base": 5e5}
+_MIXTRAL = {"vocabulary": 32_000, "rope_base": 1e6, "experts": 8, "experts_per_token": 2}
+
+# Their arguments are those of `llm.decoder.Shape`.
+LANGUAGE_MODELS = {
+    model.name: model
+    for model in (
+        _decoder("llama3-8b", "Llama 3 8B", **_WIDTH_4096, **_LLAMA3),
+        _decoder("llama3-70b", "Llama 3 70B", **_WIDTH_8192, **_LLAMA3),
+        _decoder("mixtral-8x7b", "Mixtral 8x7B", **_WIDTH_4096, **_MIXTRAL),
     )
 }

@@ -107,6 +107,7 @@ def _options(function: Callable[..., object], request: Request) -> dict[str, int
     """`batch` and `seq`: the user's, else the function's own default, else ours."""
     with user_code(request.spec):
         parameters = inspect.signature(function).parameters
+    request.refuse_options_but(DEFAULT_OPTIONS, ": it is for hf: and built-in language models")
     request.refuse_options_but(parameters, ", or give the function a parameter of that name")
     options = {}
     for name in filter(parameters.__contains__, DEFAULT_OPTIONS):

@@ -9,6 +9,8 @@ import torch
 from torch import nn
 
 from npucc.errors import Error
+from npucc.tools.llm.loading import hub_step, refuse_unfit_hub_model
+from npucc.tools.models.catalogue import DEFAULT_OPTIONS
 from npucc.tools.models.hub_inputs import example_call
 from npucc.tools.models.request import Model, Request
 from npucc.tools.precision import FLOATS
@@ -21,10 +23,12 @@ def load_hub(request: Request) -> Model:
     """The class that the model was saved from, on example inputs that suit it."""
     config = load_config(request)
     module = build(config, request)
-    example_call(module, request)  # refuses a bad option before the weights are fetched
+    is_step = not request.options.keys() <= DEFAULT_OPTIONS.keys()
+    # A bad option is refused before the weights are fetched.
+    (refuse_unfit_hub_model if is_step else example_call)(module, request)
     if request.weights:
         module = load_weights(type(module), config, request)
-    return example_call(module.eval(), request)
+    return (hub_step if is_step else example_call)(module.eval(), request)
 
 
 def load_config(request: Request) -> Any:

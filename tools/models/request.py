@@ -14,8 +14,8 @@ class Request:
     """MODEL with its options."""
 
     spec: str
-    options: Mapping[str, int]
-    """Those of `batch` and `seq` that the user gave."""
+    options: Mapping[str, Any]
+    """Those of `batch`, `seq` and a language model's options that the user gave."""
     seed: int
     weights: bool
     dtype: str | None = None
@@ -42,6 +42,8 @@ class Model:
     module: nn.Module
     inputs: tuple[Any, ...]
     kwargs: Mapping[str, Any] = field(default_factory=dict)
-    options: Mapping[str, int] = field(default_factory=dict)
+    options: Mapping[str, Any] = field(default_factory=dict)
     """The `batch` and `seq` that it was built with, where it takes them."""
     objective: Objective | None = None
+    argument: int | None = None
+    """If set, the last input is the program's launch argument, and this is its value."""

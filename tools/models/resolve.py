@@ -34,16 +34,22 @@ def load_model(
     seed: int = 0,
     weights: bool = True,
     dtype: str | None = None,
+    phase: str | None = None,
+    context: int | None = None,
+    weight_dtype: str | None = None,
 ) -> Model:
     """Build a model. Built-in ones are in eval mode; a user's keeps the mode it came in.
 
     With `weights=False`, the module and its inputs are on the meta device. `dtype` is the
     one that the model is about to be given; a loader may build it so at once.
     """
-    options = {
+    options: dict[str, int | str] = {
         name: _whole_number(name, value, 1, _MAX_OPTION)
-        for name, value in (("batch", batch), ("seq", seq))
+        for name, value in (("batch", batch), ("seq", seq), ("context", context))
         if value is not None
+    }
+    options |= {
+        name: word for name, word in (("phase", phase), ("weight-dtype", weight_dtype)) if word
     }
     seed = _whole_number("seed", seed, 0, _MAX_SEED)
     request = Request(spec.strip(), options, seed, weights, dtype)

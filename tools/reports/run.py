@@ -18,6 +18,7 @@ from npucc.ir.manifest import Layer, Manifest
 from npucc.tools.compare import Check
 from npucc.tools.reports.energy import area, energy, events, per_item
 from npucc.tools.reports.limit import limit
+from npucc.tools.reports.llm import llm_figures
 from npucc.tools.reports.sheets import csv_text
 from npucc.tools.reports.terminal import plain_text, run_summary
 from npucc.tools.reports.training import training_figures
@@ -115,6 +116,7 @@ def run_report(
         "check": check and check.to_dict(),
         "hazards": hazards and hazards.to_dict(),
         "training": training_figures(manifest, layers),
+        "llm": llm_figures(manifest, timing.total.cycles / config.clock_hz),
         "layers": layers,
         "timeline": timeline,
         "host": {f"{phase}_seconds": host_seconds.get(phase, 0.0) for phase in PHASES},

@@ -10,6 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from npucc.tools.options import Options
+from npucc.tools.reports.llm import llm_facts
 from npucc.tools.reports.quantities import count, duration, joules, percent, size, watts
 from npucc.tools.reports.training import training_facts
 
@@ -65,6 +66,8 @@ def run_summary(report: Mapping[str, Any]) -> RenderableType:
         **training_facts(report),
         "Values": verdict(report["check"]),
     }
+    if report.get("llm"):
+        rows |= llm_facts(report["llm"])
     if fault := (report["check"] or {}).get("fault"):
         rows["Fault"] = literal(_fault(fault), "red")
     if report.get("hazards"):

@@ -30,6 +30,11 @@ def attention(
 ) -> View:
     if dropout:
         raise Unsupported("with dropout")
+    if min(query.rank, key.rank, value.rank) > 2 and key.shape[-3] == query.shape[-3]:
+        # Heads that the model repeated to match the query's are read once.
+        shared = [b.without_repeats(each, each.rank - 3) for each in (key, value)]
+        if shared[0].shape[-3] == shared[1].shape[-3]:
+            (key, value), enable_gqa = shared, True
     return _attend(b, result, query, key, value, mask, is_causal, scale, enable_gqa)[0]
 
 

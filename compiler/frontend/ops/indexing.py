@@ -106,6 +106,23 @@ class Picks:
         indices = b.pointwise(flat, *compact, dtype=DType.I64).expand(self.shape)
         return indices, unit, 1 + sum(w * (n - 1) for w, n in zip(weights, sizes, strict=True))
 
+    def as_view(self, b: Builder, table: View) -> View | None:
+        """Indices that are ranges, as in the masks of transformers, need no gather."""
+        offset, strides = table.offset, [0] * len(self.shape)
+        for axis, followed in self.follows.items():
+            strides[followed] = table.strides[axis]
+        for axis, index in self.indices.items():
+            known = b.known_integers(_without_broadcast(index)) if index.size else None
+            if known is None or known.min() < 0 or known.max() >= table.shape[axis]:
+                return None
+            offset += int(known.flat[0]) * table.strides[axis]
+            for along in range(known.ndim):
+                steps = np.unique(np.diff(known, axis=along))
+                if len(steps) > 1:
+                    return None
+                strides[along] += int(steps.sum()) * table.strides[axis]
+        return View(table.value, offset, self.shape, tuple(strides))
+
     def read(self, b: Builder, table: View, order: Sequence[int] | None = None) -> View:
         if len(self.indices) > 1 and any(table.strides[axis] < 0 for axis in self.indices):
             table = b.copy(table)  # a flat index cannot be negative
@@ -161,7 +178,8 @@ def gather(
 
 @lowers(aten.index.Tensor, aten._unsafe_index.Tensor)
 def index(b: Builder, result: Result, x: View, indices: Sequence[View | None]) -> View:
-    return Picks.advanced(x, indices).read(b, x)
+    picks = Picks.advanced(x, indices)
+    return picks.as_view(b, x) or picks.read(b, x)
 
 
 @lowers(aten.index_put.default, aten._unsafe_index_put.default)

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from npucc.compiler.frontend.builder import Builder
+from npucc.compiler.frontend.builder import Builder, Position
 from npucc.compiler.frontend.ops.registry import LOWERINGS, Result, aten, lowers
 from npucc.compiler.frontend.scalars import Scalar, apply
 from npucc.ir.dtypes import DType
@@ -100,3 +100,30 @@ def _int8_matmul(b: Builder, result: Result, lhs: View, rhs: View) -> View:
 @lowers(int8_convolution)
 def _int8_convolution(b: Builder, result: Result, x: View, weight: View, *window: Any) -> View:
     return LOWERINGS[aten.convolution.default](b, result, x, weight, None, *window)
+
+
+@_operator("(Tensor codes, Tensor scales, int bits) -> Tensor")
+def expand_groups(codes: Tensor, scales: Tensor, bits: int) -> Tensor:
+    """Weights from int8 `codes` (..., groups, bytes) and `scales` (..., groups).
+
+    With 4 bits, the low halves of a group's bytes come first, then the high halves.
+    """
+    if bits == 4:
+        codes = torch.cat((codes << 4, codes), -1) >> 4
+    return (codes * scales.unsqueeze(-1)).flatten(-2)
+
+
+@lowers(expand_groups)
+def _expand_groups(b: Builder, result: Result, codes: View, scales: View, bits: int) -> View:
+    def weight(code: Scalar, scale: Scalar, half: Scalar | None) -> Scalar:
+        if half is not None:
+            word = code.to(DType.I32)
+            code = apply("shr", apply("shl", word, 28 - 4 * half.to(DType.I32)), 28)
+        return code * scale
+
+    codes = codes.unsqueeze(codes.rank - 1)
+    shape = (*codes.shape[:-2], 8 // bits, codes.shape[-1])
+    scales = b.reshape(scales, (*scales.shape, 1, 1))
+    half = Position(-2) if bits == 4 else None
+    expanded = b.pointwise(weight, codes, scales, half, dtype=result.dtype, shape=shape)
+    return b.reshape(expanded, result.shape)

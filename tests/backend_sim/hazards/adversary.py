@@ -35,7 +35,7 @@ def _phases(binary, core):
     """The commands between barriers, with how many each queue had before them."""
     code, state = sequencer.tabulate(binary.code), np.empty(sequencer.STATE_WORDS, np.int64)
     row, commands, issued = np.zeros(sequencer.COMMAND_WORDS, np.int64), [], [0] * len(Queue)
-    sequencer.reset(state, 0, core)
+    sequencer.reset(state, 0, core, binary.argument)
     while True:
         reason = sequencer.advance(code, state, row)
         if reason == sequencer.DISPATCHED:

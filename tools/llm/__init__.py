@@ -1,0 +1,1 @@
+"""Language models as prefill and decode steps around a cache of keys and values."""

@@ -1,0 +1,101 @@
+"""From `--phase`, `--context` and `--weight-dtype` to a step and its example inputs."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import nn
+
+from npucc.errors import Error
+from npucc.tools.llm.decoder import Decoder, Shape
+from npucc.tools.llm.experts import RoutedExperts
+from npucc.tools.llm.step import Step
+from npucc.tools.llm.weights import BITS, Quantized, QuantizedLinear
+from npucc.tools.models.catalogue import DEFAULT_OPTIONS, LANGUAGE_OPTIONS, BuiltIn
+from npucc.tools.models.request import Model, Request
+from npucc.tools.models.seeding import Input
+from npucc.tools.precision import with_dtype
+from npucc.tools.user_code import user_code
+
+
+def load_decoder(entry: BuiltIn, request: Request) -> Model:
+    """A built-in shape, which never has weights."""
+    arguments: Any = entry.arguments
+    with torch.device("meta"):
+        decoder = Decoder(Shape(**arguments))
+    return as_step(Step, decoder, decoder.shape.vocabulary, request)
+
+
+def hub_step(module: Any, request: Request) -> Model:
+    """A Hugging Face causal model, which is taken apart for it."""
+    from npucc.tools.llm import hub
+
+    _replace_modules(module, lambda _, each: hub.in_own_terms(each))
+    return as_step(hub.HubStep, module, module.config.get_text_config().vocab_size, request)
+
+
+def refuse_unfit_hub_model(module: Any, request: Request) -> None:
+    config = module.config.get_text_config()
+    if module.config.is_encoder_decoder or not module.can_generate():
+        raise Error(
+            f"{request.spec} is a {type(module).__name__}, not a causal language model. Leave out "
+            "--phase, --context and --weight-dtype."
+        )
+    context, limit = _options(request)["context"], getattr(config, "max_position_embeddings", None)
+    if limit and context > limit:
+        raise Error(f"{request.spec} has {limit:,} positions. Use a --context up to that.")
+
+
+def as_step(kind: type[Step], module: nn.Module, vocabulary: int, request: Request) -> Model:
+    """With weights, a decode step's cache holds what PyTorch makes of the tokens before it."""
+    options = _options(request)
+    module = with_dtype(Model(module, ()), request.dtype).module
+    if bits := BITS.get(request.options.get("weight-dtype", "")):
+        _replace_modules(module, lambda name, each: _quantized(name, each, bits))
+    step, seq = kind(module, options["context"]).eval(), options["seq"]
+    example = Input((options["batch"], seq), vocabulary)
+    is_meta = next(module.parameters()).is_meta
+    tokens = example.meta() if is_meta else example.draw(request.seed, 0)
+    is_decode = options["phase"] == "decode"
+    with user_code(f"Running {request.spec} with a cache of keys and values"):
+        step.fill_cache(tokens[:, : max(seq - 1, 1) if is_decode else 1])
+    if not step.cache:
+        raise Error(f"{request.spec} keeps no keys and values. Leave out --phase and --context.")
+    if not is_decode:
+        return Model(step, (tokens,), options=options)
+    inputs = tokens[:, -1:].clone(), torch.tensor(seq - 1, device=tokens.device)
+    return Model(step, inputs, options=options, argument=seq - 1)
+
+
+def _options(request: Request) -> dict[str, Any]:
+    request.refuse_options_but(LANGUAGE_OPTIONS)
+    if request.dtype == "int8":
+        raise Error(
+            "Prefill and decode keep activations in floating point. In place of --dtype int8, "
+            "use --weight-dtype int8."
+        )
+    given = request.options
+    seq = given.get("seq", given.get("context", DEFAULT_OPTIONS["seq"]))
+    context = given.get("context", seq)
+    if seq > context:
+        raise Error(f"--seq {seq} does not fit in a cache of --context {context}. Raise --context.")
+    batch = given.get("batch", DEFAULT_OPTIONS["batch"])
+    return {"phase": given.get("phase", "prefill"), "batch": batch, "seq": seq, "context": context}
+
+
+def _quantized(name: str, module: nn.Module, bits: int) -> nn.Module | None:
+    if type(module) is nn.Linear:
+        return QuantizedLinear(Quantized(module.weight, bits, name), module.bias)
+    if isinstance(module, RoutedExperts):
+        stacks: Any = (module.gate_up_proj, module.down_proj)
+        gate_up, down = (Quantized(each, bits, name) for each in stacks)
+        return RoutedExperts(gate_up, down, module.act_fn)
+    return None
+
+
+def _replace_modules(
+    root: nn.Module, replacement: Callable[[str, nn.Module], nn.Module | None]
+) -> None:
+    for name, module in list(root.named_modules()):
+        if (new := replacement(name, module)) is not None:
+            root.set_submodule(name, new)
