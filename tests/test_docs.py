@@ -1,4 +1,4 @@
-"""Runs the commands of every page in docs/, in order, in a folder that holds only `examples`.
+"""Runs the commands of every page of the manual, in order, in a folder that holds only `examples`.
 
 - In a `console` block, each `$ ` line is a command, with `|` and `>` as in a shell. It must succeed
   unless the lines below it show an error.
@@ -24,7 +24,8 @@ from npucc.compiler.frontend.ops import LOWERINGS
 
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^```(\w+)(?: title=\"([^\"]+)\")?\n(.*?)^```$", re.DOTALL | re.MULTILINE)
-TEXTS = {path: path.read_text(encoding="utf-8") for path in sorted(ROOT.glob("docs/**/*.md"))}
+PATHS = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
+TEXTS = {path: path.read_text(encoding="utf-8") for path in PATHS}
 PAGES = [
     pytest.param(text, id=path.stem, marks=[pytest.mark.long] * ("<!-- long -->" in text))
     for path, text in TEXTS.items()

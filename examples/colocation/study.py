@@ -89,7 +89,8 @@ def main():
     to_docs = parser.parse_args().docs
     results = {("Published", "", ""): PUBLISHED}
     results |= {reading: bandwidths(*reading) for reading in product(CHIPS, BERTS, BATCHES)}
-    table, picture = markdown(results), (DOCS if to_docs else Path()) / "colocation-study.svg"
+    table = markdown(results)
+    picture = (DOCS / "images" if to_docs else Path()) / "colocation-study.svg"
     write_text(picture, chart(results))
     if to_docs:
         page = DOCS / "colocation.md"

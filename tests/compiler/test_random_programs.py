@@ -44,6 +44,6 @@ def test_a_few(seed):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("seed", range(24, 1000))
+@pytest.mark.parametrize("seed", range(24, 5024))
 def test_many(seed):
     check_program(seed, [0, 1, 2])

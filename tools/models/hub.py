@@ -123,7 +123,7 @@ def _transformers(doing: str) -> Iterator[Any]:
     try:
         import transformers
     except ImportError as error:
-        raise Error("hf: models need transformers. Install it: pip install 'npucc[hf]'") from error
+        raise Error("hf: models need transformers. Install it: pip install transformers") from error
     logging = transformers.logging
     verbosity, has_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.set_verbosity_error()

@@ -72,7 +72,7 @@ def dask_pool(address: str) -> Iterator[Pool]:
     try:
         import distributed
     except ImportError:
-        raise Error("--scheduler needs Dask. Install it: pip install 'npucc[dask]'.") from None
+        raise Error("--scheduler needs Dask. Install it: pip install distributed") from None
     try:
         client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:

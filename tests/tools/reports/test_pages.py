@@ -126,7 +126,6 @@ def browser():
         yield driver.chromium.launch(executable_path=path, args=quiet)
 
 
-@pytest.mark.long
 @pytest.mark.parametrize("scheme", ["light", "dark"])
 @pytest.mark.parametrize("kind", KINDS)
 def test_in_a_browser(browser, reports, tmp_path, kind, scheme):
