@@ -29,6 +29,12 @@ class Document:
     data: Any
     source: str
     places: Mapping[KeyPath, str] = field(default_factory=dict)
+    aliased: frozenset[KeyPath] = frozenset()  # the values that an alias repeats elsewhere
+
+    def part(self, key: str | int) -> "Document":
+        """What stands under `key`, as a document of its own."""
+        places = {at[1:]: place for at, place in self.places.items() if at[0] == key and at[1:]}
+        return Document(self.data[key], self.place((key,)), places)
 
     def place(self, path: KeyPath) -> str:
         """Where `path` was given or, failing that, its nearest parent."""
@@ -66,7 +72,8 @@ def parse_yaml(text: str, source: str) -> Document:
         raise Error(f"{source}: nested more than {MAX_DEPTH} levels deep.") from None
     if len(filled) > 1:
         raise Error(f"{builder.place(filled[1])}: a second YAML document begins. Keep only one.")
-    return Document(builder.build(filled[0], ()) if filled else None, source, builder.places)
+    data = builder.build(filled[0], ()) if filled else None
+    return Document(data, source, builder.places, frozenset(builder.aliased))
 
 
 def _expand_tabs(text: str, source: str) -> str:
@@ -98,6 +105,8 @@ class _Builder:
     def __init__(self, source: str) -> None:
         self.source = source
         self.places: dict[KeyPath, str] = {}
+        self.first_paths: dict[yaml.Node, KeyPath] = {}
+        self.aliased: set[KeyPath] = set()
         self.values = 0
 
     def place(self, node: yaml.Node) -> str:
@@ -105,6 +114,8 @@ class _Builder:
 
     def build(self, node: yaml.Node, path: KeyPath, depth: int = 0) -> Any:
         self.values += 1
+        if self.first_paths.setdefault(node, path) != path:
+            self.aliased.add(self.first_paths[node])
         if depth > MAX_DEPTH:
             raise Error(f"{self.place(node)}: nested more than {MAX_DEPTH} levels deep.")
         if self.values > MAX_VALUES:

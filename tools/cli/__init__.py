@@ -5,8 +5,11 @@ Commands import what they need when they run, so that `--help` starts at once.
 
 import io
 import os
+import signal
 import sys
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from importlib import import_module
 
 import click
@@ -28,6 +31,7 @@ _COMMAND_MODULES = (
     "sweep",
     "report",
     "train",
+    "bench",
     "dram",
     "validate",
     "show_ir",
@@ -58,13 +62,40 @@ for _module in _COMMAND_MODULES:
     npucc.add_command(import_module(f"{__name__}.{_module}").command)
 
 
+class _Terminated(BaseException):
+    """Its argument is the signal's number."""
+
+
+@contextmanager
+def _unwinding_on_signals() -> Iterator[None]:
+    """Let `kill` and a closed terminal clean up as Ctrl-C does: no stray file or process."""
+
+    def terminate(number: int, _: object) -> None:
+        raise _Terminated(number)
+
+    numbers = [
+        number
+        for number in (signal.SIGTERM, signal.SIGHUP)
+        if signal.getsignal(number) == signal.SIG_DFL
+        and threading.current_thread() is threading.main_thread()
+    ]
+    try:
+        for number in numbers:
+            signal.signal(number, terminate)
+        yield
+    finally:
+        for number in numbers:
+            signal.signal(number, signal.SIG_DFL)
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command line, and return its exit status."""
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     try:
-        status = npucc.main(arguments, prog_name="npucc", standalone_mode=False)
+        with _unwinding_on_signals():
+            status = npucc.main(arguments, prog_name="npucc", standalone_mode=False)
         sys.stdout.flush()
         return status or 0
     except Error as error:
@@ -73,9 +104,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except click.ClickException as error:
         error.show()
         return error.exit_code
-    except click.Abort:
+    except (click.Abort, KeyboardInterrupt):
         click.echo("npucc: interrupted", err=True)
         return _EXIT_INTERRUPTED
+    except _Terminated as termination:
+        return 128 + termination.args[0]
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return _EXIT_PIPE_CLOSED

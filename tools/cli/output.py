@@ -91,6 +91,4 @@ def deliver(report: "Report", destinations: "Destinations") -> int:
             write(path, form())
     if all(path != "-" for path, _ in forms):
         show(report.summary())
-    data = report.to_dict()
-    checks = [each.get("check") for each in data.get("tenants", [data])]
-    return EXIT_CHECK_FAILED if any(check and not check["passed"] for check in checks) else 0
+    return 0 if report.passed else EXIT_CHECK_FAILED

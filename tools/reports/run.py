@@ -45,6 +45,12 @@ class Report:
     def seconds(self) -> float:
         return self._data["seconds"]
 
+    @property
+    def passed(self) -> bool:
+        """False if a check of values failed."""
+        checks = [each.get("check") for each in self._data.get("tenants", [self._data])]
+        return all(check["passed"] for check in checks if check)
+
     def to_dict(self) -> dict[str, Any]:
         """The JSON report."""
         return deepcopy(self._data)

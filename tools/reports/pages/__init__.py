@@ -9,6 +9,8 @@ import jinja2
 
 from npucc import files
 from npucc.errors import Error
+from npucc.tools.bench.records import is_bench_report
+from npucc.tools.reports.pages.bench import bench_page
 from npucc.tools.reports.pages.colocation import colocation_page
 from npucc.tools.reports.pages.ddp import ddp_page
 from npucc.tools.reports.pages.parts import Page
@@ -22,6 +24,7 @@ PAGES: dict[str, Callable[[Mapping[str, Any]], Page]] = {
     "colocate": colocation_page,
     "sweep": sweep_page,
     "ddp": ddp_page,
+    "bench": bench_page,
 }
 
 _TEMPLATES = jinja2.Environment(
@@ -40,7 +43,9 @@ def page(report: Mapping[str, Any]) -> str:
 
 
 def kind_of(report: Mapping[str, Any]) -> str:
-    """The reports of PyTorch's own DDP benchmark name no kind."""
+    """The reports of PyTorch's own DDP benchmark name no kind, nor do a suite's results."""
+    if is_bench_report(report):
+        return "bench"
     return str(report.get("kind", "ddp" if "benchmark_results" in report else ""))
 
 

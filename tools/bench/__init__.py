@@ -1,0 +1,1 @@
+"""Running the suites of a `benchmarks.yml`."""
