@@ -74,7 +74,7 @@ def seconds(work, repeats=5):
 
 
 def show(what, ours, theirs, ratio, target):
-    print(f"{what:46}{ours * 1e3:9.1f} ms{theirs * 1e3:11.1f} ms{ratio:11,.2f}   {target}")
+    print(f"{what:46}{ours * 1e3:9.1f} ms{theirs * 1e3:11.1f} ms{ratio:11.2f}   {target}")
 
 
 @cache

@@ -89,6 +89,13 @@ def test_real_suites_expand(listed, name, count, with_convergence):
     assert len(listed(SAMPLES / f"{name}.yml", "--include-convergence")) == with_convergence
 
 
+def test_the_projects_own_suite_names_scripts_that_exist(listed):
+    folder = Path(__file__).parents[3] / "benchmarks"
+    scripts = {command.split()[1] for command in listed(folder / "benchmarks.yml").values()}
+    assert all((folder / script).is_file() for script in scripts if script != "-m")
+    assert "roofline.py" in scripts
+
+
 def test_reductions_and_derived_metrics(bench):
     data = {
         name: {"regexp": r"v=(\d+)", "reduction_type": kind, "skip": 1}

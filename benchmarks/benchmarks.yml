@@ -1,0 +1,100 @@
+# The project's own benchmarks: npucc bench benchmarks/benchmarks.yml --benchmark NAME
+# Each script's docstring says what it measures.
+
+parse:
+  description: Time to parse and verify ten copies of a graph, over that for one.
+  cmd: python3 parse.py
+  data:
+    time_ratio: {regexp: 'takes (\S+) times as long'}
+
+hazards:
+  description: Time of the hazard check, over that of timing the same binary.
+  cmd: python3 hazards.py
+  data:
+    least_time_ratio: {regexp: &last_column ' (\d+\.\d+)$', reduction_type: min}
+    worst_time_ratio: {regexp: *last_column, reduction_type: max}
+
+colocation:
+  description: Host time and memory of simulating two models together.
+  cmd: python3 colocation.py
+  data:
+    worst_time_ratio: {regexp: '^  (?:a core|weighted|one core).* (\S+)$', reduction_type: max}
+    memory_ratio: {regexp: '^Peak memory .*: (\S+)$'}
+
+sweep:
+  description: CPU time of a 100-point sweep, over that of 100 separate commands.
+  cmd: python3 sweep.py
+  data:
+    time_ratio: {regexp: '^ratio +(\S+)'}
+
+scaling:
+  description: Growth of compiling and timing with four times the layers of a language model.
+  cmd: python3 scaling.py
+  data:
+    import_time_ratio: {regexp: '^import .* (\S+)$'}
+    simulate_time_ratio: {regexp: '^simulate .* (\S+)$'}
+
+power:
+  description: Modelled power of the TPU presets on a large matrix product.
+  cmd: python3 power.py
+  data:
+    tpuv3_watts: {regexp: '^gemm:4096\S+ +(\d+)'}
+    tpuv4_watts: {regexp: '^gemm:4096\S+ +\d+ +(\d+)'}
+
+opinfo:
+  description: The entries of PyTorch's OpInfo database that match eager PyTorch.
+  cmd: python3 opinfo.py
+  data:
+    entries: {regexp: '^(\d+) entries:'}
+    samples_matched: {regexp: '(\d+) samples matched'}
+
+speed_scalesim:
+  description: How many times quicker than SCALE-Sim a matrix product is timed.
+  cmd: python3 speed.py scalesim
+  data:
+    speedup_512: {regexp: '^Timing a 512.* (\S+) +at least'}
+    speedup_1024: {regexp: '^Timing a 1024.* (\S+) +at least'}
+
+speed_pytorch:
+  description: Executing, timing and compiling, over PyTorch's eager run or export.
+  cmd: python3 speed.py pytorch
+  data:
+    execute_time_ratio: {regexp: '^Executing .* ms +(\S+)  ', reduction_type: max}
+    simulate_time_ratio: {regexp: '^Timing .* ms +(\S+)  ', reduction_type: max}
+    compile_time_ratio: {regexp: '^Compiling .* ms +(\S+)  ', reduction_type: max}
+
+speed_bursts:
+  description: Cycles with DRAM served in runs, against DRAM served burst by burst.
+  cmd: python3 speed.py bursts
+  data:
+    least_error_percent: {regexp: &signed_percent ' ([+-][\d.]+)%$', reduction_type: min}
+    most_error_percent: {regexp: *signed_percent, reduction_type: max}
+
+speed_growth:
+  description: Time to simulate ten times the work, over that for the first.
+  cmd: python3 speed.py growth
+  data:
+    worst_time_ratio: {regexp: ' (\S+)x +\S+ to \S+ MB$', reduction_type: max}
+
+roofline_bounds:
+  description: Cycles of compiled code over their lower bound, as geometric means.
+  cmd: python3 roofline.py bounds
+  data:
+    large_gemm_cycle_ratio: {regexp: '^Large GEMMs: geometric mean ([\d.]+)'}
+    gemm_cycle_ratio: {regexp: '^Random GEMMs: geometric mean ([\d.]+)'}
+    convolution_cycle_ratio: {regexp: '^Random convolutions: geometric mean ([\d.]+)'}
+    model_cycle_ratio: {regexp: '^Models: geometric mean ([\d.]+)'}
+
+roofline_scaling:
+  description: What a second core gains, and the most that a larger chip ever loses.
+  cmd: python3 roofline.py scaling
+  data:
+    two_core_speedup: {regexp: 'twice the channels: (\S+) times', reduction_type: min}
+    doubling_loss_percent: {regexp: '^Doubling .*: (\S+)% ', reduction_type: max}
+
+roofline_autotune:
+  description: Cycles of the default schedules, above those of autotuned ones.
+  cmd: python3 roofline.py autotune
+  data:
+    mean_loss_percent: {regexp: 'autotuned: mean (\S+)%,'}
+    worst_loss_percent: {regexp: 'autotuned: .* worst (\S+)% '}
