@@ -13,7 +13,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from npucc.configs.documents import MAX_FILE_BYTES, Document, parse_yaml
 from npucc.configs.load import merge_into
 from npucc.configs.nvidia_smi import Matrix, has_matrix, parse_matrix
-from npucc.configs.units import AnyCase, BytesPerSecond, Count, Seconds, Section
+from npucc.configs.units import AnyCase, BytesPerSecond, Count, Joules, Seconds, Section
 from npucc.configs.validation import normalise_keys, validate
 from npucc.errors import Error, suggestion
 from npucc.files import PathLike, read_text
@@ -81,6 +81,7 @@ class Topology(Section):
     machines: _Size = 1
     nics: Nics = Nics()
     issue_seconds: _Latency = Field(0.0, alias="issue_time")
+    bit_joules: Annotated[Joules, Field(ge=0, le=1e-6)] = Field(1e-11, alias="bit_energy")  # guess
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:

@@ -13,6 +13,7 @@ from npucc.tools.program import Program
 from npucc.tools.reports.run import Report
 from npucc.tools.reports.tracing import Tracing
 from npucc.tools.running import time_program
+from npucc.tools.training.replicas import program_of
 
 if TYPE_CHECKING:
     import torch
@@ -164,4 +165,4 @@ def colocate(
 
 def load(path: PathLike) -> Program:
     """Open a `.npu` file."""
-    return Program(load_binary(path))
+    return program_of(load_binary(path))

@@ -1,7 +1,8 @@
 """From a model to a graph, once; and from there to a program for any number of chips."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from torch.utils._pytree import tree_leaves
 from npucc import progress
 from npucc.compiler.codegen.link import Provenance
 from npucc.compiler.context import Pass
+from npucc.compiler.frontend.buckets import with_averaging
 from npucc.compiler.frontend.export import export, runnable
 from npucc.compiler.frontend.importer import Imported, import_program
 from npucc.compiler.frontend.tensors import to_array
@@ -31,7 +33,9 @@ from npucc.tools.options import Options
 from npucc.tools.precision import export_int8, int8_activations, refuse_unquantized, with_dtype
 from npucc.tools.program import Program
 from npucc.tools.stopwatch import HostSeconds, timed
+from npucc.tools.training.batches import batches_of_ranks, stacked_inputs
 from npucc.tools.training.reference import check_step
+from npucc.tools.training.replicas import program_of
 from npucc.tools.training.step import Step
 from npucc.tools.training.tracing import import_step, trace_step
 from npucc.tools.tuning import context_for
@@ -49,8 +53,27 @@ class Capture:
     exported: ExportedProgram | None = None
     views: Mapping[str, View] = field(default_factory=dict)  # of the exported graph's nodes
     step: Step | None = None  # if it trains
-    # By parameter, in their order: the whole, dense values from which alone they are updated.
+    # By parameter, as they become ready: the whole, dense values from which alone it is updated.
     gradients: Mapping[str, View] = field(default_factory=dict)
+    reseeded: Callable[[int], Model] | None = None  # builds the model again, with that seed
+
+    @cached_property
+    def example_inputs(self) -> Sequence[np.ndarray] | None:
+        """What `check` expects the program to have run on. None if there are no values."""
+        example = self.provenance.example_inputs
+        if example is None or not self.step or len(self._batches) == 1:
+            return example
+        return stacked_inputs(self._batches)
+
+    @cached_property
+    def _batches(self) -> list[Model]:
+        return batches_of_ranks(self.model, self.options, self.reseeded)
+
+    def replicated(self, **cluster: Any) -> "Capture":
+        """This step of one chip, with its gradients averaged over the chips of these options."""
+        tuned = self.tuned(**cluster)
+        graph = with_averaging(self.graph, self.gradients, tuned.options.bucket_size)
+        return replace(tuned, graph=graph)
 
     def tuned(self, **changes: Any) -> "Capture":
         """The same graph under other optimisation options."""
@@ -65,14 +88,14 @@ class Capture:
             binary = compile_graph(
                 self.graph, context_for(config, self.options), self.provenance, observe
             )
-        return Program(binary, seconds, self.output_spec, int8_activations(self.graph))
+        return program_of(binary, seconds, self.output_spec, int8_activations(self.graph))
 
     def check(
         self, outputs: Sequence[np.ndarray], watched: Mapping[str, np.ndarray] | None = None
     ) -> Check:
         """Judge what a program made of the example inputs."""
         if self.step:
-            return check_step(self.step, self.graph, outputs)
+            return check_step(self.step, self.graph, outputs, self._batches)
         model, inputs = self.model, enumerate(self.graph.inputs)
         places = {port.name: port.name if port.is_state else n for n, port in inputs}
         updated = {port.name: places[port.updates] for port in self.graph.outputs if port.updates}
@@ -99,19 +122,22 @@ def capture_named(spec: str, options: Options) -> Capture | TextCapture:
     """Capture MODEL, as the command line takes it."""
     if is_ir_file(spec):
         return capture_text(spec, options)
-    with progress.task("Building the model"):
-        model = load_model(
-            spec,
-            batch=options.batch,
-            seq=options.seq,
-            seed=options.seed,
-            weights=options.weights,
-            dtype=options.dtype,
-            phase=options.phase,
-            context=options.context,
-            weight_dtype=options.weight_dtype,
-        )
-    return capture(model, spec, options)
+
+    def built(seed: int) -> Model:
+        with progress.task("Building the model"):
+            return load_model(
+                spec,
+                batch=options.batch,
+                seq=options.seq,
+                seed=seed,
+                weights=options.weights,
+                dtype=options.dtype,
+                phase=options.phase,
+                context=options.context,
+                weight_dtype=options.weight_dtype,
+            )
+
+    return replace(capture(built(options.seed), spec, options), reseeded=built)
 
 
 def capture(model: Model, name: str, options: Options) -> Capture:
@@ -122,7 +148,8 @@ def capture(model: Model, name: str, options: Options) -> Capture:
     if options.has_cluster and not options.train:
         raise Error("Several chips share a model's work only in training. Add --train.")
     if options.train:
-        return _capture_step(Step.of(model, options), name, options.with_training_defaults())
+        step = _capture_step(Step.of(model, options), name, options.with_training_defaults())
+        return step.replicated() if options.has_cluster else step
     model = with_dtype(model, options.dtype)
     seconds: HostSeconds = {}
     is_int8 = options.dtype == "int8"

@@ -39,6 +39,15 @@ class Program:
         self.watched = watched  # values that the check looks at, besides the outputs
         self._output_spec = output_spec
 
+    @property
+    def input_tensors(self) -> tuple[Tensor, ...]:
+        """What `execute` takes."""
+        return self.binary.manifest.inputs
+
+    @property
+    def output_tensors(self) -> tuple[Tensor, ...]:
+        return self.binary.manifest.outputs
+
     def run(self, *inputs: Any, **keyword_inputs: Any) -> Any:
         """Execute the binary on the simulated chip, and return what the module would.
 
@@ -60,11 +69,14 @@ class Program:
 
     def read_state(self, names: Collection[str] | None = None) -> dict[str, Any]:
         """Copies of the parameters and buffers that the program updates, by their module paths."""
+        return self._read(self._memories, names)
+
+    def _read(self, memories: Memories, names: Collection[str] | None) -> dict[str, Any]:
         from npucc.compiler.frontend.tensors import to_tensor
 
         state = self._state(names or ())
         names = state if names is None else names
-        return {name: to_tensor(self._memories.tensor(state[name]).copy()) for name in names}
+        return {name: to_tensor(memories.tensor(state[name]).copy()) for name in names}
 
     def write_state(self, tensors: Mapping[str, Any]) -> None:
         """Replace some or all of what `read_state` gives."""

@@ -6,13 +6,14 @@ from dataclasses import replace
 import numpy as np
 
 from npucc.backend_sim.hazards.checker import require_no_hazards
-from npucc.backend_sim.timing.engine import DramTrace, Job
+from npucc.backend_sim.timing.engine import DramTrace
 from npucc.configs.schema import Config
 from npucc.tools.compare import Check, Fault
 from npucc.tools.program import Program
 from npucc.tools.reports.run import Report, run_report
-from npucc.tools.reports.tracing import Tracing, simulate_traced
+from npucc.tools.reports.tracing import Tracing
 from npucc.tools.stopwatch import timed
+from npucc.tools.timing import time_binary
 from npucc.tools.watching import Watcher
 from npucc.tools.what_if import Recompile, what_if
 
@@ -47,10 +48,8 @@ def time_program(
             check = replace(check, fault=locate_fault(program, check))
     with timed("simulate", seconds):
         indices = program.example_indices if inputs is None else execution.index_streams
-        job = Job(binary, indices=indices)
-        timing, timeline = simulate_traced([job], config, tracing, dram_trace=dram_trace)
-    gains = (
-        what_if(program, config, timing.cycles, indices, recompile) if doubles_resources else None
-    )
+        timing, timeline = time_binary(binary, config, indices, tracing, dram_trace)
+    cycles = timing.total.cycles
+    gains = what_if(program, config, cycles, indices, recompile) if doubles_resources else None
     manifest = binary.manifest
-    return run_report(manifest, config, timing.jobs[0], check, seconds, hazards, gains, timeline)
+    return run_report(manifest, config, timing, check, seconds, hazards, gains, timeline)

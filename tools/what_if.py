@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from npucc import progress
-from npucc.backend_sim.timing.engine import Job, simulate
 from npucc.configs.load import load_config
 from npucc.configs.schema import Config
 from npucc.errors import Error
 from npucc.tools.program import Program
+from npucc.tools.timing import time_binary
 
 Recompile = Callable[[Config], Program]
 
@@ -26,13 +26,13 @@ def what_if(
 
     def attempt(overrides: dict[str, float]) -> dict[str, Any]:
         chip = load_config(config, overrides)
-        job = Job(program.binary, indices=indices)
+        binary, streams = program.binary, indices
         if is_new := chip.architecture() != config.architecture():
             if recompile is None:
                 raise Error("It needs compiling again, so use `npucc run` on the model.")
             other = recompile(chip)
-            job = Job(other.binary, indices=other.example_indices)
-        after = simulate([job], chip).cycles
+            binary, streams = other.binary, other.example_indices
+        after = time_binary(binary, chip, streams)[0].total.cycles
         return {"cycles": after, "speedup": cycles / after if after else 1.0, "recompiled": is_new}
 
     rows, changes = [], list(_doublings(config, recompile is not None))

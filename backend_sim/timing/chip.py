@@ -3,7 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 from npucc.backend_sim import sequencer
@@ -27,12 +27,18 @@ Ranges = Sequence[tuple[int, int]]  # addresses and bytes
 
 _EVENTS_PER_CALL = 20_000
 _PAIRS = (isa.REGISTER_COUNT - 1) // 4  # a LOAD and a STORE take two registers each
+_DRAM_COUNTS = (
+    *("requested_read_bytes", "requested_write_bytes", "read_bytes", "write_bytes"),
+    *("row_hits", "activations"),
+)
 
 
 @dataclass(frozen=True)
 class ChipTiming:
-    total: Counts  # of its cores; a layer includes the wait at the AWAIT that ends it
-    layers: tuple[Counts, ...]
+    total: Counts  # up to `end_cycle`, and with the DRAM traffic of the links
+    layers: tuple[Counts, ...]  # each includes the wait at the AWAIT that ends it
+    guessed_indices: bool  # it has gathers, and was given no index streams
+    cores_end_cycle: int
     end_cycle: int  # when its cores and its link queue were both done
     exposed_cycles: int  # for which its cores waited for the link queue, or had ended before it
     issue_cycles: int  # for which they were held to start collectives
@@ -101,8 +107,21 @@ class Chip:
         assert self._ended_at is not None
         total, layers = summarise(self._cores.counters, self._job.start_cycle)
         exposed_cycles = self._exposed_cycles + self.now - self._ended_at
-        link_bytes = int(self._mover.counters["bus_bytes"].sum())
-        return ChipTiming(total, layers, self.now, exposed_cycles, self._held_cycles, link_bytes)
+        links, _ = summarise(self._mover.counters, 0)
+        sums = {name: getattr(total, name) + getattr(links, name) for name in _DRAM_COUNTS}
+        cycles = total.cycles + self.now - total.end_cycle
+        code = self._job.binary.code
+        gathers = any(isinstance(each, isa.Transfer) and each.gather for each in code)
+        return ChipTiming(
+            total=replace(total, end_cycle=self.now, cycles=cycles, **sums),
+            layers=layers,
+            guessed_indices=gathers and self._job.indices is None,
+            cores_end_cycle=total.end_cycle,
+            end_cycle=self.now,
+            exposed_cycles=exposed_cycles,
+            issue_cycles=self._held_cycles,
+            link_dram_bytes=links.read_bytes + links.write_bytes,
+        )
 
     def _run_until(self, cycle: int) -> None:
         while self.now < cycle:

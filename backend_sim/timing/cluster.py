@@ -19,6 +19,7 @@ from npucc.backend_sim.links.plans import Planner, Step
 from npucc.backend_sim.links.requests import Request
 from npucc.backend_sim.timing.chip import Chip, ChipTiming, Ranges
 from npucc.backend_sim.timing.job import Job
+from npucc.backend_sim.timing.results import Counts
 from npucc.configs.schema import Config
 from npucc.configs.topology import Topology
 from npucc.ir import isa
@@ -38,6 +39,7 @@ class ClusterTiming:
     chips: tuple[ChipTiming, ...]  # by rank
     collectives: tuple[CollectiveTiming, ...]
     link_seconds: Mapping[str, float]  # for which each link that was used carried data
+    link_bytes: int  # counted on each link that they cross
     clock_hz: float
     used_symmetry: bool
 
@@ -48,6 +50,23 @@ class ClusterTiming:
     @property
     def seconds(self) -> float:
         return self.cycles / self.clock_hz
+
+    @property
+    def last_chip(self) -> ChipTiming:
+        return max(self.chips, key=lambda chip: chip.end_cycle)
+
+    @property
+    def total(self) -> Counts:
+        return self.last_chip.total
+
+    @property
+    def communication_cycles(self) -> float:
+        """In which any collective was under way."""
+        cycles = end = 0.0
+        for each in sorted(self.collectives, key=lambda each: each.start_cycle):
+            cycles += max(each.end_cycle - max(each.start_cycle, end), 0)
+            end = max(end, each.end_cycle)
+        return cycles
 
     @property
     def limiting_link(self) -> str | None:
@@ -97,6 +116,7 @@ class _Simulation:
             chips=tuple(chip.timing() for chip in self.chips) * copies,
             collectives=tuple(self._collectives),
             link_seconds={name(int(link)): float(busy[link]) for link in np.flatnonzero(busy)},
+            link_bytes=round(float((self._busy_cycles / self._cycles_per_byte).sum())),
             clock_hz=self._clock_hz,
             used_symmetry=copies > 1,
         )

@@ -41,7 +41,7 @@ def command(
         report = time_program(
             program,
             config,
-            capture.provenance.example_inputs,
+            capture.example_inputs,
             capture.check,
             check_hazards=check_hazards,
             locate_fault=capture.locate_fault,

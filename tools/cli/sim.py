@@ -73,15 +73,13 @@ def command(
     program = load(path)
     if argument is not None:
         program = program.with_argument(argument)
-    manifest = program.binary.manifest
+    taken, given = program.input_tensors, program.output_tensors
     config = shared.resolve_config(config_name, settings, program.binary.config)
-    arrays = None if inputs is None else archives.read_inputs(inputs, manifest.inputs)
-    wanted = None if expect is None else archives.read_arrays(expect, manifest.outputs, "output")
+    arrays = None if inputs is None else archives.read_inputs(inputs, taken)
+    wanted = None if expect is None else archives.read_arrays(expect, given, "output")
 
     def keep_and_check(results: "list[np.ndarray]", _: object) -> "Check | None":
-        named = {
-            tensor.name: array for tensor, array in zip(manifest.outputs, results, strict=True)
-        }
+        named = {tensor.name: array for tensor, array in zip(given, results, strict=True)}
         if outputs:
             archives.write_arrays(outputs, named)
         return None if wanted is None else compare_arrays(named, wanted)

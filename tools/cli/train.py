@@ -47,7 +47,8 @@ def command(
     """Execute and time training steps, and log the loss and the simulated throughput.
 
     The module returns its loss, and has the labels among its inputs; built-in models bring their
-    own. Without --data, every step is on the example inputs.
+    own. Without --data, every step is on the example inputs. With --chips or --topology, each chip
+    takes a batch of its own, and they average their gradients as PyTorch's DDP does.
     """
     from npucc.tools.cli import output
     from npucc.tools.reports.run import Report
@@ -58,13 +59,13 @@ def command(
         from npucc.tools.training import session as sessions
 
         capture = capture_named(model, options)
-        example: Any = capture.provenance.example_inputs
+        example: Any = capture.example_inputs
         if example is None and (data or save or resume):
             raise Error("--data, --save and --resume need values, and the model has no weights.")
         program = capture.compile(config)
     batches: Any = None if example is None else repeat(example)
     if data:
-        batches = sessions.batches_of(data, program.binary.manifest)
+        batches = sessions.batches_of(data, program)
     if resume:
         sessions.restore_state(program, resume)
     session = sessions.Session(program, config)

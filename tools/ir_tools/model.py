@@ -47,6 +47,10 @@ class TextCapture:
     def graph(self) -> pipeline.Program:
         return self.file.program
 
+    @property
+    def example_inputs(self) -> Sequence[np.ndarray] | None:
+        return self.provenance.example_inputs
+
     def compile(self, config: Config, observe: pipeline.Observer | None = None) -> Program:
         def checked(each: Pass, program: pipeline.Program) -> None:
             verify(program, config, f"<{self.file.document.source.name} after {each.name}>")

@@ -20,7 +20,7 @@ def events(counts: Counts) -> dict[str, Any]:
     }
 
 
-def energy(counts: Counts, config: Config) -> dict[str, float]:
+def energy(counts: Counts, config: Config, **further_joules: float) -> dict[str, float]:
     table, seconds = config.energy, counts.cycles / config.clock_hz
     # Only the vector unit multiplies the types without an entry, and its operations are counted.
     macs = counts.macs_by_dtype.items()
@@ -33,6 +33,7 @@ def energy(counts: Counts, config: Config) -> dict[str, float]:
         "dram_activation": counts.activations * table.dram_activation,
         "dram_transfer": (counts.read_bytes + counts.write_bytes) * 8 * table.dram_bit,
         "static": seconds * config.cores * table.static_per_core,
+        **further_joules,
     }
     total_joules = sum(parts.values())
     return {

@@ -11,11 +11,14 @@ from typing import Any
 from rich.console import RenderableType
 
 from npucc.backend_sim.hazards.checker import HazardReport
+from npucc.backend_sim.timing.cluster import ClusterTiming
 from npucc.backend_sim.timing.results import Counts, JobTiming
 from npucc.configs.schema import Config
 from npucc.ir import cycles
 from npucc.ir.manifest import Layer, Manifest
+from npucc.tools.cluster import Cluster
 from npucc.tools.compare import Check
+from npucc.tools.reports.cluster import cluster_figures
 from npucc.tools.reports.energy import area, energy, events, per_item
 from npucc.tools.reports.limit import limit
 from npucc.tools.reports.llm import llm_figures
@@ -88,13 +91,17 @@ class Report:
 def run_report(
     manifest: Manifest,
     config: Config,
-    timing: JobTiming,
+    timed: JobTiming | ClusterTiming,
     check: Check | None,
     host_seconds: Mapping[str, float],
     hazards: HazardReport | None = None,
     what_if: list[dict[str, Any]] | None = None,
     timeline: dict[str, Any] | None = None,
 ) -> Report:
+    timing = timed.last_chip if isinstance(timed, ClusterTiming) else timed
+    cluster, together = Cluster.of(manifest.origin.options), None
+    if cluster and isinstance(timed, ClusterTiming):
+        together = cluster_figures(timed, cluster, config)
     pairs = zip(manifest.layers, timing.layers, strict=True)
     layers = [_layer(layer, counts, config) for layer, counts in pairs]
     gathers = any(layer.steers_addresses for layer in manifest.layers)
@@ -123,10 +130,14 @@ def run_report(
         "hazards": hazards and hazards.to_dict(),
         "training": training_figures(manifest, layers),
         "llm": llm_figures(manifest, timing.total.cycles / config.clock_hz),
+        "cluster": together,
         "layers": layers,
         "timeline": timeline,
         "host": {f"{phase}_seconds": host_seconds.get(phase, 0.0) for phase in PHASES},
     }
+    if together:  # a chip's share of what the links use
+        link_joules = together["link_joules"] / together["chips"]
+        data["energy"] = energy(timing.total, config, link=link_joules)
     shares = per_item(data["energy"]["total_joules"], manifest.origin.options)
     data["energy"] |= {f"joules_{name}": joules for name, joules in shares.items()}
     return Report(data | {"limit": limit(data)})

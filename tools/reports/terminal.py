@@ -10,6 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from npucc.tools.options import Options
+from npucc.tools.reports.cluster import cluster_facts
 from npucc.tools.reports.llm import llm_facts
 from npucc.tools.reports.quantities import count, duration, joules, percent, size, watts
 from npucc.tools.reports.training import training_facts
@@ -64,6 +65,7 @@ def run_summary(report: Mapping[str, Any]) -> RenderableType:
         f"{dram['gb_per_s']:,.1f} GB/s, {percent(busy['dram'])} of peak",
         "Energy": _energy(report["energy"]),
         **training_facts(report),
+        **cluster_facts(report),
         "Values": verdict(report["check"]),
     }
     if report.get("llm"):
@@ -127,6 +129,7 @@ def _chosen_options(options: Mapping[str, Any]) -> list[str]:
     """Those that are not at their defaults."""
     defaults, words = Options().to_dict(), []
     for key, value in options.items():
+        value = value.get("name") if isinstance(value, Mapping) else value  # of a topology
         if isinstance(value, bool) and value != defaults.get(key):
             words.append(key if value else f"no {key}")
         elif value != defaults.get(key):

@@ -13,15 +13,18 @@ from npucc.compiler.frontend.randomness import HashedRandomness
 from npucc.ir.graph import Graph
 from npucc.tools.check import check_outputs
 from npucc.tools.compare import Check
+from npucc.tools.models.request import Model
 from npucc.tools.training.step import RANDOM_STEP, Step
 from npucc.tools.user_code import copy_with, named_tensors, tensors_of
 
 
-def check_step(step: Step, graph: Graph, outputs: Sequence[np.ndarray]) -> Check:
-    """Judge the loss and all the state after a first step on the example inputs."""
+def check_step(
+    step: Step, graph: Graph, outputs: Sequence[np.ndarray], batches: Sequence[Model]
+) -> Check:
+    """Judge the loss and all the state after a first step, in which each chip has its batch."""
     names = [port.updates or "loss" for port in graph.outputs]
-    model = step.model
-    check = check_outputs(_FirstStep(step, names), model.inputs, outputs, model.kwargs)
+    calls = [(batch.inputs, dict(batch.kwargs)) for batch in batches]
+    check = check_outputs(_FirstStep(step, names), calls, outputs)
     named = zip(check.outputs, names, strict=False)
     return replace(check, outputs=tuple(replace(each, name=name) for each, name in named))
 
@@ -35,21 +38,36 @@ def torch_optimizer(settings: optimizers.Optimizer, module: nn.Module) -> torch.
 
 
 class _FirstStep(nn.Module):
-    """Trains a copy of the model for one step, and returns the tensors that `names` asks for."""
+    """Trains a copy of the model on each call, and returns the tensors that `names` asks for."""
 
     def __init__(self, step: Step, names: Sequence[str]) -> None:
         super().__init__()
         self.module, self._names = step.model.module, names
         self._step = lambda: step  # which copies of this module must not copy
 
-    def forward(self, *inputs: Any, **kwargs: Any) -> list[Tensor]:
-        step, module = self._step(), copy_with(self.module, lambda t: t.detach().clone())
-        optimizer, scale = torch_optimizer(step.optimizer, module), step.loss_scale or 1.0
+    def forward(self, *calls: Any) -> list[Tensor]:
+        modules = [copy_with(self.module, lambda t: t.detach().clone()) for _ in calls]
+        losses = list(map(self._passes, modules, calls, range(len(calls))))
+        for copies in zip(*(module.parameters() for module in modules), strict=True):
+            if len(gradients := [each.grad for each in copies if each.grad is not None]) > 1:
+                mean = sum(gradient.to_dense() / len(gradients) for gradient in gradients)
+                for each in copies:
+                    each.grad = torch.as_tensor(mean).clone()
+        ranks = list(map(self._updated, modules, calls, losses))
+        return ranks[0] if len(ranks) == 1 else list(map(torch.stack, zip(*ranks, strict=True)))
+
+    def _passes(self, module: nn.Module, call: Any, rank: int) -> Tensor:
+        step = self._step()
         total: Any = 0
-        with torch.enable_grad(), HashedRandomness(torch.tensor(step.seed), torch.tensor(0)):
-            for loss in step.losses(module, inputs, kwargs):
+        with torch.enable_grad(), HashedRandomness(torch.tensor(step.seed + rank), torch.tensor(0)):
+            for loss in step.losses(module, *call):
                 total = total + loss.detach()
-                (loss * scale).backward()
+                (loss * (step.loss_scale or 1.0)).backward()
+        return total
+
+    def _updated(self, module: nn.Module, call: Any, total: Tensor) -> list[Tensor]:
+        step = self._step()
+        optimizer, scale = torch_optimizer(step.optimizer, module), step.loss_scale or 1.0
         gradients = [p.grad.div_(scale) for p in module.parameters() if p.grad is not None]
         is_finite = not step.loss_scale or all(each.isfinite().all() for each in gradients)
         if is_finite:
@@ -61,7 +79,7 @@ class _FirstStep(nn.Module):
             optimizers.FINITE_STEPS: torch.tensor(is_finite, dtype=torch.int32),
             optimizers.LOSS_SCALE: torch.tensor(scale if is_finite else scale / 2),
         }
-        found |= {f"input{n}": x for n, x in enumerate(tensors_of((inputs, kwargs)))}
+        found |= {f"input{n}": x for n, x in enumerate(tensors_of(call))}
         found |= named_tensors(module)
         for name, parameter in module.named_parameters():
             for moment in ("momentum_buffer", "exp_avg", "exp_avg_sq"):

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from npucc.backend_sim.timing.engine import Job, simulate
 from npucc.compiler.frontend.optimizers import LEARNING_RATE, LOSS_SCALE
 from npucc.compiler.frontend.tensors import to_array
 from npucc.configs.schema import Config
@@ -19,22 +18,27 @@ from npucc.tools import archives
 from npucc.tools.program import Program
 from npucc.tools.reports.run import run_report
 from npucc.tools.stopwatch import timed
+from npucc.tools.timing import time_binary
+from npucc.tools.training.replicas import replicas_of
 
 Batch = Sequence[np.ndarray]
 
 
 def samples_per_step(manifest: Manifest) -> int:
-    """The batch size, or else the length of the first input, times the batches of a step."""
+    """The batch size, or else the length of the first input, times all chips' batches of a step."""
     options: Any = manifest.origin.options
     passes = options.get("accumulate") or 1
     shapes = (tensor.shape[passes > 1 :] for tensor in manifest.inputs)
-    return (options.get("batch") or next((shape[0] for shape in shapes if shape), 1)) * passes
+    batch = options.get("batch") or next((shape[0] for shape in shapes if shape), 1)
+    return batch * passes * replicas_of(manifest)
 
 
-def batches_of(path: PathLike, manifest: Manifest) -> Iterator[Batch]:
+def batches_of(path: PathLike, program: Program) -> Iterator[Batch]:
     """From a `.npz` file of examples along each input's first axis: in order, round and round."""
-    arrays, tensors = archives.read_inputs(path, manifest.inputs), manifest.inputs
+    manifest, tensors = program.binary.manifest, program.input_tensors
+    arrays = archives.read_inputs(path, tensors)
     batch_axes = 1 if manifest.origin.options.get("accumulate") in (None, 1) else 2
+    batch_axes += replicas_of(manifest) > 1
     sizes = {int(np.prod(tensor.shape[:batch_axes])) for tensor in tensors}
     if len(sizes) != 1 or any(len(tensor.shape) < batch_axes for tensor in tensors):
         raise Error(
@@ -62,7 +66,7 @@ def batches_of(path: PathLike, manifest: Manifest) -> Iterator[Batch]:
 @dataclass(frozen=True)
 class StepRecord:
     step: int  # from 1
-    loss: float | None  # None if the step was only timed
+    loss: float | None  # the mean of the chips'; None if the step was only timed
     lr: float
     loss_scale: float | None
     seconds: float
@@ -86,7 +90,7 @@ class Session:
                 scale = self._loss_scale()
                 with timed("execute", self._host_seconds):
                     execution = self._program.execute(batch)
-                loss, indices = float(execution.outputs[0]), execution.index_streams
+                loss, indices = float(execution.outputs[0].mean()), execution.index_streams
             seconds = self._timing(indices).total.cycles / self._config.clock_hz
             rate = samples_per_step(self._manifest) / seconds
             self.records.append(StepRecord(len(self.records) + 1, loss, lr, scale, seconds, rate))
@@ -101,7 +105,7 @@ class Session:
         """A step's time depends on its data only through the addresses that it gathers from."""
         if not self._timed or not all(map(np.array_equal, indices or (), self._timed[0] or ())):
             with timed("simulate", self._host_seconds):
-                (job,) = simulate([Job(self._program.binary, indices=indices)], self._config).jobs
+                job, _ = time_binary(self._program.binary, self._config, indices)
             self._timed = indices, job
         return self._timed[1]
 

@@ -14,7 +14,6 @@ from npucc.tools.models.request import Model
 from npucc.tools.options import DYNAMIC, Options
 from npucc.tools.precision import FLOATS, with_dtype
 
-RANDOM_SEED = "random.seed"
 RANDOM_STEP = "random.step"
 
 

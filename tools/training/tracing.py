@@ -20,7 +20,8 @@ from npucc.compiler.frontend.randomness import HashedRandomness
 from npucc.compiler.frontend.tracing import trace
 from npucc.ir.graph import Graph, Kernel, Location
 from npucc.ir.view import View
-from npucc.tools.training.step import RANDOM_SEED, RANDOM_STEP, Step
+from npucc.tools.training.replicas import RANDOM_SEED
+from npucc.tools.training.step import RANDOM_STEP, Step
 from npucc.tools.user_code import copy_with, named_tensors, user_code
 
 
@@ -31,7 +32,7 @@ class TracedStep:
     step: Step
     module: GraphModule
     stored: Mapping[str, Stored]
-    trained: tuple[str, ...]  # the parameters that get a gradient
+    trained: tuple[str, ...]  # the parameters that get a gradient, in the order that they do
 
 
 def trace_step(step: Step) -> TracedStep:
@@ -100,7 +101,7 @@ def _passes(
         if randomness.draws:
             state[RANDOM_STEP].add_(1)
     assert total is not None
-    return total, {name: gradients[name] for name in parameters if name in gradients}
+    return total, gradients
 
 
 def import_step(traced: TracedStep) -> tuple[Imported, dict[str, View]]:
@@ -121,11 +122,17 @@ def import_step(traced: TracedStep) -> tuple[Imported, dict[str, View]]:
 
 
 def _in_own_values(graph: Graph, views: Mapping[str, View]) -> tuple[Graph, dict[str, View]]:
-    """Copy each view that is only part of a value, or shares it, as soon as it is there."""
+    """Copy each view that is only part of a value, or shares it, as soon as it is there.
+
+    A gradient is averaged in place, so nothing but the update may read it.
+    """
     builder, owned = Builder.after(graph), {}
     free = {op.result: n for n, op in enumerate(graph.ops())}
     ordered = [(n, kernel) for n, kernel in enumerate(graph.kernels)]
     positions = dict(free)
+    read = (value for op in graph.ops() for value in op.reads())
+    for value in (*read, *(port.view.value for port in graph.outputs)):
+        free.pop(value, None)
     for name, view in views.items():
         if view.is_dense(order_like(view)) and view.value in free:
             del free[view.value]

@@ -10,18 +10,19 @@ from npucc.configs.load import DEFAULT_PRESET, load_config
 from npucc.errors import Error, suggestion
 from npucc.tools.api import ConfigSource, example_model
 from npucc.tools.capture import capture
-from npucc.tools.options import TRAINING_SETTINGS, Options, check_setting
+from npucc.tools.options import CLUSTER_SETTINGS, TRAINING_SETTINGS, Options, check_setting
 from npucc.tools.user_code import named_tensors
 
-_SETTINGS = (*TRAINING_SETTINGS, "dtype", "seed", "weights", "optimize")
+_SETTINGS = (*TRAINING_SETTINGS, *CLUSTER_SETTINGS, "dtype", "seed", "weights", "optimize")
 
 
 class Trainer:
-    """Trains `module`, which returns its loss, on the simulated chip.
+    """Trains `module`, which returns its loss, on one simulated chip or data-parallel on many.
 
     The arguments are those of `npucc.compile`. `settings` are `optimizer`, `lr`, `momentum`,
-    `weight_decay`, `betas`, `eps`, `accumulate`, `loss_scale`, `dtype`, `seed`, `weights` and
-    `optimize`, as on the command line. The module stays as it is until `read_back`.
+    `weight_decay`, `betas`, `eps`, `accumulate`, `loss_scale`, `dtype`, `seed`, `weights`,
+    `optimize`, `chips`, `topology`, `algorithm` and `bucket_size`, as on the command line. The
+    example is one batch of one chip. The module stays as it is until `read_back`.
     """
 
     def __init__(
@@ -52,9 +53,10 @@ class Trainer:
     def step(self, *inputs: Any, **keyword_inputs: Any) -> float:
         """Execute one step, and return the loss before its update.
 
-        With `accumulate=N`, each tensor has a further first axis, of the N batches.
+        With `accumulate=N`, each tensor has a further first axis, of the N batches. With several
+        chips it has one before that, of the chips, and the loss is the mean of theirs.
         """
-        return float(self.program.run(*inputs, **keyword_inputs))
+        return float(self.program.run(*inputs, **keyword_inputs).mean())
 
     @property
     def lr(self) -> float:
@@ -67,7 +69,7 @@ class Trainer:
         self.program.write_state({LEARNING_RATE: torch.tensor(value, dtype=torch.float32)})
 
     def read_back(self) -> None:
-        """Copy the parameters and buffers from the chip into the module."""
+        """Copy the parameters and buffers from the (first) chip into the module."""
         tensors = named_tensors(self._module)
         names = [each.name for each in self.program.binary.manifest.state if each.name in tensors]
         for name, value in self.program.read_state(names).items():

@@ -249,7 +249,7 @@ def test_await_leaves_its_lag_running_and_issuing_holds_the_cores():
     links = topology("ring", chips=2, issue_time="1us")
     chip = timed([collective(MB, pieces=3), collective(MB), Await(1)], links).chips[0]
     assert chip.issue_cycles == (4 + 2) * 1000
-    assert (chip.total.cycles, chip.end_cycle) == pytest.approx((84_000, 164_000), rel=1e-3)
+    assert (chip.cores_end_cycle, chip.end_cycle) == pytest.approx((84_000, 164_000), rel=1e-3)
 
 
 def test_a_late_rank_holds_up_the_others():

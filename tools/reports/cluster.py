@@ -1,0 +1,67 @@
+"""What a report adds for several chips. Its other figures are those of the chip that ends last."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from npucc.configs.schema import Config
+from npucc.tools.cluster import Cluster
+from npucc.tools.reports.energy import energy
+from npucc.tools.reports.quantities import duration, joules, percent, size
+
+if TYPE_CHECKING:
+    from npucc.backend_sim.timing.cluster import ClusterTiming
+
+
+def link_joules(timing: "ClusterTiming", cluster: Cluster) -> float:
+    """Of all the links."""
+    return 8 * timing.link_bytes * cluster.topology.bit_joules
+
+
+def cluster_figures(timing: "ClusterTiming", cluster: Cluster, config: Config) -> dict[str, Any]:
+    chip, link, clock_hz = timing.last_chip, timing.limiting_link, config.clock_hz
+    on_chips = sum(energy(each.total, config)["total_joules"] for each in timing.chips)
+    return {
+        "chips": cluster.chips,
+        "topology": cluster.topology.name,
+        "algorithm": cluster.algorithm,
+        "used_symmetry": timing.used_symmetry,
+        "communication_seconds": timing.communication_cycles / clock_hz,
+        "exposed_seconds": chip.exposed_cycles / clock_hz,
+        "issue_seconds": chip.issue_cycles / clock_hz,
+        "limiting_link": link,
+        "limiting_link_busy": timing.link_seconds[link] / timing.seconds if link else None,
+        "link_bytes": timing.link_bytes,
+        "link_dram_bytes": chip.link_dram_bytes,
+        "link_joules": link_joules(timing, cluster),
+        "total_joules": on_chips + link_joules(timing, cluster),
+        "collectives": [
+            {
+                "pattern": each.pattern.value,
+                "ranks": len(each.ranks),
+                "size_bytes": each.size_bytes,
+                "start_cycle": round(each.start_cycle),
+                "end_cycle": round(each.end_cycle),
+            }
+            for each in timing.collectives
+        ],
+    }
+
+
+def cluster_facts(report: Mapping[str, Any]) -> dict[str, str]:
+    """Lines for a terminal."""
+    if not (cluster := report.get("cluster")):
+        return {}
+    collectives, exposed = cluster["collectives"], cluster["exposed_seconds"]
+    links = (
+        f"{len(collectives)} collective(s) of {size(sum(c['size_bytes'] for c in collectives))} "
+        f"take {duration(cluster['communication_seconds'])}; the cores wait {duration(exposed)} "
+        f"({percent(exposed / (report['seconds'] or 1))})"
+    )
+    if link := cluster["limiting_link"]:
+        links += f"; busiest is {link} ({percent(cluster['limiting_link_busy'])})"
+    return {
+        "Chips": f"{cluster['chips']} of {cluster['topology']}, using "
+        f"{joules(cluster['total_joules'])} in all, {joules(cluster['link_joules'])} of it on "
+        "links; the other lines are one chip's",
+        "Links": links,
+    }
