@@ -6,6 +6,7 @@ import click
 from npucc.errors import Error
 from npucc.tools.cli import EXIT_CHECK_FAILED
 from npucc.tools.cli import options as shared
+from npucc.tools.cli.reporting import Destinations, report_options
 from npucc.tools.options import Options
 from npucc.tools.training.schedules import SCHEDULES, learning_rates
 
@@ -30,7 +31,7 @@ if TYPE_CHECKING:
 @click.option("--resume", metavar="FILE.npz", help="Start from a state that --save wrote.")
 @shared.config_options()
 @shared.training_options
-@shared.json_option
+@report_options(row="layer")
 def command(
     model: str,
     steps: int,
@@ -42,7 +43,7 @@ def command(
     config_name: str | None,
     settings: tuple[str, ...],
     options: Options,
-    json_path: str | None,
+    destinations: Destinations,
 ) -> int:
     """Execute and time training steps, and log the loss and the simulated throughput.
 
@@ -70,11 +71,12 @@ def command(
         sessions.restore_state(program, resume)
     session = sessions.Session(program, config)
     rates = learning_rates(capture.options.lr or 0.0, steps, schedule, warmup)
+    is_stdout_taken = "-" in (destinations.json, destinations.csv)
     for record in session.run(batches, rates):
-        click.echo(_line(record, steps), err=json_path == "-")
-    if json_path != "-":
+        click.echo(_line(record, steps), err=is_stdout_taken)
+    if not is_stdout_taken:
         click.echo()
-    output.deliver(Report(session.report()), json_path)
+    output.deliver(Report(session.report()), destinations)
     if session.has_diverged:
         unsaved = f", so {save} is not written" if save else ""
         click.echo(f"npucc: the last loss is not finite{unsaved}. Try a lower --lr.", err=True)

@@ -11,6 +11,7 @@ from torch.nn.parallel import DistributedDataParallel
 def trained_by_ddp(module, batches, make_optimizer, **settings):
     """`batches[step][rank]` are inputs. Gives each rank's module, losses and buckets' names."""
     ranks, store = len(batches[0]), dist.HashStore()
+    settings["forward_sync_buffers"] = False
 
     def train(rank):
         options = dist.ProcessGroupGloo._Options()
@@ -21,7 +22,7 @@ def trained_by_ddp(module, batches, make_optimizer, **settings):
         backend = dist.ProcessGroupGloo(store, rank, ranks, options)
         group._register_backend(next(module.parameters()).device, kind, backend)
         own = copy.deepcopy(module)
-        ddp = DistributedDataParallel(own, process_group=group, broadcast_buffers=False, **settings)
+        ddp = DistributedDataParallel(own, process_group=group, **settings)
         optimizer, losses = make_optimizer(own.parameters()), []
         for step in batches:
             optimizer.zero_grad()

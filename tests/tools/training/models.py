@@ -57,3 +57,8 @@ def small_transformer(dropout=0.0):
 def example():
     model, draw = mlp()
     return model, draw()
+
+
+def example_by_seed():
+    batch = torch.randn(16, 12), torch.randint(5, (16,))
+    return mlp()[0], batch

@@ -20,7 +20,7 @@ from npucc.tools.options import Options
 from tests.tools.training.gloo_ddp import trained_by_ddp
 from tests.tools.training.models import Classifier, mlp, small_resnet, small_transformer
 
-MODEL = "tests.tools.training.models:example"
+MODEL = "tests.tools.training.models:example_by_seed"
 TINY_BUCKET_MIB = 1000 / 2**20
 
 
