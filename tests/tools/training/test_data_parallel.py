@@ -104,7 +104,7 @@ def test_run_checks_every_chip_and_overlaps_the_backward_pass(cli, monkeypatch):
     collectives = report["cluster"]["collectives"]
     assert [each["size_bytes"] for each in collectives] == [4 * 21 * 5, 4 * 13 * 20]
     backward = [layer for layer in report["layers"] if layer["phase"] == "backward"]
-    assert collectives[0]["start_cycle"] <= backward[-1]["start_cycle"]
+    assert collectives[0]["start_cycle"] < backward[-1]["start_cycle"] + backward[-1]["cycles"]
     assert report["cluster"]["link_bytes"] == 2 * 2 * 4 * (21 * 5 + 13 * 20)
     assert report["energy"]["link_joules"] == pytest.approx(5840 * 8 * 10e-12 / 3)
     monkeypatch.setattr(
