@@ -19,6 +19,7 @@ from npucc.ir.graph import Graph, Kernel
 from npucc.ir.schedule import Engine, Nest, Schedule
 
 FORMAT_VERSION = 1
+MAX_FILE_BYTES = 2**23  # a large model has thousands of layers
 _LOAD_LISTS = {"retain": "retained", "pack": "packed", "slide": "sliding"}
 
 
@@ -49,7 +50,7 @@ class MappingFile:
 
 
 def read_mapping(path: PathLike) -> MappingFile:
-    document = read_yaml(path)
+    document = read_yaml(path, limit_bytes=MAX_FILE_BYTES)
     version = document.data.get("format_version") if isinstance(document.data, dict) else None
     if str(version).isdigit() and int(str(version)) > FORMAT_VERSION:
         raise Error(

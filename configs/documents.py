@@ -1,13 +1,16 @@
 """YAML as people type it, read into plain data that remembers where each value came from."""
 
+import json
 import re
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from itertools import combinations
+from itertools import count, islice, pairwise
 from typing import Any
 
 import yaml
 
+from npucc.configs.pasted import tidy
 from npucc.errors import Error
 from npucc.files import PathLike, read_text
 
@@ -15,10 +18,10 @@ KeyPath = tuple[str | int, ...]
 
 MAX_FILE_BYTES = 2**20
 MAX_DEPTH = 32
-MAX_VALUES = 100_000
+MAX_VALUES = 100_000  # or, in a long file, one for every so many characters:
+_CHARACTERS_PER_VALUE = 8
 
-_INDENT = re.compile(r"^[ \t]+(?=[^\s#])", re.MULTILINE)
-_PASTED = str.maketrans({"\u00a0": " ", "\u202f": " ", "\u200b": None, "\ufeff": None})
+_INDENT = re.compile(r"^[ \t]++(?=[^\s#])", re.MULTILINE)
 _TAG = "tag:yaml.org,2002:"
 
 
@@ -48,9 +51,11 @@ def dotted(path: KeyPath) -> str:
     return "".join(parts).removeprefix(".")
 
 
-def read_yaml(path: PathLike, *, source: str | None = None) -> Document:
+def read_yaml(
+    path: PathLike, *, source: str | None = None, limit_bytes: int = MAX_FILE_BYTES
+) -> Document:
     """Read a YAML file as `parse_yaml` does. Messages call it `source`, or else by its path."""
-    return parse_yaml(read_text(path, limit_bytes=MAX_FILE_BYTES), source or str(path))
+    return parse_yaml(read_text(path, limit_bytes=limit_bytes), source or str(path))
 
 
 def parse_yaml(text: str, source: str) -> Document:
@@ -58,11 +63,10 @@ def parse_yaml(text: str, source: str) -> Document:
 
     YAML's own guesses would read `010` as 8, `no` as false and `1:30` as 90.
     """
-    text = _expand_tabs(text.translate(_PASTED), source)
-    builder = _Builder(source)
+    text = _expand_tabs(tidy(text), source)
+    builder = _Builder(source, max(MAX_VALUES, len(text) // _CHARACTERS_PER_VALUE))
     try:
-        roots = yaml.compose_all(text, yaml.SafeLoader)
-        filled = [root for root in roots if root.tag != _TAG + "null"]
+        filled = list(islice(_documents(text, builder), 2))
     except yaml.MarkedYAMLError as error:
         raise Error(_syntax_message(error, source)) from None
     except yaml.reader.ReaderError as error:
@@ -76,10 +80,22 @@ def parse_yaml(text: str, source: str) -> Document:
     return Document(data, source, builder.places, frozenset(builder.aliased))
 
 
+def _documents(text: str, builder: "_Builder") -> Iterator[yaml.Node]:
+    """Those that are not empty. Parsing is slow, so it stops as soon as a limit is passed."""
+    nodes = count(1)
+
+    class Loader(yaml.SafeLoader):
+        def compose_node(self, parent: Any, index: Any) -> Any:
+            builder.require_few(next(nodes) // 2)  # a key is a node too
+            return super().compose_node(parent, index)
+
+    return (root for root in yaml.compose_all(text, Loader) if root.tag != _TAG + "null")
+
+
 def _expand_tabs(text: str, source: str) -> str:
     """YAML forbids tabs. They are read wherever the nesting does not depend on their width."""
     indents = {match[0]: match.start() for match in _INDENT.finditer(text)}
-    for pair in combinations(indents, 2) if "\t" in "".join(indents) else ():
+    for pair in pairwise(sorted(indents, key=lambda indent: len(indent.expandtabs(8)))):
         widths = ([len(indent.expandtabs(size)) for indent in pair] for size in (2, 4, 8))
         if len({(first > second) - (first < second) for first, second in widths}) > 1:
             tabbed = max(pair, key=lambda indent: indent.count("\t"))
@@ -102,8 +118,8 @@ def _syntax_message(error: yaml.MarkedYAMLError, source: str) -> str:
 class _Builder:
     """Expands the node graph within limits, since aliases can make it huge or cyclic."""
 
-    def __init__(self, source: str) -> None:
-        self.source = source
+    def __init__(self, source: str, most_values: int) -> None:
+        self.source, self.most_values = source, most_values
         self.places: dict[KeyPath, str] = {}
         self.first_paths: dict[yaml.Node, KeyPath] = {}
         self.aliased: set[KeyPath] = set()
@@ -112,14 +128,19 @@ class _Builder:
     def place(self, node: yaml.Node) -> str:
         return f"{self.source}, line {node.start_mark.line + 1}"
 
+    def require_few(self, values: int) -> None:
+        if values > self.most_values:
+            raise Error(
+                f"{self.source}: more than {self.most_values:,} values once aliases expand."
+            )
+
     def build(self, node: yaml.Node, path: KeyPath, depth: int = 0) -> Any:
         self.values += 1
         if self.first_paths.setdefault(node, path) != path:
             self.aliased.add(self.first_paths[node])
         if depth > MAX_DEPTH:
             raise Error(f"{self.place(node)}: nested more than {MAX_DEPTH} levels deep.")
-        if self.values > MAX_VALUES:
-            raise Error(f"{self.source}: more than {MAX_VALUES:,} values once aliases expand.")
+        self.require_few(self.values)
         if not re.fullmatch(_TAG + "[a-z]+", node.tag):
             raise Error(f"{self.place(node)}: YAML tags are not supported. Remove '{node.tag}'.")
         if isinstance(node, yaml.MappingNode):
@@ -149,6 +170,21 @@ class _Builder:
                 self.places[at] = self.place(key)
                 own[key.value] = self.build(value, at, depth)
         return merged | own
+
+
+def parse_json(text: str, source: str) -> Any:
+    """Raises ValueError if it is not JSON, and an Error if it is ambiguous."""
+
+    def mapping(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        if len(result := dict(pairs)) < len(pairs):
+            ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
+            raise Error(given_twice((key,), source, source))
+        return result
+
+    try:
+        return json.loads(text, object_pairs_hook=mapping)
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
 
 
 def given_twice(path: KeyPath, place: str, first_place: str) -> str:

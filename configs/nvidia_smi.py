@@ -4,6 +4,8 @@ import re
 from dataclasses import dataclass
 from itertools import combinations, takewhile
 
+from npucc.configs.pasted import tidy
+
 # Paths over PCIe, from the nearest to the one that crosses between CPU sockets.
 PCIE_PATHS = ("PIX", "PXB", "PHB", "NODE", "SYS")
 
@@ -56,7 +58,8 @@ def _is_cell(word: str) -> bool:
 
 
 def _words(line: str) -> list[str]:
-    return re.sub(r"[|\u200b\ufeff]|\\t", " ", _UNDERLINE.sub("", line)).split()
+    """Also as a spreadsheet saves it: in quotes, between commas or semicolons."""
+    return re.sub(r'[|,;"]|\\t', " ", _UNDERLINE.sub("", tidy(line))).upper().split()
 
 
 def _rows(text: str) -> list[tuple[int, str, list[str]]]:

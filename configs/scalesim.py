@@ -5,6 +5,7 @@ import warnings
 from typing import Any
 
 from npucc.configs.documents import MAX_FILE_BYTES, Document, KeyPath
+from npucc.configs.pasted import tidy
 from npucc.configs.tables import Row, bare
 from npucc.errors import Error, suggestion
 from npucc.files import PathLike, read_text
@@ -13,7 +14,7 @@ _BASE_PRESET = "edge"  # for what SCALE-Sim does not model, such as the clock an
 _BASE_CLOCK_HZ = 10**9
 _UNLIMITED_BYTES_PER_CYCLE = 2**20
 _BUFFERS = ("IfmapSramSzkB", "FilterSramSzkB", "OfmapSramSzkB")
-_ENTRY = re.compile(r"([A-Za-z][\w .-]*?)\s*[:=]\s*(.*)")
+_ENTRY = re.compile(r"([A-Za-z][\w .-]*+)\s*+[:=]\s*(.*)")
 _COMMENT = re.compile(r"(^|\s)[#;].*")
 
 
@@ -65,10 +66,11 @@ class _File:
         self._path = path
         self._entries: dict[str, tuple[str, Row]] = {}
         self._taken: set[str] = set()
-        for number, line in enumerate(read_text(path, limit_bytes=MAX_FILE_BYTES).split("\n"), 1):
+        lines = tidy(read_text(path, limit_bytes=MAX_FILE_BYTES)).split("\n")
+        for number, line in enumerate(lines, 1):
             text, place = _COMMENT.sub("", line).strip(), f"{path}, line {number}"
             if entry := _ENTRY.fullmatch(text):
-                self._add(entry[1], Row(place, (entry[2].strip("\"'“”‘’ "),)))
+                self._add(entry[1].strip(), Row(place, (entry[2].strip("\"'“”‘’ "),)))
             elif text and not re.fullmatch(r"\[.*\]", text):
                 raise Error(f"{place}: expected [section] or KEY: VALUE, not '{text[:40]}'.")
 

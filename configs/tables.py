@@ -7,20 +7,24 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 
+from npucc.configs.pasted import ERROR_CELL, tidy
 from npucc.errors import Error
 from npucc.files import PathLike, read_text
 
-MAX_FILE_BYTES = 2**28
+MAX_FILE_BYTES = 2**26
+MAX_LINES = 2_000_000
 
 _DELIMITERS = (",", ";", "\t", "|")
 _LINES_SNIFFED = 200
-_INVISIBLE = str.maketrans(dict.fromkeys("\u200b\u200e\u200f\u2060\ufeff"))
-_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,3})?", re.ASCII)
+_COMMENT = re.compile(rf"\s*(?!{ERROR_CELL})#")
+_NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d{1,3})?", re.ASCII)
 _GROUPED = re.compile(r"[1-9]\d{0,2}([,.' _])\d{3}(\1\d{3})*", re.ASCII)
+_DECIMAL_COMMA = re.compile(r"\d+,\d+|[1-9]\d{0,2}(\.\d{3})+,\d+", re.ASCII)
+_GROUPED_DECIMAL = re.compile(r"[1-9]\d{0,2}([,' ])\d{3}(\1\d{3})*\.\d+", re.ASCII)
 _RULE = re.compile(r":?[-=]{3,}:?")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Row:
     """A line that holds something. Its cells are stripped, and the last one is not empty."""
 
@@ -33,6 +37,15 @@ class Row:
     @property
     def has_numbers(self) -> bool:
         return any(_NUMBER.fullmatch(cell) or _GROUPED.fullmatch(cell) for cell in self.cells)
+
+    def decimal(self, column: int) -> str:
+        """The cell, with `0,5` as `0.5` and `1,200.5` as `1200.5`. `1,200` may mean either."""
+        text = self.cell(column)
+        if grouped := _GROUPED_DECIMAL.fullmatch(text):
+            return text.replace(grouped[1], "")
+        if _DECIMAL_COMMA.fullmatch(text) and not _GROUPED.fullmatch(text):
+            return text.replace(".", "").replace(",", ".")
+        return text
 
     def whole_number(self, column: int, what: str, least: int, most: int) -> int:
         """Takes `1024`, `1,024`, `1024.0` and `1.024e3`, but not `1.024`, which may mean either."""
@@ -90,10 +103,12 @@ def read_table(path: PathLike, *, least_columns: int = 1, blanks_part: bool = Tr
 
 
 def _rows(text: str, source: str, blanks_part: bool) -> list[Row]:
-    lines = unicodedata.normalize("NFKC", text.translate(_INVISIBLE)).split("\n")
+    if text.count("\n") > MAX_LINES:
+        raise Error(f"{source} has more than {MAX_LINES:,} lines. Is it the right file?")
+    lines = unicodedata.normalize("NFKC", tidy(text)).split("\n")
     if declared := re.fullmatch(r'"?sep=(.)"?', lines[0].strip(" "), re.IGNORECASE):
         lines[0] = ""  # Excel's hint
-    lines = ["" if line.lstrip().startswith("#") else line for line in lines]
+    lines = ["" if _COMMENT.match(line) else line for line in lines]
     delimiter = declared[1] if declared else _delimiter(lines, blanks_part)
     if delimiter in "| ":
         lines = [line.strip().strip("|") for line in lines]
@@ -102,7 +117,7 @@ def _rows(text: str, source: str, blanks_part: bool) -> list[Row]:
     try:
         for raw in reader:
             cells = [cell.strip() for cell in raw]
-            while cells and (not cells[-1] or cells[-1].startswith("#")):
+            while cells and (not cells[-1] or _COMMENT.match(cells[-1])):
                 cells.pop()
             if not all(map(_RULE.fullmatch, cells)):
                 rows.append(Row(f"{source}, line {line}", tuple(cells)))

@@ -12,6 +12,7 @@ import numpy as np
 from npucc import files
 from npucc.backend_sim.timing.engine import DramTrace
 from npucc.configs.dram import Dram
+from npucc.configs.pasted import ERROR_CELL, tidy
 from npucc.configs.schema import Config
 from npucc.configs.units import SIZE
 from npucc.errors import Error
@@ -19,8 +20,9 @@ from npucc.errors import Error
 _IS_WRITE = dict.fromkeys(("r", "rd", "read", "ld", "load"), 0) | dict.fromkeys(
     ("w", "wr", "write", "st", "store"), 1
 )
-_COMMENT = re.compile(r"(^|\s)(#|//|```).*")
-_IGNORED = str.maketrans(dict.fromkeys("\"'\ufeff\u200b"))
+_COMMENT = re.compile(rf"(^|\s)((?!{ERROR_CELL})#|//).*")
+_QUOTES = str.maketrans(dict.fromkeys("\"'"))
+_LINE = re.compile(r"^.*", re.MULTILINE)  # a list of all the lines would take gigabytes
 _SEPARATOR = re.compile("[,;|]")
 _SIZE_HEADING = re.compile(r"size|byte|len")
 _FORM = "Write R or W, an address and a size, as in 'R 0x1000 64'."
@@ -37,8 +39,8 @@ def read_trace(path: files.PathLike, dram: Dram) -> np.ndarray:
     """Rows of (is write, address, bytes). Lines above the first access are titles and headings."""
     accesses, columns, heading = array("q"), None, list[str]()
     burst_bytes, capacity_bytes = dram.burst_bytes, dram.capacity_bytes
-    for number, line in enumerate(files.read_text(path).split("\n"), 1):
-        words = _cells(line)
+    for number, line in enumerate(_LINE.finditer(tidy(files.read_text(path))), 1):
+        words = _cells(line[0])
         try:
             if columns is None and _is_access(words, heading):
                 columns = _columns(words, heading, path)
@@ -54,7 +56,7 @@ def read_trace(path: files.PathLike, dram: Dram) -> np.ndarray:
 
 
 def _cells(line: str) -> list[str]:
-    line = _COMMENT.sub("", line).translate(_IGNORED).lower().strip(",;| \t")
+    line = _COMMENT.sub("", line).translate(_QUOTES).lower().strip(",;| \t")
     first, *others = map(str.strip, _SEPARATOR.split(line))
     words = first.split()
     return [*(words if not others or words[0] in _IS_WRITE else [first]), *others]
@@ -116,6 +118,9 @@ def _number(word: str, what: str) -> int:
             return int(word, 16)
         if word.isdigit():
             return int(word)
+        # In an address, an e is a hexadecimal digit or a spreadsheet's rounding.
+        if what == "size" and re.fullmatch(r"\d+(\.\d+)?e\+?\d+", word):
+            return int(SIZE.parse(word))
         if (
             re.fullmatch(r"\d+(_\d+)*(\.0{1,2})?([kmg]ib|b)?", word)
             and word[-1:] + what != "baddress"

@@ -7,13 +7,18 @@ import secrets
 import shutil
 import stat
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from npucc.errors import Error
 
 PathLike = str | os.PathLike[str]
+
+MAX_FILE_BYTES = 2**28  # of a file that is read whole
+_PROBE_BYTES = 2**12  # a disk with less room than this counts as full
+
+_unfinished: set[Path] = set()
 
 # UTF-32's little-endian mark begins with UTF-16's, so it comes first.
 _BYTE_ORDER_MARKS = (
@@ -40,16 +45,21 @@ def os_errors(verb: str, path: PathLike) -> Iterator[None]:
         raise Error(f"Cannot {verb} {path}: {cause}.") from error
 
 
-def read_bytes(path: PathLike, *, limit_bytes: int | None = None) -> bytes:
+def read_bytes(path: PathLike, *, limit_bytes: int = MAX_FILE_BYTES) -> bytes:
     """The file's contents, refused if longer than `limit_bytes`."""
     with os_errors("read", path), open(path, "rb") as file:
-        data = file.read(-1 if limit_bytes is None else limit_bytes + 1)
-    if limit_bytes is not None and len(data) > limit_bytes:
-        raise Error(f"{path} is over {limit_bytes:,} bytes long. Is it the right file?")
+        require_short(os.fstat(file.fileno()).st_size, limit_bytes, path)
+        data = file.read(limit_bytes + 1)  # a pipe has no size
+    require_short(len(data), limit_bytes, path)
     return data
 
 
-def read_text(path: PathLike, *, limit_bytes: int | None = None) -> str:
+def require_short(size_bytes: int, limit_bytes: int, path: PathLike) -> None:
+    if size_bytes > limit_bytes:
+        raise Error(f"{path} is over {limit_bytes:,} bytes long. Is it the right file?")
+
+
+def read_text(path: PathLike, *, limit_bytes: int = MAX_FILE_BYTES) -> str:
     """The file's text with `\\n` line ends, from UTF-8, UTF-16, UTF-32 or Windows-1252."""
     return decode_text(read_bytes(path, limit_bytes=limit_bytes), path)
 
@@ -90,15 +100,16 @@ def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
             with open(path, "ab") as stream:
                 yield stream
             return
-        target, temporary = _target_and_temporary(path)
-        try:
+        target = Path(os.path.realpath(path))
+        with _temporary_beside(target) as temporary:
             with open(temporary, "xb") as file:
                 if target.exists():
                     shutil.copymode(target, temporary)
                 yield file
+                # Some file systems find themselves full only now.
+                file.flush()
+                os.fsync(file.fileno())
             os.replace(temporary, target)
-        finally:
-            temporary.unlink(missing_ok=True)
 
 
 def write_text(path: PathLike, text: str) -> None:
@@ -111,8 +122,15 @@ def check_writable(path: PathLike) -> None:
     """Raise now, before long work, what `atomic_write(path)` would raise after it."""
     with os_errors("write", path):
         if not is_stream(path):
-            _, temporary = _target_and_temporary(path)
-            temporary.touch(exist_ok=False)
+            beside = _temporary_beside(Path(os.path.realpath(path)))
+            with beside as temporary, open(temporary, "xb") as file:
+                file.write(bytes(_PROBE_BYTES))
+
+
+def discard_unfinished() -> None:
+    """Remove what `atomic_write` has begun, for a process that must end without unwinding."""
+    for temporary in list(_unfinished):
+        with suppress(OSError):
             temporary.unlink()
 
 
@@ -131,6 +149,13 @@ def is_stream(path: PathLike) -> bool:
     return mode is not None and (is_descriptor or not stat.S_ISREG(mode))
 
 
-def _target_and_temporary(path: PathLike) -> tuple[Path, Path]:
-    target = Path(os.path.realpath(path))
-    return target, target.with_name(f".npucc-{secrets.token_hex(6)}.tmp")
+@contextmanager
+def _temporary_beside(target: Path) -> Iterator[Path]:
+    temporary = target.with_name(f".npucc-{secrets.token_hex(6)}.tmp")
+    _unfinished.add(temporary)
+    try:
+        yield temporary
+    finally:
+        with suppress(OSError):
+            temporary.unlink()
+        _unfinished.discard(temporary)

@@ -48,3 +48,18 @@ def test_whole_numbers(text):
 def test_other_cells_are_refused_with_their_place(text):
     with pytest.raises(Error, match=r"here: the size is .* from 1 to 2,000"):
         Row("here", (text,)).whole_number(0, "the size", 1, 2000)
+
+
+@pytest.mark.parametrize("error", ["#N/A", "#DIV/0!", "#REF!", "#NAME?"])
+def test_a_failed_formula_is_a_cell_and_not_a_comment(tmp_path, error):
+    (tmp_path / "t.csv").write_text(f"# a note\na,1,{error}\n{error},2\n")
+    rows = read_table(tmp_path / "t.csv").rows
+    assert [row.cells for row in rows] == [("a", "1", error), (error, "2")]
+
+
+@pytest.mark.parametrize(
+    ("text", "plain"),
+    [("0,5", "0.5"), ("1,200.5", "1200.5"), ("1.200,5", "1200.5"), ("1,200", "1,200")],
+)
+def test_decimals_lose_their_commas_only_where_that_is_certain(text, plain):
+    assert Row("here", (text,)).decimal(0) == plain

@@ -19,7 +19,7 @@ _UNITS = {
 _OTHER_UNITS = re.compile(r"cycles?|min(ute)?s?|h|hours?|ps")
 _NUMBERING = re.compile(r"(request[ _]?)?(id|no|number)?(?<=.)|index", re.IGNORECASE)
 _TIME_HEADING = re.compile(r"time|arriv|seconds|^(t|s|ms|us|ns)\b", re.IGNORECASE)
-_STARTS_AS_NUMBER = re.compile(r"[+-]?\.?\d|nan$|-?inf$", re.IGNORECASE)
+_STARTS_AS_NUMBER = re.compile(r"[+-]?\.?\d|nan$|-?inf$|#", re.IGNORECASE)
 
 
 def arrival_seconds(tenant: Tenant, seed: int) -> tuple[np.ndarray, float]:
@@ -79,7 +79,7 @@ def _time_column(header: Row | None, first: Row) -> tuple[int, str]:
 
 
 def _time(row: Row, column: int, unit: str, width: int, previous: float) -> float:
-    text = row.cell(column)
+    text = row.decimal(column)
     try:
         if row.cells[0].lower() in ("total", "sum", "average", "mean"):
             raise ValueError("the row is a summary; remove it")

@@ -1,7 +1,6 @@
 """Reading a scenario, and settling all that it leaves open. No model's code runs here."""
 
 import csv
-import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -10,12 +9,19 @@ from io import StringIO
 from pathlib import Path
 from typing import Any
 
-from npucc.configs.documents import Document, KeyPath, dotted, parse_yaml
+from npucc.configs.documents import (
+    MAX_FILE_BYTES,
+    Document,
+    KeyPath,
+    dotted,
+    parse_json,
+    parse_yaml,
+)
 from npucc.configs.load import DEFAULT_PRESET, ConfigSource, load_config, preset_names
 from npucc.configs.schema import Config
 from npucc.configs.validation import normalise_keys, validate
 from npucc.errors import Error
-from npucc.files import PathLike, read_text
+from npucc.files import PathLike, read_text, require_short
 from npucc.tools.colocation.arrivals import read_times
 from npucc.tools.colocation.schema import OPTION_NAMES, ScenarioFile, Tenant
 from npucc.tools.program import Program
@@ -96,8 +102,9 @@ def _read(source: ScenarioSource) -> tuple[Document, Path]:
     if text.startswith("tenant,"):
         text = _scenario_cell(text)
     try:
-        data = json.loads(text)
-    except (ValueError, RecursionError):
+        data = parse_json(text, str(source))
+    except ValueError:
+        require_short(len(text), MAX_FILE_BYTES, source)
         return parse_yaml(text, str(source)), folder
     if isinstance(data, dict) and data.get("kind", "colocate") != "colocate":
         raise Error(f"{source} is not a report of npucc colocate. Give one, or a scenario.")

@@ -76,6 +76,8 @@ def read_ir(path: str, weights: bool = True) -> IrFile:
     program, name = document.program, document.header.weights
     if not weights or not name:
         return IrFile(document, program, {})
+    if Path(name).is_absolute() or ".." in Path(name).parts:
+        raise document.error(program, "'weights' must name a file in this one's folder, or below")
     weights_path = Path(path).parent / name
     try:
         arrays = archives.open_arrays(weights_path)
@@ -128,6 +130,7 @@ def write_ir(
     text = print_ir(program, replace(header, weights=weights_path.name), generic)
     with files.atomic_write(path) as file:
         file.write(text.encode(errors="backslashreplace"))
+        file.flush()  # so that a full disk cannot leave the old text beside the new weights
         archives.write_arrays(
             weights_path, arrays | {k: load() for k, load in large.items() if load}
         )

@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count
@@ -10,6 +11,7 @@ from npucc.configs.tables import Row, Table, bare, read_table
 from npucc.errors import Error
 from npucc.files import PathLike
 
+MAX_LAYERS = 100_000
 _MAX_SIZE = 2**30
 
 # Each column in SCALE-Sim's order, with the headings that it goes by.
@@ -39,6 +41,11 @@ class Layer:
 def read_topology(path: PathLike, batch: int = 1) -> list[Layer]:
     """The layers, under distinct names. A warning says which columns it ignores."""
     table = read_table(path, least_columns=1 + len(_GEMM))
+    if not table.rows:  # GEMMs may have headings and no names
+        unnamed = read_table(path, least_columns=len(_GEMM))
+        table = unnamed if set(unnamed.names) == set(_GEMM.values()) else table
+    if len(table.rows) > MAX_LAYERS:
+        raise Error(f"{path} has more than {MAX_LAYERS:,} layers. Split it.")
     rows = [row for row in table.rows if len(row.cells) > 1]  # a name alone is a title
     if rows and bare(rows[-1].cell(0)) in ("total", "sum"):
         total = rows.pop()
@@ -108,9 +115,10 @@ def _convolution(row: Row, name: str, batch: int, *sizes: int) -> Layer:
 def _distinct(names: Sequence[str]) -> Iterator[str]:
     """Names that a module can have; a repeated one gets a number."""
     taken: set[str] = set()
+    numbers: dict[str, Iterator[int]] = defaultdict(lambda: count(1))
     for name in names:
-        stem = re.sub(r"\W+", "_", name, flags=re.ASCII).strip("_") or "layer"
-        numbered = (stem if n == 1 else f"{stem}_{n}" for n in count(1))
+        stem = re.sub(r"\W+", "_", name).strip("_") or "layer"
+        numbered = (stem if n == 1 else f"{stem}_{n}" for n in numbers[stem])
         name = next(each for each in numbered if each not in taken)
         taken.add(name)
         yield name

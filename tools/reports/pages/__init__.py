@@ -1,6 +1,5 @@
 """Reports as web pages. A page is drawn from the JSON report alone, and needs nothing else."""
 
-import json
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import jinja2
 
 from npucc import files
+from npucc.configs.documents import parse_json
 from npucc.errors import Error
 from npucc.tools.bench.records import is_bench_report
 from npucc.tools.reports.pages.bench import bench_page
@@ -52,8 +52,8 @@ def kind_of(report: Mapping[str, Any]) -> str:
 def page_of_file(path: files.PathLike) -> str:
     advice = "Give a file that --json wrote."
     try:
-        report = json.loads(files.read_text(path))
-    except (ValueError, RecursionError) as error:
+        report = parse_json(files.read_text(path), str(path))
+    except ValueError as error:
         raise Error(f"{path} is not JSON: {error}. {advice}") from None
     if not isinstance(report, dict) or kind_of(report) not in PAGES:
         raise Error(f"{path} is no report of a kind that has a page ({', '.join(PAGES)}). {advice}")
