@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Protocol
 
+from npucc.compiler.gather_scatter import Rule
 from npucc.compiler.mapping import MappingFile
 from npucc.compiler.optimizations import Optimization, chosen
 from npucc.compiler.scheduling.problem import Problem
@@ -18,6 +19,7 @@ class Context:
 
     config: Config
     enabled: frozenset[Optimization] = field(default_factory=chosen)
+    gather_scatter: tuple[Rule, ...] = ()
     mapping: MappingFile | None = None
     # Simulates a scheduled graph and gives its cycles. With it, schedules are autotuned.
     measure: Callable[[Graph], int] | None = None

@@ -22,6 +22,7 @@ class Optimization(Enum):
     SPLIT_REDUCTIONS = 2, "Share a long sum among the cores when there are too few outputs"
     RESIDENCY = 2, "Keep activations on chip between kernels"
     PREFETCH = 2, "Copy the next kernel's weights on chip while DRAM has time to spare"
+    ONE_HOT = 2, "Gather and scatter by a product with a one-hot matrix where that is quicker"
     MULTI_PASS = XLA_LEVEL, "Run norms, softmax and attention that does not fit in several passes"
     WHOLE_TENSORS = XLA_LEVEL, "Keep what fits on chip, and load it whole before multiplying"
     SMALL_TILES = XLA_LEVEL, "Let no tile be larger than xla.tile_size"
@@ -65,6 +66,7 @@ _NOT_IN_XLA = {
     Optimization.SKIP_MASKED,
     Optimization.RESIDENCY,
     Optimization.PREFETCH,
+    Optimization.ONE_HOT,
 }
 _BUILDS_ON = {
     Optimization.MULTI_PASS: Optimization.FUSE,

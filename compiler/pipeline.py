@@ -6,6 +6,7 @@ from npucc.compiler.codegen.link import Provenance, link
 from npucc.compiler.context import Context, Pass
 from npucc.compiler.graph_passes.apply_mapping import ApplyMapping
 from npucc.compiler.graph_passes.bufferize import Bufferize
+from npucc.compiler.graph_passes.choose_indexing import ChooseIndexing
 from npucc.compiler.graph_passes.dead_code import RemoveDeadCode
 from npucc.compiler.graph_passes.fold_constants import FoldConstants
 from npucc.compiler.graph_passes.fuse import Fuse
@@ -24,6 +25,7 @@ from npucc.ir.graph import Graph
 from npucc.ir.tile import TileProgram
 
 PASSES: tuple[Pass, ...] = (
+    ChooseIndexing(),
     Rematerialize(),
     FoldConstants(),
     RemoveDeadCode(),

@@ -1,6 +1,7 @@
 """The meaning of the graph level, in numpy. It folds constants, and is the oracle for passes."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from npucc.ir.affine import Affine
 from npucc.ir.box import Box, box_of
 from npucc.ir.dtypes import DType
 from npucc.ir.graph import ARGUMENT, Generic, Graph
+from npucc.ir.products import skipping_zeros
 from npucc.ir.view import Value, View, memory_order
 
 Arrays = Mapping[Value, np.ndarray]
@@ -47,7 +49,8 @@ def evaluate_op(op: Generic, arrays: Arrays) -> np.ndarray:
     reduced = tuple(axis for axis, loop in enumerate(extents) if loop not in box.loops)
     dtype = op.result.dtype
     if op.is_contraction:
-        values = _contract(inputs, tuple(extents.values()), reduced, dtype.numpy)
+        multiply = partial(_contract, tuple(extents.values()), reduced, dtype.numpy)
+        values = skipping_zeros(multiply, *inputs) if op.is_one_hot else multiply(*inputs)
     else:
         given = {ARGUMENT: Affine(np.asarray(arrays.get(_ARGUMENT, 0)).item())}
         indices = [_positions(index.substitute(given), extents) for index in op.indices]
@@ -67,7 +70,7 @@ def evaluate_op(op: Generic, arrays: Arrays) -> np.ndarray:
 
 
 def _contract(
-    inputs: Sequence[np.ndarray], shape: tuple[int, ...], reduced: tuple[int, ...], dtype: np.dtype
+    shape: tuple[int, ...], reduced: tuple[int, ...], dtype: np.dtype, *inputs: np.ndarray
 ) -> np.ndarray:
     axes = list(range(len(shape)))
     # A reduced loop that neither side moves along still repeats the product.

@@ -98,6 +98,7 @@ class Generic:
     init: Value | None = None
     indices: tuple[Affine, ...] = ()  # what the body's `index` steps number
     is_contraction: bool = False  # output += inputs[0] * inputs[1]; counts as the model's MACs
+    is_one_hot: bool = False  # unless it only picks and sums rows; then 0 * anything is 0
     location: Location = field(default_factory=Location)
 
     @property

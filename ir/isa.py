@@ -187,7 +187,8 @@ class Matmul:
     """result = lhs * rhs, summed over the K loops, on the systolic arrays.
 
     The hardware flattens the loops of each role and folds the product onto the arrays. The result
-    is added to what the tile held if `accumulate` is not 0.
+    is added to what the tile held if `accumulate` is not 0. Without `counts_macs`, as in a one-hot
+    gather, a product with a zero is skipped, so it is 0 even if the other side is not finite.
     """
 
     queue: ClassVar[Queue] = Queue.MATRIX

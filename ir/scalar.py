@@ -172,9 +172,15 @@ def ramp(start: int, slopes: Sequence[int], extents: Sequence[int]) -> np.ndarra
 
 
 def evaluate(
-    body: Body, inputs: Sequence[np.ndarray], indices: Sequence[np.ndarray]
+    body: Body,
+    inputs: Sequence[np.ndarray],
+    indices: Sequence[np.ndarray],
+    convert: Callable[[np.ndarray, np.dtype], np.ndarray] = np.asarray,
 ) -> list[np.ndarray]:
-    """Run `body` over a block of iterations, to which inputs, indices and results broadcast."""
+    """Run `body` over a block of iterations, to which inputs, indices and results broadcast.
+
+    `convert` may be a quicker way to give an array another type.
+    """
     last_use = {argument: i for i, step in enumerate(body.steps) for argument in step.arguments}
     values: dict[int, np.ndarray] = {}
     with np.errstate(all="ignore"):
@@ -188,12 +194,12 @@ def evaluate(
                 case "index":
                     value = indices[step.literal]
                 case "cast":
-                    value = arguments[0].astype(step.dtype.numpy)
+                    value = convert(arguments[0], step.dtype.numpy)
                 case name:
                     function = OPERATIONS[name].function
                     assert function is not None
                     value = function(*arguments)
-            values[position] = np.asarray(value).astype(step.dtype.compute.numpy, copy=False)
+            values[position] = convert(np.asarray(value), step.dtype.compute.numpy)
             for argument in step.arguments:
                 if last_use[argument] == position and argument not in body.results:
                     values.pop(argument, None)

@@ -176,6 +176,8 @@ def _result_faults(op: Generic) -> Iterator[str]:
         yield f"the body yields {made.value}, and %{result.name} holds {result.dtype.value}"
     if op.is_contraction and not _is_product(body, result.dtype):
         yield "a contraction's body must multiply its two inputs, and do nothing else"
+    if op.is_one_hot and not op.is_contraction:
+        yield "only a contraction can be one-hot"
     if (init := op.init) and (init.shape, init.dtype) != (result.shape, result.dtype):
         yield f"init %{init.name} must have the result's shape and element type"
 

@@ -36,6 +36,7 @@ def compile(
     optimize: int = MAX_LEVEL,
     enable: Sequence[str] = (),
     disable: Sequence[str] = (),
+    gather_scatter: Sequence[str] = (),
     autotune: bool = False,
     mapping: PathLike | None = None,
     mimic: str | None = None,
@@ -45,8 +46,8 @@ def compile(
     `config` is a preset, a file or a dict, and `overrides` sets its dotted keys. With
     `weights=False`, or a module on the meta device, the program can be timed but not executed.
     `dtype` casts a copy of the module, and its floating inputs; "int8" quantises its contractions.
-    The other arguments are the command line's `-O`, `--enable`, `--disable`, `--autotune`,
-    `--mapping` and `--mimic`.
+    The other arguments are the command line's `-O`, `--enable`, `--disable`,
+    `--gather-scatter`, `--autotune`, `--mapping` and `--mimic`.
     """
     from npucc.tools.capture import capture
 
@@ -56,13 +57,19 @@ def compile(
         dtype=dtype,
         weights=weights,
         optimize=optimize,
-        enable=(enable,) if isinstance(enable, str) else tuple(enable),
-        disable=(disable,) if isinstance(disable, str) else tuple(disable),
+        enable=as_tuple(enable),
+        disable=as_tuple(disable),
+        gather_scatter=as_tuple(gather_scatter),
         autotune=autotune,
         mapping=None if mapping is None else str(mapping),
         mimic=mimic,
     )
     return capture(model, type(module).__name__, options).compile(chip)
+
+
+def as_tuple(texts: Sequence[str]) -> tuple[str, ...]:
+    """A repeatable option, of which Python callers may give one alone."""
+    return (texts,) if isinstance(texts, str) else tuple(texts)
 
 
 def example_model(module: Any, example_inputs: Any, example_kwargs: Any) -> "Model":

@@ -65,3 +65,17 @@ def open_arrays(path: files.PathLike) -> dict[str, np.ndarray]:
             raise Error(
                 f"{path} is not a .npz file of plain arrays. Write it with numpy.savez."
             ) from error
+
+
+def require_version(
+    path: files.PathLike, arrays: Mapping[str, np.ndarray], newest: int, kind: str
+) -> None:
+    """Refuse a file whose `format_version` is missing, or is not one from 1 to `newest`."""
+    version = arrays.get("format_version", np.zeros(0))
+    if version.size != 1 or version.dtype.kind not in "iu" or version.item() < 1:
+        raise Error(f"{path} is not {kind}: that has format_version={newest} among its arrays.")
+    if version.item() > newest:
+        raise Error(
+            f"{path} has format version {version.item()}, and this npucc reads up to {newest}. "
+            "Upgrade npucc."
+        )

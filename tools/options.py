@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass, replace
 from numbers import Real
 from typing import Any
 
+from npucc.compiler.gather_scatter import parse_rules
 from npucc.compiler.optimizations import MAX_LEVEL, chosen
 from npucc.errors import Error, suggestion
 
@@ -39,6 +40,7 @@ class Options:
     optimize: int = MAX_LEVEL
     enable: tuple[str, ...] = ()  # optimisations beyond the level's
     disable: tuple[str, ...] = ()
+    gather_scatter: tuple[str, ...] = ()  # each WAY or MODULE=WAY
     autotune: bool = False
     mapping: str | None = None  # a file of schedules
     mimic: str | None = None  # the compiler whose choices to make
@@ -58,6 +60,7 @@ class Options:
 
     def __post_init__(self) -> None:
         chosen(self.optimize, self.enable, self.disable, self.mimic)
+        parse_rules(self.gather_scatter)
         for noun, given, known in (
             ("dtype", self.dtype, DTYPES),
             ("phase", self.phase, PHASES),

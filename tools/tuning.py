@@ -6,6 +6,7 @@ from npucc import files, progress
 from npucc.backend_sim.timing.engine import Job, simulate
 from npucc.compiler.codegen.link import Provenance
 from npucc.compiler.context import Context, Pass
+from npucc.compiler.gather_scatter import parse_rules
 from npucc.compiler.graph_passes.schedule import ChooseSchedules
 from npucc.compiler.mapping import mapping_text, read_mapping
 from npucc.compiler.optimizations import chosen
@@ -20,6 +21,7 @@ def context_for(config: Config, options: Options) -> Context:
     return Context(
         config,
         enabled=chosen(options.optimize, options.enable, options.disable, options.mimic),
+        gather_scatter=parse_rules(options.gather_scatter),
         mapping=None if options.mapping is None else read_mapping(options.mapping),
         measure=partial(_measure, config) if options.autotune else None,
     )

@@ -7,11 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from npucc.backend_sim.execution.halves import convert
 from npucc.backend_sim.execution.memory import Memories, Memory
 from npucc.backend_sim.sequencer import ACCUMULATE, ADDRESSES, EXTENTS, STARTS
 from npucc.errors import Error
 from npucc.ir import isa, scalar
 from npucc.ir.isa import Role
+from npucc.ir.products import skipping_zeros
 from npucc.ir.space import Space
 
 
@@ -125,8 +127,9 @@ class Core:
         rhs = grouped(matmul.rhs, addresses[2], Role.BATCH, Role.K, Role.N).reshape(batch, k, n)
         # BLAS has no integers, but float64 holds every sum of narrow integers exactly.
         is_narrow = matmul.lhs.dtype.size_bytes == 1
-        through = np.float64 if is_narrow else matmul.result.dtype.numpy
-        product = lhs.astype(through, copy=False) @ rhs.astype(through, copy=False)
+        through = np.dtype(np.float64) if is_narrow else matmul.result.dtype.numpy
+        sides = convert(lhs, through), convert(rhs, through)
+        product = np.matmul(*sides) if matmul.counts_macs else skipping_zeros(np.matmul, *sides)
         if is_narrow:
             product = product.astype(np.int64).astype(result.dtype)
         if accumulate:
@@ -149,9 +152,10 @@ class Core:
         ramps = [
             scalar.ramp(s, r.slopes, extents) for s, r in zip(starts, vector.ramps, strict=False)
         ]
-        results = scalar.evaluate(vector.body, inputs, ramps)
+        results = scalar.evaluate(vector.body, inputs, ramps, convert)
         for tile, combiner, values in zip(outputs, vector.combiners, results, strict=True):
             reduced = tuple(axis for axis, size in enumerate(tile.shape) if size < extents[axis])
+            values = values if combiner else convert(values, tile.dtype)
             values = np.broadcast_to(values, extents)
             if combiner:
                 values = combiner.ufunc.reduce(values, axis=reduced, keepdims=True)

@@ -67,6 +67,12 @@ class CostModel:
             )
             for box in (*structure.loads, *self._stores)
         }
+        for stage in structure.stages:
+            if stage.output.indices and stage.op.combiner:  # it reads, waits, and then writes
+                one_way = self._move_cycles[stage.output]
+                self._move_cycles[stage.output] = 2 * one_way + estimates.dram_latency_cycles(
+                    config
+                )
         self._free_bytes = problem.capacity_bytes - problem.footprint_bytes(tilings, depth)
         self._time_stages()
 

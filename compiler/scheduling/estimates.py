@@ -89,6 +89,16 @@ def run_bytes(box: Box, sizes: Sizes) -> Any:
     return run * box.value.dtype.size_bytes
 
 
+def _channel_share(box: Box, sizes: Sizes, config: Config) -> Any:
+    """A gather from a small table keeps going to the few channels that hold it."""
+    if not box.indices or config.dram.model != "banked":
+        return 1
+    elements = 1 + (box.index_limit - 1) * abs(box.index_stride)
+    elements += sum((axis.size(sizes) - 1) * abs(axis.stride) for axis in box.axes)
+    stripes = np.ceil(elements * box.value.dtype.size_bytes / config.dram.interleave_bytes)
+    return np.minimum(stripes / config.dram.channels, 1)
+
+
 def move_cycles(box: Box, sizes: Sizes, config: Config, cores: Any, is_packed: bool) -> Any:
     """The time for which one tile holds its queue, while `cores` cores each move one."""
     inside = (np.minimum(axis.size(sizes), -(-axis.limit // axis.step)) for axis in box.axes)
@@ -102,7 +112,8 @@ def move_cycles(box: Box, sizes: Sizes, config: Config, cores: Any, is_packed: b
         )
         bursts = np.ceil(run / burst_bytes) + (config.dram.model == "banked")
         size_bytes = size_bytes / run * bursts * burst_bytes
-        rate = np.minimum(dram_bytes_per_cycle(config) / cores, link_rate)
+        reached = dram_bytes_per_cycle(config) * _channel_share(box, sizes, config)
+        rate = np.minimum(reached / cores, link_rate)
     elif box.value.space is Space.SHARED:
         rate = np.minimum(config.shared_memory.bytes_per_cycle / cores, link_rate)
     else:  # every core but its owner reaches it through the owner's link

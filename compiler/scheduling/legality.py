@@ -51,6 +51,8 @@ def _engine_faults(kernel: Kernel, schedule: Schedule, config: Config) -> Iterat
         yield f"'engines' needs one entry for each of the {len(kernel.stages)} stages"
     for op, engine in zip(kernel.stages, schedule.engines, strict=True):
         if engine is Engine.VECTOR:
+            if op.is_one_hot:
+                yield f"%{op.result.name} is a one-hot product, so its engine must be the array"
             continue
         if not op.is_contraction:
             yield f"%{op.result.name} is not a contraction, so its engine must be vector"

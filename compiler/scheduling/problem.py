@@ -46,7 +46,7 @@ class Problem:
             return False
         config, extents = self.config, self.structure.extents
         rate = cycles.array_rate(config, stage.inputs[0].value.dtype)
-        if Role.BATCH not in map(stage.role, stage.loops):
+        if stage.op.is_one_hot or Role.BATCH not in map(stage.role, stage.loops):
             return True
         busy = min(
             estimates.array_cycles(stage, extents, config, swap)[0] for swap in (False, True)

@@ -79,6 +79,7 @@ class Window:
             lhs=self.operand(lhs, loops),
             rhs=self.operand(rhs, loops),
             accumulate=accumulate,
+            counts_macs=not stage.op.is_one_hot,
         )
 
     def vector(self, stage: Stage, accumulate: Affine) -> isa.Vector:

@@ -134,6 +134,12 @@ _MODEL_OPTIONS = stacked(
         help="Add one of `npucc list optimizations` to the level's; repeatable.",
     ),
     click.option("--disable", multiple=True, metavar="NAME", help="Leave one out; repeatable."),
+    click.option(
+        "--gather-scatter",
+        multiple=True,
+        metavar="[MODULE=]WAY",
+        help="dma, one-hot, or auto (the default) for the quicker; repeatable.",
+    ),
     click.option("--autotune", is_flag=True, help="Pick each schedule by simulating the best few."),
     click.option("--mapping", metavar="FILE", help="Use the schedules in this file."),
     click.option(

@@ -23,6 +23,11 @@ def _resnet(name: str, title: str, **arguments: object) -> BuiltIn:
     return BuiltIn(name, f"{title} on 224×224 images", "resnet:resnet", arguments=arguments)
 
 
+def _on_graphs(name: str, title: str) -> BuiltIn:
+    description = f"{title} on graphs of 24 nodes and 50 edges"
+    return BuiltIn(name, description, "message_passing:message_passing", arguments={"model": name})
+
+
 GEMM = BuiltIn("gemm:MxKxN", "The product of two row-major inputs, M×K and K×N", "gemm:gemm", ())
 
 BUILT_INS = {
@@ -40,6 +45,9 @@ BUILT_INS = {
             ("batch", "seq"),
         ),
         BuiltIn("vit-base", "ViT-B/16 on 224×224 images", "transformer:vit"),
+        _on_graphs("graph_isomorphism", "GIN with edge features"),
+        _on_graphs("interaction_network", "An interaction network"),
+        _on_graphs("graph_network", "A graph network with a global vector"),
         GEMM,
     )
 }

@@ -8,12 +8,13 @@ import torch
 from npucc.compiler.frontend.optimizers import LEARNING_RATE
 from npucc.configs.load import DEFAULT_PRESET, load_config
 from npucc.errors import Error, suggestion
-from npucc.tools.api import ConfigSource, example_model
+from npucc.tools.api import ConfigSource, as_tuple, example_model
 from npucc.tools.capture import capture
 from npucc.tools.options import CLUSTER_SETTINGS, TRAINING_SETTINGS, Options, check_setting
 from npucc.tools.user_code import named_tensors
 
-_SETTINGS = (*TRAINING_SETTINGS, *CLUSTER_SETTINGS, "dtype", "seed", "weights", "optimize")
+_COMPILING = ("dtype", "seed", "weights", "optimize", "gather_scatter")
+_SETTINGS = (*TRAINING_SETTINGS, *CLUSTER_SETTINGS, *_COMPILING)
 
 
 class Trainer:
@@ -21,8 +22,8 @@ class Trainer:
 
     The arguments are those of `npucc.compile`. `settings` are `optimizer`, `lr`, `momentum`,
     `weight_decay`, `betas`, `eps`, `accumulate`, `loss_scale`, `dtype`, `seed`, `weights`,
-    `optimize`, `chips`, `topology`, `algorithm` and `bucket_size`, as on the command line. The
-    example is one batch of one chip. The module stays as it is until `read_back`.
+    `optimize`, `gather_scatter`, `chips`, `topology`, `algorithm` and `bucket_size`, as on the
+    command line. The example is one batch of one chip. The module changes only in `read_back`.
     """
 
     def __init__(
@@ -46,6 +47,7 @@ class Trainer:
             load_config(config, overrides),
         )
         self._module = module
+        settings["gather_scatter"] = as_tuple(settings.get("gather_scatter", ()))
         options = Options(train=True, **settings)
         self.program = capture(model, type(module).__name__, options).compile(chip)
         """The step, to time with `npucc.simulate`, to save, or to read and write the state of."""

@@ -6,7 +6,7 @@ from math import gcd
 
 import numpy as np
 
-from npucc.compiler.frontend.builder import Builder, Unsupported, at, axis_loops
+from npucc.compiler.frontend.builder import Builder, Position, Unsupported, at, axis_loops
 from npucc.compiler.frontend.ops.registry import Result, aten, axis_of, lowers
 from npucc.compiler.frontend.scalars import Number, Scalar, select
 from npucc.ir.dtypes import DType
@@ -160,6 +160,28 @@ def _without_broadcast(view: View) -> View:
 @lowers(aten.embedding.default)
 def embedding(b: Builder, result: Result, table: View, ids: View, *for_gradients: object) -> View:
     return replace(Picks.advanced(table, [ids]), wraps=False).read(b, table)
+
+
+@lowers(aten.embedding_dense_backward.default)
+def embedding_gradient(
+    b: Builder, result: Result, gradient: View, ids: View, rows: int, padding_id: int, scales: bool
+) -> View:
+    """One scatter by the ids themselves, which can share the forward pass's one-hot matrix."""
+    inner = gradient.dtype.compute
+    zeros, shares = b.full(result.shape, 0, inner), b.cast(gradient, inner)
+    picks = replace(Picks.advanced(zeros, [ids]), wraps=False)
+    if scales:
+        counts = picks.write(b, zeros, picks.spread(b, 1, inner), Combiner.ADD)
+        shares = b.pointwise(lambda g, count: g / count, shares, picks.read(b, counts), dtype=inner)
+    sums = picks.write(b, zeros, shares, Combiner.ADD)
+    if padding_id >= 0:
+        sums = b.pointwise(
+            lambda row, total: select(row.eq(padding_id), 0.0, total),
+            Position(0),
+            sums,
+            dtype=inner,
+        )
+    return b.cast(sums, result.dtype)
 
 
 @lowers(aten.index_select.default)

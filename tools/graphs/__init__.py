@@ -1,0 +1,1 @@
+"""Graph networks: their data, its packing into fixed shapes, the networks and their training."""
