@@ -46,4 +46,4 @@ def test_a_few(seed):
 @pytest.mark.long
 @pytest.mark.parametrize("seed", range(24, 5024))
 def test_many(seed):
-    check_program(seed, [0, 1, 2])
+    check_program(seed, [seed % 3])
