@@ -82,12 +82,15 @@ class Capture:
         origin = origin.model_copy(update={"options": recorded})
         return replace(self, options=options, provenance=replace(self.provenance, origin=origin))
 
-    def compile(self, config: Config, observe: Observer | None = None) -> Program:
+    def compile(
+        self, config: Config, observe: Observer | None = None, choices: dict[Any, Any] | None = None
+    ) -> Program:
+        """Compilations that share `choices` search each layer's schedule only once."""
+        context = context_for(config, self.options)
+        context = context if choices is None else replace(context, choices=choices)
         seconds = dict(self.host_seconds)
         with timed("compile", seconds), progress.task("Compiling"):
-            binary = compile_graph(
-                self.graph, context_for(config, self.options), self.provenance, observe
-            )
+            binary = compile_graph(self.graph, context, self.provenance, observe)
         return program_of(binary, seconds, self.output_spec, int8_activations(self.graph))
 
     def check(

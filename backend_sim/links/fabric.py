@@ -27,6 +27,8 @@ _NO_ROUTE = Route((), 0.0)
 class Machine:
     """The links within one machine. As it is, its chips hang on a switch."""
 
+    is_switched = True
+
     def __init__(self, topology: Topology) -> None:
         self.topology, self.chips = topology, topology.machine_chips
         self.names: list[str] = []
@@ -84,6 +86,8 @@ class Machine:
 class _Grid(Machine):
     """A ring, mesh or torus. Data goes along one dimension after another, the shorter way round."""
 
+    is_switched = False
+
     def _join_chips(self) -> None:
         topology = self.topology
         odd = {frozenset(e.between): e.bandwidth_bytes_per_second for e in topology.exceptions}
@@ -121,12 +125,12 @@ class _Matrix(Machine):
         topology, paths = self.topology, self.topology.paths
         counts, nvlink = topology.nvlink_counts, topology.link.bandwidth_bytes_per_second
         is_too_many = len(counts) == 1 and max(counts) * (self.chips - 1) > _MOST_NVLINKS
-        self._is_switched = is_too_many if topology.nvswitch is None else topology.nvswitch
+        self.is_switched = is_too_many if topology.nvswitch is None else topology.nvswitch
         for chip in range(self.chips):
             self._add_port(f"chip {chip}", "PCIe", topology.pcie.bandwidth_bytes_per_second)
-            if self._is_switched and any(counts):
+            if self.is_switched and any(counts):
                 self._add_port(f"chip {chip}", "switch", nvlink * max(counts))
-            for other in () if self._is_switched else range(self.chips):
+            for other in () if self.is_switched else range(self.chips):
                 if count := paths.nvlinks(chip, other):
                     self._add(f"chip {chip}", f"chip {other}", nvlink * count)
         self._add_port("socket 0", "socket 1", topology.sockets.bandwidth_bytes_per_second)
@@ -134,7 +138,7 @@ class _Matrix(Machine):
     def route(self, source: int, target: int) -> Route:
         paths = self.topology.paths
         if paths.nvlinks(source, target):
-            return (super().route if self._is_switched else self._direct)(source, target)
+            return (super().route if self.is_switched else self._direct)(source, target)
         route = self._through("PCIe", source, target, self.topology.pcie)
         if paths.gpus[source][target] != "SYS":
             return route

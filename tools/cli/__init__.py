@@ -31,6 +31,8 @@ _COMMAND_MODULES = (
     "sweep",
     "report",
     "train",
+    "ddp",
+    "diff",
     "bench",
     "dram",
     "validate",

@@ -41,6 +41,21 @@ class OutputFile(click.ParamType):
         return value
 
 
+class Percent(click.ParamType):
+    """5 or 5%, as the number 5."""
+
+    name = "percent"
+
+    def __init__(self, most: float = 1e6) -> None:
+        self._most = most
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        number = _number_or_word(str(value).strip().removesuffix("%"))
+        if isinstance(number, str) or not 0 <= number <= self._most:
+            self.fail(f"{value!r} is no percentage from 0 to {self._most:,.0f}", param, ctx)
+        return number
+
+
 def stacked(*decorators: Callable[[Handler], Handler]) -> Callable[[Handler], Handler]:
     def decorate(handler: Handler) -> Handler:
         for decorator in reversed(decorators):

@@ -65,7 +65,7 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
 
 
 def show(renderable: RenderableType) -> None:
-    if sys.stdout.isatty():
+    if sys.stdout.isatty() and not isinstance(renderable, str):
         Console().print(renderable)
     else:
         print(plain_text(renderable))

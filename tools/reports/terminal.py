@@ -26,7 +26,7 @@ def literal(text: object, style: str = "") -> Text:
 
 
 def table(
-    headings: Sequence[str], rows: Iterable[Sequence[object]], numeric: Iterable[int] = ()
+    headings: Sequence[str | Text], rows: Iterable[Sequence[object]], numeric: Iterable[int] = ()
 ) -> Table:
     """A plain table, with the `numeric` columns set to the right."""
     result = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
@@ -48,6 +48,8 @@ def facts(rows: Mapping[str, str | Text]) -> Table:
 
 
 def plain_text(renderable: RenderableType) -> str:
+    if isinstance(renderable, str):  # it is laid out already, and must not wrap
+        return renderable
     buffer = StringIO()
     Console(file=buffer, width=PLAIN_WIDTH, color_system=None, force_jupyter=False).print(
         renderable

@@ -1,0 +1,165 @@
+"""`npucc ddp`, on a user's own model."""
+
+import json
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from npucc.backend_sim.timing.cluster import simulate_chips
+from npucc.backend_sim.timing.engine import Job
+from npucc.configs.load import load_config
+from npucc.tools.cluster import Cluster
+from npucc.tools.options import Options
+from npucc.tools.scaling import study
+from npucc.tools.scaling.variation import Iteration, Variation, slowest_of
+
+SOURCE = """
+import torch
+
+class Net(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = torch.nn.Sequential(*(torch.nn.Linear(512, 512) for _ in range(4)))
+
+    def forward(self, x):
+        return self.layers(x).square().mean()
+
+def build(batch):
+    return Net(), (torch.randn(batch, 32, 512),)
+"""
+GRADIENT_BYTES = 4 * 4 * 513 * 512
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    path = tmp_path_factory.mktemp("model") / "net.py"
+    path.write_text(SOURCE)
+    return f"{path}:build"
+
+
+def test_the_table_and_its_file_are_the_benchmarks(cli, model):
+    result = cli("ddp", model, "--bucket-size", 1, "--json", "r.json", "--html", "r.html")
+    assert result.status == 0 and "Jitter and stragglers are off" in result.out
+    assert "GPU3   NV2    NV1" in result.out and "with batch size 32" in result.out
+    report = json.loads(Path("r.json").read_text())
+    assert report["bucket_size"] == 1 and type(report["bucket_size"]) is int
+    (benchmark,) = report["benchmark_results"]
+    rows = benchmark["result"]
+    assert [row["ranks"] for row in rows] == [[*range(n)] for n in (1, 1, 2, 4, 8, 16)]
+    printed = re.findall(r"GPUs -- +(.+):  p50: +([\d.]+)s +(\d+)/s", result.out)
+    labels = ["no ddp", "1M/1G", "1M/2G", "1M/4G", "1M/8G", "2M/8G"]
+    for row, wanted, (label, seconds, rate) in zip(rows, labels, printed, strict=True):
+        median, ranks = np.median(row["measurements"]), len(row["ranks"])
+        assert row["measurements"] == pytest.approx([row["simulated_seconds"]] * 10 * ranks)
+        assert (label, int(rate)) == (wanted, int(32 / median))
+        assert float(seconds) == pytest.approx(median, rel=0.01)
+        assert row["efficiency"] == rows[0]["measurements"][0] / median
+        assert row["samples_per_second"] == 32 * ranks / median
+        assert row["exposed_seconds"] <= row["communication_seconds"]
+    assert sum(benchmark["bucket_bytes"]) == GRADIENT_BYTES and len(benchmark["bucket_bytes"]) == 4
+    assert rows[2]["limiting_link"].endswith("chip 0 -> chip 1")
+    assert rows[2]["link_bytes"] == 2 * GRADIENT_BYTES
+    assert 0 < rows[2]["exposed_seconds"] < rows[2]["communication_seconds"] * 3 / 4
+    assert "waiting for the links" in Path("r.html").read_text(encoding="utf-8")
+    assert cli("diff", "r.json", "r.json", "--threshold", 0).status == 0
+    same = ("--train", "--no-weights", "--batch", 32, "--weight-decay", 1e-4, "--json", "-")
+    more = ("--topology", "dgx-1v", "--chips", 4, "--bucket-size", 1)
+    assert (
+        json.loads(cli("run", model, *same, *more).out)["seconds"] == rows[3]["simulated_seconds"]
+    )
+
+
+def test_a_pasted_matrix_takes_speeds_machines_and_jitter(cli, model):
+    Path("topo.txt").write_text(
+        "$ nvidia-smi topo -m\n\tGPU0\tGPU1\nGPU0\t X \tNV2\nGPU1\tNV2\t X \n"
+    )
+    options = ("--topology", "topo.txt", "--machines", 3, "--set", "topology.nics.bandwidth=1Gb/s")
+    result = cli("ddp", model, *options, "--jitter", "5%", "--batch", 2, "--csv", "r.csv")
+    assert "125 MB/s each way" in result.out and "Jitter of 5% (seed 0" in result.out
+    assert re.search(r"3M/2G .* NIC 0 -> network, busy 9\d", result.out)
+    (p50, p95), *_ = re.findall(r"p50: +([\d.]+)s.*p95: +([\d.]+)s", result.out)
+    assert float(p50) < float(p95)
+    assert len(Path("r.csv").read_text().splitlines()) == 1 + 5
+
+
+@pytest.mark.parametrize(
+    ("cluster", "labels"),
+    [
+        ({"chips": 1}, "1M/1G"),
+        ({"chips": 6}, "1M/1G 1M/2G 1M/4G 1M/6G"),
+        ({"topology": "dgx-1v", "chips": 4}, "1M/1G 1M/2G 1M/4G"),
+        (
+            {"topology": {"kind": "ring", "chips": 2, "machines": 20}},
+            "1M/1G 1M/2G 2M/2G 3M/2G 4M/2G 5M/2G 6M/2G 7M/2G 8M/2G 16M/2G 20M/2G",
+        ),
+    ],
+)
+def test_the_rows_follow_the_topology(cluster, labels):
+    cluster = Cluster.of(cluster)
+    assert [study.group_label(n, cluster) for n in study.group_sizes(cluster)] == labels.split()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (("--topology", "dgx-1v", "--chips", 12), "no whole number of machines"),
+        (("--straggler-slowdown", 2), "needs --stragglers"),
+        (("--jitter", "lots"), "no percentage"),
+        (("--topology", "dgx1v"), "dgx-1v"),
+        (("--machines", 500), "at most 1,024"),
+        (("resnet5",), "Unknown model"),
+        (("step.mlir",), "Give the PyTorch model"),
+    ],
+)
+def test_bad_input_is_refused(cli, arguments, message):
+    result = cli("ddp", *arguments)
+    assert result.status == 2 and message in result.err
+
+
+def test_jitter_and_stragglers_are_seeded_and_grow_with_the_ranks():
+    step, jitter = Iteration(passes=1, exposed=0.5, update=0), Variation(jitter=0.1)
+    one, again, other = (jitter.measurements(step, 1, 4000, seed) for seed in (1, 1, 2))
+    assert one == again != other
+    assert np.median(one) == pytest.approx(1.5 + 0.1 * 0.6745, abs=0.005)
+    eight = np.reshape(jitter.measurements(step, 8, 4000, 1), (8, -1))
+    assert (eight == eight[0]).all() and (eight[0] >= one).all() and eight.mean() > np.mean(one)
+    straggling = Variation(stragglers=0.05, straggler_slowdown=3).measurements(step, 8, 4000, 0)
+    assert set(straggling) == {1.5, 3.5}
+    assert np.mean(np.equal(straggling, 3.5)) == pytest.approx(1 - 0.95**8, abs=0.03)
+
+
+@pytest.mark.parametrize("chips", [1, 2, 16, 256])
+def test_the_spread_gives_the_expected_slowest_chip(chips):
+    drawn = np.random.default_rng(0).standard_normal((10_000, chips)).max(axis=1).mean()
+    assert slowest_of(chips) == pytest.approx(drawn, abs=0.04)
+    (seconds,) = set(Variation(spread=0.1).measurements(Iteration(2, 1, 1), chips, 3, 0))
+    assert seconds == pytest.approx(4 + 0.3 * slowest_of(chips))
+
+
+@pytest.fixture(scope="module")
+def step_binary(model):
+    step = study.benchmark_step(model, Options()).replicated(chips=2, bucket_size=1)
+    return study.compiler(load_config("tpuv3-core"))(step)
+
+
+@pytest.mark.parametrize(
+    ("topology", "algorithm", "tolerance"),
+    [
+        ("ring-8", "ring", 0.02),
+        ("dgx-1v", "ring", 0.02),
+        ("dgx-1v", "hierarchical", 0.02),
+        ("switch-8", "tree", 0.05),
+    ],
+)
+def test_one_chip_stands_for_all_in_a_training_step(step_binary, topology, algorithm, tolerance):
+    cluster = Cluster.of({"topology": topology})
+    jobs = [Job(step_binary)] * cluster.chips
+    short, full = (
+        simulate_chips(jobs, step_binary.config, cluster.topology, algorithm, symmetry)
+        for symmetry in (True, False)
+    )
+    assert short.used_symmetry and not full.used_symmetry
+    assert short.cycles == pytest.approx(full.cycles, rel=tolerance)
+    assert short.limiting_link == full.limiting_link

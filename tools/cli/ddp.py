@@ -1,0 +1,91 @@
+from functools import partial, wraps
+from typing import Any
+
+import click
+
+from npucc.errors import Error
+from npucc.tools.cli import options as shared
+from npucc.tools.cli.reporting import Destinations, report_options
+from npucc.tools.options import Options
+
+DEFAULT_TOPOLOGY = "dgx-1v"
+
+
+def _machines_option(handler: shared.Handler) -> shared.Handler:
+    """It goes above the model options, and settles their topology."""
+
+    @wraps(handler)
+    def gathered(machines: int | None, **arguments: Any) -> Any:
+        if arguments["topology"] is None and (arguments["chips"] is None or machines):
+            arguments["topology"] = DEFAULT_TOPOLOGY
+        if machines:
+            arguments["settings"] += (f"topology.machines={machines}",)
+        return handler(**arguments)
+
+    help_text = "Machines, joined by their NICs.  [default: the topology's]"
+    return click.option("--machines", type=click.IntRange(1), metavar="N", help=help_text)(gathered)
+
+
+@click.command("ddp", epilog=shared.MODEL_HELP)
+@click.argument("models", metavar="[MODEL]...", nargs=-1)
+@click.option(
+    "--jitter", type=shared.Percent(100), help="Scale of each rank's random delay, such as 2%."
+)
+@click.option(
+    "--stragglers", type=shared.Percent(100), help="Chance that a rank straggles in an iteration."
+)
+@click.option(
+    "--straggler-slowdown",
+    type=float,
+    metavar="X",
+    help="How many times as long it then computes.  [default: 1.5]",
+)
+@click.option(
+    "--spread", type=shared.Percent(100), help="Standard deviation of the chips' lasting speeds."
+)
+@click.option(
+    "--iterations",
+    type=click.IntRange(1, 10_000),
+    default=10,
+    metavar="N",
+    help="Measured on each rank.  [default: 10]",
+)
+@_machines_option
+@shared.config_options()
+@partial(shared.model_options, train=True, weights=False)
+@report_options(row="group of chips")
+def command(
+    models: tuple[str, ...],
+    jitter: float | None,
+    stragglers: float | None,
+    straggler_slowdown: float | None,
+    spread: float | None,
+    iterations: int,
+    config_name: str | None,
+    settings: tuple[str, ...],
+    options: Options,
+    destinations: Destinations,
+) -> int:
+    """Time data-parallel training on more and more chips, like PyTorch's DDP benchmark.
+
+    As there, the models are by default resnet50, resnet101, resnext50_32x4d and resnext101_32x8d,
+    the batch is 32 for each chip, and the topology is dgx-1v. No values are computed.
+    """
+    from npucc.tools.cli import output
+    from npucc.tools.scaling.variation import Variation
+
+    shares = {"jitter": jitter, "stragglers": stragglers, "spread": spread}
+    given = {name: share / 100 for name, share in shares.items() if share}
+    if straggler_slowdown is not None:
+        if not stragglers or not 1 <= straggler_slowdown <= 1000:
+            raise Error("--straggler-slowdown is a factor from 1 to 1000, and needs --stragglers.")
+        given["straggler_slowdown"] = straggler_slowdown
+    config = shared.resolve_config(config_name, settings)
+    options = options.with_cluster_defaults()
+    with output.working():
+        from npucc.tools.scaling.report import scaling_report
+        from npucc.tools.scaling.study import MODELS
+
+        names = tuple(dict.fromkeys(models)) or MODELS
+        report = scaling_report(names, config, options, Variation(**given), iterations)
+    return output.deliver(report, destinations)

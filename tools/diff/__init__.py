@@ -1,0 +1,1 @@
+"""Comparing two saved reports of one kind."""

@@ -1,0 +1,47 @@
+"""How real chips differ from the simulated one, and from one iteration to the next.
+
+Each effect stretches a rank's compute. Gradients are exchanged when the slowest rank has them, so
+that rank sets everyone's time up to the update, which each does at its own pace.
+"""
+
+from dataclasses import dataclass
+from statistics import NormalDist
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Iteration(NamedTuple):
+    """The seconds of a simulated step."""
+
+    passes: float  # forward and backward, with starting the collectives
+    exposed: float  # waiting for the links
+    update: float
+
+
+@dataclass(frozen=True)
+class Variation:
+    """All but the slowdown are fractions."""
+
+    jitter: float = 0  # the scale of each rank's half-normal delay in each iteration
+    stragglers: float = 0  # the chance that a rank straggles in an iteration
+    straggler_slowdown: float = 1.5
+    spread: float = 0  # the standard deviation of the chips' lasting speeds
+
+    def measurements(self, step: Iteration, ranks: int, count: int, seed: int) -> list[float]:
+        """`count` iterations of each rank in turn. A rank's draws are the same in any group."""
+        stretch = np.array([self._stretch(rank, count, seed) for rank in range(ranks)])
+        stretch *= 1 + self.spread * slowest_of(ranks)
+        seconds = stretch.max(axis=0) * step.passes + step.exposed + stretch * step.update
+        return seconds.ravel().tolist()
+
+    def _stretch(self, rank: int, count: int, seed: int) -> np.ndarray:
+        delays, chances = (np.random.default_rng((seed, rank, stream)) for stream in range(2))
+        straggles = chances.random(count) < self.stragglers
+        slowdown = np.where(straggles, self.straggler_slowdown, 1)
+        return (1 + self.jitter * np.abs(delays.standard_normal(count))) * slowdown
+
+
+def slowest_of(chips: int) -> float:
+    """The expected largest of so many standard normal draws, by Blom's formula."""
+    return NormalDist().inv_cdf((chips - 3 / 8) / (chips + 1 / 4))
