@@ -14,6 +14,14 @@ from npucc.ir.manifest import Manifest
 
 
 @dataclass(frozen=True, eq=False)
+class Part:
+    """What a chip other than the first holds of a model that is split over several."""
+
+    constants: np.ndarray
+    initial_state: Mapping[str, np.ndarray]
+
+
+@dataclass(frozen=True, eq=False)
 class Binary:
     manifest: Manifest
     code: tuple[Instruction, ...]  # every core starts at instruction 0
@@ -22,11 +30,24 @@ class Binary:
     # Example values of the inputs that addresses depend on, so that gathers are timed truly.
     steering_inputs: Mapping[str, np.ndarray] = field(default_factory=dict)
     initial_state: Mapping[str, np.ndarray] = field(default_factory=dict)  # there with constants
+    other_parts: tuple[Part, ...] = ()  # from rank 1 on; there with constants
 
     @cached_property
     def config(self) -> Config:
         """The chip that this was compiled for."""
         return load_config(self.manifest.config)
+
+    def of_rank(self, rank: int) -> "Binary":
+        """The same code, with the weights and state of that chip."""
+        if not rank or not self.other_parts:
+            return self
+        return replace(self, **vars(self.other_parts[rank - 1]), other_parts=())
+
+    def with_part(self, other: "Binary") -> "Binary":
+        """With the weights and state of `other` as those of the next rank."""
+        assert other.code == self.code and other.constants is not None
+        part = Part(other.constants, other.initial_state)
+        return replace(self, other_parts=(*self.other_parts, part))
 
     @property
     def argument(self) -> int:
@@ -75,5 +96,5 @@ def check_fits_dram(needed_bytes: int, config: Config) -> None:
         raise Error(
             f"The model needs {needed_bytes:,} bytes of DRAM and '{config.name}' has "
             f"{config.dram.capacity_bytes:,}. Raise dram.capacity, or use a smaller batch or dtype;"
-            " for a language model, also a shorter --context, or --weight-dtype int8 or int4."
+            " for a language model, also more --chips, a shorter --context, or a --weight-dtype."
         )

@@ -2,6 +2,7 @@
 
 `manifest.json` and `code.bin`; unless compiled without weights, `constants.bin`, `state/N.bin` for
 what state N starts as, and `steering/N.bin` for the example of input N if addresses depend on it.
+A model that is split over chips has the constants and state of each further rank under `rankR/`.
 """
 
 import json
@@ -9,14 +10,15 @@ import mmap
 import struct
 import zipfile
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pydantic
 
 from npucc import files
 from npucc.errors import Error
-from npucc.ir.binary import Binary
+from npucc.ir.binary import Binary, Part
 from npucc.ir.encoding import decode, encode
 from npucc.ir.manifest import FORMAT_VERSION, Manifest, Tensor
 from npucc.ir.verify_code import verify_code
@@ -33,6 +35,9 @@ def save_binary(binary: Binary, path: files.PathLike) -> None:
         members["constants.bin"] = binary.constants
     members |= _members("steering", binary.manifest.inputs, binary.steering_inputs)
     members |= _members("state", binary.manifest.state, binary.initial_state)
+    for rank, part in enumerate(binary.other_parts, 1):
+        members[f"rank{rank}/constants.bin"] = part.constants
+        members |= _members(f"rank{rank}/state", binary.manifest.state, part.initial_state)
     with files.atomic_write(path) as file, zipfile.ZipFile(file, "w") as archive:
         for name, data in members.items():
             is_large = len(data) >= zipfile.ZIP64_LIMIT
@@ -49,24 +54,40 @@ def load_binary(path: files.PathLike) -> Binary:
         code = decode(members["code.bin"].tobytes())
         verify_code(code, len(manifest.layers))
         steering = _arrays("steering", manifest.inputs, members)
-        state = _arrays("state", manifest.state, members)
-        binary = Binary(manifest, code, members.get("constants.bin"), steering, state)
-        if binary.constants is not None and len(state) != len(manifest.state):
-            raise ValueError("it lacks the initial content of its state")
+        binary = Binary(manifest, code, steering_inputs=steering)
         binary.check_runs_on(binary.config)
-        if binary.constants is not None and len(binary.constants) != manifest.constant_bytes:
-            raise ValueError("constants.bin is not as long as the manifest says")
+        if "constants.bin" in members:
+            first, *others = (_part(folder, manifest, members) for folder in _folders(manifest))
+            binary = replace(binary, **vars(first), other_parts=tuple(others))
     except KeyError as error:
         raise _damaged(path, f"it has no {error.args[0]}") from error
     except pydantic.ValidationError as error:
-        first = error.errors()[0]
-        where = ".".join(map(str, ("manifest", *first["loc"])))
-        raise _damaged(path, f"{where}: {first['msg'].lower()}") from error
+        fault = error.errors()[0]
+        where = ".".join(map(str, ("manifest", *fault["loc"])))
+        raise _damaged(path, f"{where}: {fault['msg'].lower()}") from error
     except (ValueError, RecursionError) as error:
         raise _damaged(path, str(error)) from error
     except Error as error:
         raise Error(f"{path}: {error}") from error
     return binary
+
+
+def _folders(manifest: Manifest) -> Iterator[str]:
+    """Where each chip's weights are."""
+    chips = manifest.origin.options.get("chips") if manifest.state_parts else 1
+    if not isinstance(chips, int) or chips < max(manifest.state_parts, 1):
+        raise ValueError("its state has more parts than it has chips")
+    return (f"rank{rank}/" if rank else "" for rank in range(chips))
+
+
+def _part(folder: str, manifest: Manifest, members: Mapping[str, np.ndarray]) -> Part:
+    constants = members[f"{folder}constants.bin"]
+    state = _arrays(f"{folder}state", manifest.state, members)
+    if len(state) != len(manifest.state):
+        raise ValueError("it lacks the initial content of its state")
+    if len(constants) != manifest.constant_bytes:
+        raise ValueError(f"{folder}constants.bin is not as long as the manifest says")
+    return Part(constants, state)
 
 
 def _map_members(path: files.PathLike) -> dict[str, np.ndarray]:

@@ -99,6 +99,9 @@ def compile_llm(
     dtype: str | None = None,
     weight_dtype: str | None = None,
     weights: bool = True,
+    chips: int | None = None,
+    topology: Any = None,
+    algorithm: str | None = None,
 ) -> Program:
     """Compile one step of a language model, named as `hf:ID` or by a built-in name.
 
@@ -117,9 +120,12 @@ def compile_llm(
         phase=phase,
         context=context,
         weight_dtype=weight_dtype,
+        chips=chips,
+        topology=topology,
+        algorithm=algorithm,
         weights=weights,
     )
-    return capture_named(model, options).compile(chip)
+    return capture_named(model, options, chip).compile(chip)
 
 
 def simulate(

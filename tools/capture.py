@@ -27,6 +27,8 @@ from npucc.tools.check import check_outputs
 from npucc.tools.compare import Check, Fault
 from npucc.tools.faults.search import Search
 from npucc.tools.ir_tools.model import TextCapture, capture_text, is_ir_file
+from npucc.tools.llm.capacity import require_fits
+from npucc.tools.llm.step import Step as LanguageStep
 from npucc.tools.models.request import Model
 from npucc.tools.models.resolve import load_model
 from npucc.tools.options import Options
@@ -39,7 +41,7 @@ from npucc.tools.training.replicas import program_of
 from npucc.tools.training.step import Step
 from npucc.tools.training.tracing import import_step, trace_step
 from npucc.tools.tuning import context_for
-from npucc.tools.user_code import tensors_of
+from npucc.tools.user_code import named_tensors, tensors_of
 
 
 @dataclass(frozen=True, repr=False)
@@ -56,6 +58,7 @@ class Capture:
     # By parameter, as they become ready: the whole, dense values from which alone it is updated.
     gradients: Mapping[str, View] = field(default_factory=dict)
     reseeded: Callable[[int], Model] | None = None  # builds the model again, with that seed
+    other_parts: Sequence[Graph] = ()  # `graph` with the weights and state of each further chip
 
     @cached_property
     def example_inputs(self) -> Sequence[np.ndarray] | None:
@@ -91,6 +94,8 @@ class Capture:
         seconds = dict(self.host_seconds)
         with timed("compile", seconds), progress.task("Compiling"):
             binary = compile_graph(self.graph, context, self.provenance, observe)
+            for graph in self.other_parts:
+                binary = binary.with_part(compile_graph(graph, context, self.provenance))
         return program_of(binary, seconds, self.output_spec, int8_activations(self.graph))
 
     def check(
@@ -107,7 +112,7 @@ class Capture:
     def locate_fault(self, program: Program, failed: Check) -> Fault | None:
         """Find where `program` goes wrong on the example inputs, by compiling it again."""
         inputs = self.provenance.example_inputs
-        if self.exported is None or inputs is None:
+        if self.exported is None or inputs is None or self.other_parts:
             return None
         graphs: list[tuple[str, Graph]] = []
 
@@ -121,10 +126,13 @@ class Capture:
             return search.run(graphs, program.binary, self.check)
 
 
-def capture_named(spec: str, options: Options) -> Capture | TextCapture:
-    """Capture MODEL, as the command line takes it."""
+def capture_named(
+    spec: str, options: Options, config: Config | None = None
+) -> Capture | TextCapture:
+    """Capture MODEL, as the command line takes it. A language model must fit a given `config`."""
     if is_ir_file(spec):
         return capture_text(spec, options)
+    chips = 1 if options.train else options.with_cluster_defaults().chips or 1
 
     def built(seed: int) -> Model:
         with progress.task("Building the model"):
@@ -138,9 +146,13 @@ def capture_named(spec: str, options: Options) -> Capture | TextCapture:
                 phase=options.phase,
                 context=options.context,
                 weight_dtype=options.weight_dtype,
+                chips=chips,
             )
 
-    return replace(capture(built(options.seed), spec, options), reseeded=built)
+    model = built(options.seed)
+    if config and isinstance(model.module, LanguageStep):
+        require_fits(model.module, chips, config, spec)
+    return replace(capture(model, spec, options), reseeded=built)
 
 
 def capture(model: Model, name: str, options: Options) -> Capture:
@@ -148,8 +160,11 @@ def capture(model: Model, name: str, options: Options) -> Capture:
         raise Error(f"{name} runs as prefill or decode, which cannot train. Leave --train out.")
     has_values = not any(t.is_meta for t in tensors_of((model.module, model.inputs, model.kwargs)))
     options = replace(options, weights=options.weights and has_values).with_cluster_defaults()
-    if options.has_cluster and not options.train:
-        raise Error("Several chips share a model's work only in training. Add --train.")
+    if options.has_cluster and not options.train and "phase" not in model.options:
+        raise Error(
+            "Several chips share a model's work in training, and in a language model's prefill or "
+            "decode. Add --train or --phase."
+        )
     if options.train:
         step = _capture_step(Step.of(model, options), name, options.with_training_defaults())
         return step.replicated() if options.has_cluster else step
@@ -160,18 +175,25 @@ def capture(model: Model, name: str, options: Options) -> Capture:
         if is_int8:
             exported = export_int8(model, options.weights)
         else:
-            exported = export(model.module, model.inputs, model.kwargs)
+            module = model.parts.of(0) if model.parts else model.module
+            exported = export(module, model.inputs, model.kwargs)
     with timed("compile", seconds):
         imported = import_program(exported, model.argument)
+        others = map(model.parts.of, range(1, model.parts.chips)) if model.parts else ()
+        other_parts = [
+            import_program(exported, model.argument, named_tensors(part)).graph
+            for part in (others if options.weights else ())
+        ]
     if is_int8:
         refuse_unquantized(imported.graph)
         if options.weights:
             model = replace(model, module=runnable(exported))
     provenance = _provenance(model, name, options, imported)
     spec = exported.call_spec.out_spec
-    return Capture(
+    first = Capture(
         model, imported.graph, provenance, spec, seconds, options, exported, imported.views
     )
+    return replace(first, other_parts=other_parts)
 
 
 def _capture_step(step: Step, name: str, options: Options) -> Capture:
@@ -204,4 +226,5 @@ def _provenance(model: Model, name: str, options: Options, imported: Imported) -
         output_nesting=imported.output_nesting,
         example_inputs=[to_array(tensor) for tensor in tensors] if options.weights else None,
         has_weights=options.weights,
+        state_parts=model.parts.cache_parts if model.parts else 0,
     )

@@ -103,7 +103,7 @@ class Program:
     def with_argument(self, value: int) -> "Program":
         """The program as compiled, to be timed with another launch argument: a decode position."""
         binary = self.binary.with_argument(value)
-        return Program(binary, self.host_seconds, self._output_spec, self.watched)
+        return type(self)(binary, self.host_seconds, self._output_spec, self.watched)
 
     def save(self, path: PathLike) -> None:
         """Write the `.npu` file. It holds the state that the program was compiled with."""

@@ -95,12 +95,12 @@ def write_tensors(
     """Put the arrays in DRAM as the tensors of the same names; none, if any does not fit."""
     given = [tensor for tensor in tensors if tensor.name in arrays]
     for tensor in given:
-        _check_input(tensor, arrays[tensor.name])
+        check_input(tensor, arrays[tensor.name])
     for tensor in given:
         memories.tensor(tensor)[...] = arrays[tensor.name]
 
 
-def _check_input(tensor: Tensor, array: np.ndarray) -> None:
+def check_input(tensor: Tensor, array: np.ndarray) -> None:
     if array.shape != tensor.shape or array.dtype != tensor.dtype.numpy:
         raise Error(
             f"Input '{tensor.name}' must be {tensor.dtype.numpy} of shape {list(tensor.shape)}, "

@@ -29,6 +29,7 @@ class Provenance:
     output_nesting: JsonValue = None
     example_inputs: Sequence[np.ndarray] | None = None  # one for each input that is not state
     has_weights: bool = True
+    state_parts: int = 0
 
 
 def link(program: TileProgram, config: Config, provenance: Provenance) -> Binary:
@@ -57,6 +58,7 @@ def link(program: TileProgram, config: Config, provenance: Provenance) -> Binary
         inputs=tuple(_tensor(port, addresses) for port in program.inputs if not port.is_state),
         outputs=tuple(_tensor(port, addresses) for port in program.outputs),
         state=tuple(_tensor(port, addresses) for port in state),
+        state_parts=provenance.state_parts,
         input_nesting=provenance.input_nesting,
         output_nesting=provenance.output_nesting,
         layers=layers or (Layer(name="main"),),

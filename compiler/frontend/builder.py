@@ -16,7 +16,7 @@ from npucc.ir import isa
 from npucc.ir.affine import Affine
 from npucc.ir.dtypes import DType
 from npucc.ir.evaluate import evaluate_op, view_array
-from npucc.ir.graph import Access, Generic, Graph, LazyArray, Location
+from npucc.ir.graph import Access, Exchange, Generic, Graph, LazyArray, Location
 from npucc.ir.scalar import Combiner, to_literal
 from npucc.ir.view import Value, View, memory_order
 
@@ -73,6 +73,7 @@ class Builder:
     def __init__(self) -> None:
         self.ops: list[Generic] = []
         self.constants: dict[Value, LazyArray] = {}
+        self.exchanges: list[Exchange] = []
         self.location = Location()
         self.name_stem = "value"
         self._names: set[str] = set()
@@ -209,6 +210,13 @@ class Builder:
         """The same elements in a value of their own, row-major unless `order` says otherwise."""
         order = range(view.rank) if order is None else order
         return self.pointwise(lambda x: x, view, dtype=view.dtype, order=order)
+
+    def exchanged(self, view: View, pattern: isa.Pattern) -> View:
+        """A row-major copy, which all chips exchange before anything reads it."""
+        result = self.copy(view)
+        self.exchanges.append(Exchange(pattern, (result.value.name,)))
+        del self._makers[result.value]
+        return result
 
     def cast(self, view: View, dtype: DType) -> View:
         return view if view.dtype is dtype else self.pointwise(lambda x: x, view, dtype=dtype)

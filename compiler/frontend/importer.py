@@ -113,7 +113,7 @@ class _Importer:
             node: self._results[node] for node in self._module.graph.nodes if node.op != "output"
         }
         return Imported(
-            Graph(tuple(inputs), outputs, builder.constants, kernels),
+            Graph(tuple(inputs), outputs, builder.constants, kernels, {}, tuple(builder.exchanges)),
             results,
             {node.name: view for node, view in became.items() if isinstance(view, View)},
         )
@@ -263,10 +263,17 @@ def _order_of(example: torch.Tensor) -> tuple[int, ...]:
     return tuple(range(example.dim())) if is_plain else memory_order(example.stride())
 
 
-def import_program(exported: ExportedProgram, argument: int | None = None) -> Imported:
-    """Import what `export` gives. Parameters and buffers go by their paths in the module."""
+def import_program(
+    exported: ExportedProgram,
+    argument: int | None = None,
+    replaced: Mapping[str, torch.Tensor] | None = None,
+) -> Imported:
+    """Import what `export` gives. Parameters and buffers go by their paths in the module.
+
+    `replaced` holds other contents for them.
+    """
     signature, call = exported.graph_signature, exported.call_spec
-    tensors: dict[Any, Any] = {**exported.constants, **exported.state_dict}
+    tensors: dict[Any, Any] = {**exported.constants, **exported.state_dict, **(replaced or {})}
     given = [spec.arg for spec in signature.input_specs if spec.kind is InputKind.USER_INPUT]
     stored = {
         spec.arg.name: Stored(spec.target, tensors[spec.target])

@@ -29,7 +29,7 @@ def command(
         from npucc.tools.capture import capture_named
         from npucc.tools.tuning import mapping_saver
 
-        program = capture_named(model, options).compile(config, mapping_saver(mapping_path))
+        program = capture_named(model, options, config).compile(config, mapping_saver(mapping_path))
         program.save(path)
     binary = program.binary
     weights = "no" if binary.constants is None else f"{size(len(binary.constants))} of"

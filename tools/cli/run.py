@@ -36,7 +36,7 @@ def command(
         from npucc.tools.running import time_program
         from npucc.tools.tuning import mapping_saver
 
-        capture = capture_named(model, options)
+        capture = capture_named(model, options, config)
         program = capture.compile(config, mapping_saver(mapping_path))
         report = time_program(
             program,

@@ -7,9 +7,18 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from npucc.tools.llm.experts import RoutedExperts
+from npucc.tools.llm.parallel import Plan, Split
 from npucc.tools.llm.step import CacheAccess
 
 Rotation = tuple[Tensor, Tensor]
+
+_SPLITS = {
+    "embed_tokens": Split.EMBEDDING,
+    "*.[kv]_proj": Split.KV_HEADS,
+    **dict.fromkeys(("*.q_proj", "*.mlp.gate_proj", "*.mlp.up_proj"), Split.OUTPUTS),
+    **dict.fromkeys(("*.o_proj", "*.mlp.down_proj"), Split.INPUTS),
+    "lm_head": Split.VOCABULARY,
+}
 
 
 @dataclass(frozen=True)
@@ -27,6 +36,10 @@ class Shape:
     @property
     def head_size(self) -> int:
         return self.width // self.heads
+
+    @property
+    def plan(self) -> Plan:
+        return Plan(_SPLITS, self.heads, self.kv_heads)
 
 
 def _norm(shape: Shape) -> nn.Module:

@@ -6,8 +6,15 @@ from torch import Tensor, nn
 from transformers.cache_utils import Cache, CacheLayerMixin
 from transformers.pytorch_utils import Conv1D
 
+from npucc.errors import Error
 from npucc.tools.llm.experts import RoutedExperts
+from npucc.tools.llm.parallel import Plan, Split
 from npucc.tools.llm.step import CacheAccess, Step
+
+_STYLES = {"colwise": Split.OUTPUTS, "rowwise": Split.INPUTS}
+_WHOLE_STYLE = "replicated_with_grad_allreduce"
+# For the kinds of model that transformers has no plan for.
+_OWN_SPLITS = {"gpt2": {"*.c_attn": Split.QKV, "*.c_fc": Split.OUTPUTS, "*.c_proj": Split.INPUTS}}
 
 
 class _Layer(CacheLayerMixin):
@@ -42,6 +49,33 @@ class HubStep(Step):
         count = model.config.get_text_config().num_hidden_layers
         layers = Cache(layers=[_Layer(cache, number) for number in range(count)])
         return model(input_ids=tokens, cache=layers, use_cache=True, logits_to_keep=1).logits[:, -1]
+
+    def plan(self) -> Plan:
+        return plan_of(self.model)
+
+
+def plan_of(model: Any) -> Plan:
+    """From the tensor-parallel plan in the model's config."""
+    config = model.config.get_text_config()
+    name = f"A {config.model_type} model"
+    styles = config.base_model_tp_plan or {}
+    splits = dict(_OWN_SPLITS.get(config.model_type, {}))
+    for pattern, style in styles.items():
+        if style in _STYLES:
+            is_kv = pattern.endswith((".k_proj", ".v_proj"))
+            splits[f"*{pattern}"] = Split.KV_HEADS if is_kv else _STYLES[style]
+        elif style != _WHOLE_STYLE and ".experts" not in pattern:
+            raise Error(
+                f"{name} splits '{pattern}' as '{style}', and npucc splits only by heads and "
+                "columns. Run it on one chip."
+            )
+    if not splits:
+        raise Error(f"{name} has no tensor-parallel plan in transformers. Run it on one chip.")
+    paths = {module: path for path, module in model.named_modules()}
+    splits[paths[model.get_input_embeddings()]] = Split.EMBEDDING
+    splits[paths[model.get_output_embeddings()]] = Split.VOCABULARY
+    heads = config.num_attention_heads
+    return Plan(splits, heads, getattr(config, "num_key_value_heads", None) or heads)
 
 
 def in_own_terms(module: Any) -> nn.Module | None:

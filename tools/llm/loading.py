@@ -9,6 +9,7 @@ from torch import nn
 from npucc.errors import Error
 from npucc.tools.llm.decoder import Decoder, Shape
 from npucc.tools.llm.experts import RoutedExperts
+from npucc.tools.llm.parallel import Parts, Split
 from npucc.tools.llm.step import Step
 from npucc.tools.llm.weights import BITS, Quantized, QuantizedLinear
 from npucc.tools.models.catalogue import DEFAULT_OPTIONS, LANGUAGE_OPTIONS, BuiltIn
@@ -31,7 +32,8 @@ def hub_step(module: Any, request: Request) -> Model:
     from npucc.tools.llm import hub
 
     _replace_modules(module, lambda _, each: hub.in_own_terms(each))
-    return as_step(hub.HubStep, module, module.config.get_text_config().vocab_size, request)
+    vocabulary = module.config.get_text_config().vocab_size
+    return as_step(hub.HubStep, module, vocabulary, request)
 
 
 def refuse_unfit_hub_model(module: Any, request: Request) -> None:
@@ -39,20 +41,37 @@ def refuse_unfit_hub_model(module: Any, request: Request) -> None:
     if module.config.is_encoder_decoder or not module.can_generate():
         raise Error(
             f"{request.spec} is a {type(module).__name__}, not a causal language model. Leave out "
-            "--phase, --context and --weight-dtype."
+            "--phase, --context, --weight-dtype and --chips."
         )
     context, limit = _options(request)["context"], getattr(config, "max_position_embeddings", None)
     if limit and context > limit:
         raise Error(f"{request.spec} has {limit:,} positions. Use a --context up to that.")
+    if request.chips > 1:
+        from npucc.tools.llm.hub import plan_of
+
+        plan_of(module)
 
 
-def as_step(kind: type[Step], module: nn.Module, vocabulary: int, request: Request) -> Model:
+def as_step(
+    kind: type[Step],
+    module: nn.Module,
+    vocabulary: int,
+    request: Request,
+) -> Model:
     """With weights, a decode step's cache holds what PyTorch makes of the tokens before it."""
-    options = _options(request)
+    options, chips = _options(request), request.chips
     module = with_dtype(Model(module, ()), request.dtype).module
+    step, seq = kind(module, options["context"]), options["seq"]
+    if plan := step.plan() if chips > 1 else None:
+        plan.require_even(module, chips, request.spec)
     if bits := BITS.get(request.options.get("weight-dtype", "")):
-        _replace_modules(module, lambda name, each: _quantized(name, each, bits))
-    step, seq = kind(module, options["context"]).eval(), options["seq"]
+
+        def quantized(name: str, each: nn.Module) -> nn.Module | None:
+            is_cut = plan and plan.split_of(name, each) in (Split.INPUTS, Split.EXPERTS)
+            return _quantized(name, each, bits, chips if is_cut else 1)
+
+        _replace_modules(module, quantized)
+    step.eval()
     example = Input((options["batch"], seq), vocabulary)
     is_meta = next(module.parameters()).is_meta
     tokens = example.meta() if is_meta else example.draw(request.seed, 0)
@@ -61,10 +80,11 @@ def as_step(kind: type[Step], module: nn.Module, vocabulary: int, request: Reque
         step.fill_cache(tokens[:, : max(seq - 1, 1) if is_decode else 1])
     if not step.cache:
         raise Error(f"{request.spec} keeps no keys and values. Leave out --phase and --context.")
+    parts = Parts(step, chips) if plan else None
     if not is_decode:
-        return Model(step, (tokens,), options=options)
+        return Model(step, (tokens,), options=options, parts=parts)
     inputs = tokens[:, -1:].clone(), torch.tensor(seq - 1, device=tokens.device)
-    return Model(step, inputs, options=options, argument=seq - 1)
+    return Model(step, inputs, options=options, argument=seq - 1, parts=parts)
 
 
 def _options(request: Request) -> dict[str, Any]:
@@ -83,12 +103,15 @@ def _options(request: Request) -> dict[str, Any]:
     return {"phase": given.get("phase", "prefill"), "batch": batch, "seq": seq, "context": context}
 
 
-def _quantized(name: str, module: nn.Module, bits: int) -> nn.Module | None:
+def _quantized(name: str, module: nn.Module, bits: int, input_parts: int) -> nn.Module | None:
     if type(module) is nn.Linear:
-        return QuantizedLinear(Quantized(module.weight, bits, name), module.bias)
+        return QuantizedLinear(Quantized(module.weight, bits, name, input_parts), module.bias)
     if isinstance(module, RoutedExperts):
         stacks: Any = (module.gate_up_proj, module.down_proj)
-        gate_up, down = (Quantized(each, bits, name) for each in stacks)
+        gate_up, down = (
+            Quantized(stacks[0], bits, name),
+            Quantized(stacks[1], bits, name, input_parts),
+        )
         return RoutedExperts(gate_up, down, module.act_fn)
     return None
 

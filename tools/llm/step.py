@@ -1,9 +1,13 @@
 """One step of a causal language model, as a module whose buffers are the cache."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
+
+if TYPE_CHECKING:
+    from npucc.tools.llm.parallel import Plan
 
 
 class LayerCache(nn.Module):
@@ -63,6 +67,11 @@ class Step(nn.Module):
 
     def logits(self, tokens: Tensor, cache: CacheAccess) -> Tensor:
         return self.model(tokens, cache)
+
+    def plan(self) -> "Plan":
+        """How it is split over chips. If it cannot be, an `Error` says why."""
+        model: Any = self.model
+        return model.shape.plan
 
     def fill_cache(self, tokens: Tensor) -> None:
         """Prefill in PyTorch."""

@@ -12,15 +12,19 @@ BITS = {"int8": 8, "int4": 4}
 
 
 class Quantized(nn.Module):
-    """A weight of shape (..., inputs), rounded symmetrically to the nearest step."""
+    """A weight of shape (..., inputs), rounded symmetrically to the nearest step.
+
+    No group crosses from one of the `parts` of the inputs to the next.
+    """
 
     codes: Tensor
     scales: Tensor
 
-    def __init__(self, weight: Tensor, bits: int, name: str) -> None:
+    def __init__(self, weight: Tensor, bits: int, name: str, parts: int = 1) -> None:
         super().__init__()
-        self.shape, self.bits, limit = weight.shape, bits, 2 ** (bits - 1) - 1
-        groups = weight.detach().unflatten(-1, (-1, _group_size(weight.shape[-1], bits, name)))
+        self.bits, limit = bits, 2 ** (bits - 1) - 1
+        size = _group_size(weight.shape[-1] // parts, bits, name)
+        groups = weight.detach().unflatten(-1, (-1, size))
         if weight.is_meta:
             scales = groups.new_empty(groups.shape[:-1])
             codes = groups.new_empty(*scales.shape, groups.shape[-1] * bits // 8, dtype=torch.int8)
@@ -33,6 +37,11 @@ class Quantized(nn.Module):
                 codes = low & 15 | high << 4
         self.register_buffer("codes", codes.contiguous())
         self.register_buffer("scales", scales.contiguous())
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        *outer, groups, group_bytes = self.codes.shape
+        return (*outer, groups * group_bytes * 8 // self.bits)
 
     def forward(self, picked: Tensor | None = None) -> Tensor:
         """The rounded weight, or the `picked` slices of its first axis."""

@@ -23,7 +23,7 @@ def load_hub(request: Request) -> Model:
     """The class that the model was saved from, on example inputs that suit it."""
     config = load_config(request)
     module = build(config, request)
-    is_step = not request.options.keys() <= DEFAULT_OPTIONS.keys()
+    is_step = request.chips > 1 or not request.options.keys() <= DEFAULT_OPTIONS.keys()
     # A bad option is refused before the weights are fetched.
     (refuse_unfit_hub_model if is_step else example_call)(module, request)
     if request.weights:

@@ -2,11 +2,14 @@
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from torch import Tensor, nn
 
 from npucc.errors import Error
+
+if TYPE_CHECKING:
+    from npucc.tools.llm.parallel import Parts
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,7 @@ class Request:
     seed: int
     weights: bool
     dtype: str | None = None
+    chips: int = 1  # to split the model over
 
     def refuse_options_but(self, taken: Collection[str], advice: str = "") -> None:
         """An option that the model cannot take is an error, not ignored."""
@@ -47,3 +51,5 @@ class Model:
     objective: Objective | None = None
     argument: int | None = None
     """If set, the last input is the program's launch argument, and this is its value."""
+    parts: "Parts | None" = None
+    """If it is split over several chips."""

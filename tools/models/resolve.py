@@ -37,11 +37,13 @@ def load_model(
     phase: str | None = None,
     context: int | None = None,
     weight_dtype: str | None = None,
+    chips: int = 1,
 ) -> Model:
     """Build a model. Built-in ones are in eval mode; a user's keeps the mode it came in.
 
     With `weights=False`, the module and its inputs are on the meta device. `dtype` is the
-    one that the model is about to be given; a loader may build it so at once.
+    one that the model is about to be given; a loader may build it so at once. Only a language
+    model is split over `chips`.
     """
     options: dict[str, int | str] = {
         name: _whole_number(name, value, 1, _MAX_OPTION)
@@ -52,7 +54,7 @@ def load_model(
         name: word for name, word in (("phase", phase), ("weight-dtype", weight_dtype)) if word
     }
     seed = _whole_number("seed", seed, 0, _MAX_SEED)
-    request = Request(spec.strip(), options, seed, weights, dtype)
+    request = Request(spec.strip(), options, seed, weights, dtype, chips)
     loader = next(loader for pattern, loader in _KINDS if re.fullmatch(pattern, request.spec))
     return loader(request)
 

@@ -46,6 +46,7 @@ def energy(counts: Counts, config: Config, **further_joules: float) -> dict[str,
 def per_item(joules: float, options: dict[str, Any]) -> dict[str, float | None]:
     """A run is one inference for each sample of its batch, or one if it has no batch."""
     batch, seq = (n if isinstance(n := options.get(key), int) else 0 for key in ("batch", "seq"))
+    seq = 1 if options.get("phase") == "decode" else seq  # the rest are in the cache
     per_inference = joules / (batch or 1)
     return {"per_inference": per_inference, "per_token": per_inference / seq if seq else None}
 

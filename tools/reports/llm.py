@@ -4,40 +4,45 @@ from collections.abc import Mapping
 from typing import Any
 
 from npucc.ir.manifest import Manifest
-from npucc.tools.reports.quantities import duration, size
+from npucc.tools.reports.quantities import duration, joules, size
 
 
-def llm_figures(manifest: Manifest, seconds: float) -> dict[str, Any] | None:
-    """None unless the program is a prefill or a decode step."""
+def llm_figures(manifest: Manifest, report: Mapping[str, Any]) -> dict[str, Any] | None:
+    """Of all the chips together. None unless the program is a prefill or a decode step."""
     options: Mapping[str, Any] = manifest.origin.options
     phase, context = options.get("phase"), options.get("context")
     if not (phase and context and manifest.inputs and len(manifest.inputs[0].shape) == 2):
         return None
     batch, new_tokens = manifest.inputs[0].shape
     position = next((each.argument for each in manifest.inputs if each.argument), 0)
-    cache_bytes = sum(each.size_bytes for each in manifest.state)
+    seconds, cluster = report["seconds"], report["cluster"]
+    chips = cluster["chips"] if cluster else 1
+    cache_bytes = chips * sum(each.size_bytes for each in manifest.state)
     return {
         "phase": phase,
         "live_tokens": position + new_tokens,
         "time_to_first_token_seconds": seconds if phase == "prefill" else None,
         "time_per_output_token_seconds": seconds if phase == "decode" else None,
         "tokens_per_second": batch * new_tokens / seconds,
-        "weight_bytes": manifest.constant_bytes,
+        "joules_per_token": (cluster or report["energy"])["total_joules"] / (batch * new_tokens),
+        "weight_bytes": chips * manifest.constant_bytes,
         "cache_bytes": cache_bytes,
         "cache_bytes_per_token": cache_bytes // (batch * context),
         "live_cache_bytes": cache_bytes // context * (position + new_tokens),
     }
 
 
-def llm_facts(llm: Mapping[str, Any]) -> dict[str, str]:
+def llm_facts(report: Mapping[str, Any]) -> dict[str, str]:
     """The lines of a summary."""
+    if not (llm := report.get("llm")):
+        return {}
     rate = f"{llm['tokens_per_second']:,.1f}"
     if llm["phase"] == "prefill":
         speed = f"{duration(llm['time_to_first_token_seconds'])} to the first token; {rate} prompt"
     else:
         speed = f"{duration(llm['time_per_output_token_seconds'])} per output token; {rate}"
     return {
-        "Tokens": f"{speed} tokens/s",
+        "Tokens": f"{speed} tokens/s; {joules(llm['joules_per_token'])} per token",
         "Holds": f"{size(llm['weight_bytes'])} of weights; {size(llm['cache_bytes'])} of cache, "
         f"{size(llm['live_cache_bytes'])} of it live with {llm['live_tokens']:,} tokens",
     }

@@ -129,7 +129,7 @@ def run_report(
         "check": check and check.to_dict(),
         "hazards": hazards and hazards.to_dict(),
         "training": training_figures(manifest, layers),
-        "llm": llm_figures(manifest, timing.total.cycles / config.clock_hz),
+        "llm": None,
         "cluster": together,
         "layers": layers,
         "timeline": timeline,
@@ -140,7 +140,7 @@ def run_report(
         data["energy"] = energy(timing.total, config, link=link_joules)
     shares = per_item(data["energy"]["total_joules"], manifest.origin.options)
     data["energy"] |= {f"joules_{name}": joules for name, joules in shares.items()}
-    return Report(data | {"limit": limit(data)})
+    return Report(data | {"limit": limit(data), "llm": llm_figures(manifest, data)})
 
 
 def figures(counts: Counts, config: Config) -> dict[str, Any]:

@@ -61,6 +61,7 @@ def run_summary(report: Mapping[str, Any]) -> RenderableType:
     dram, busy = report["dram"], report["busy"]
     rows: dict[str, str | Text] = {
         "Time": f"{duration(report['seconds'])} ({report['cycles']:,} cycles)",
+        **llm_facts(report),
         "Compute": f"{count(report['macs'])} MACs, {percent(report['mac_utilization'])} of peak; "
         f"arrays busy {percent(busy['matrix'])}, vector unit {percent(busy['vector'])}",
         "DRAM": f"{size(dram['read_bytes'])} read, {size(dram['write_bytes'])} written; "
@@ -70,8 +71,6 @@ def run_summary(report: Mapping[str, Any]) -> RenderableType:
         **cluster_facts(report),
         "Values": verdict(report["check"]),
     }
-    if report.get("llm"):
-        rows |= llm_facts(report["llm"])
     if fault := (report["check"] or {}).get("fault"):
         rows["Fault"] = literal(_fault(fault), "red")
     if report.get("hazards"):

@@ -1,20 +1,18 @@
 """A training step on several chips, each with its own batch and its own copy of the state."""
 
-import os
 from collections.abc import Collection, Mapping, Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from npucc.backend_sim.execution.cluster import execute_chips
 from npucc.backend_sim.execution.executor import Execution, Observer, write_tensors
 from npucc.backend_sim.execution.memory import Memories
 from npucc.errors import Error
 from npucc.ir.binary import Binary
 from npucc.ir.manifest import Manifest, Tensor
-from npucc.tools.cluster import Cluster
+from npucc.tools.llm.program import SplitProgram
 from npucc.tools.program import Program
+from npucc.tools.several_chips import SeveralChips
 
 RANDOM_SEED = "random.seed"  # rank r holds the seed plus r, so that its dropout is its own
 
@@ -27,10 +25,12 @@ def replicas_of(manifest: Manifest) -> int:
 
 def program_of(binary: Binary, *details: Any) -> Program:
     """The other arguments are `Program`'s."""
+    if binary.manifest.state_parts:
+        return SplitProgram(binary, *details)
     return (Replicas if replicas_of(binary.manifest) > 1 else Program)(binary, *details)
 
 
-class Replicas(Program):
+class Replicas(SeveralChips):
     """Every input and output has a further first axis, of the chips."""
 
     @property
@@ -47,8 +47,7 @@ class Replicas(Program):
 
     def execute(self, arrays: Sequence[np.ndarray], observer: Observer | None = None) -> Execution:
         """The index streams are those of each chip's cores in turn. Nothing is observed."""
-        cluster = Cluster.of(self.binary.manifest.origin.options)
-        assert cluster
+        cluster = self._cluster
         if len(arrays) == len(tensors := self.input_tensors):
             arrays = list(map(self._in_dtype, arrays, tensors))
         for array, tensor in zip(arrays, tensors, strict=False):
@@ -58,15 +57,7 @@ class Replicas(Program):
                     f"{list(array.shape)}. Stack a batch for each of the {cluster.chips} chips."
                 )
         batches = [[array[rank, ...] for array in arrays] for rank in range(cluster.chips)]
-        ranks = execute_chips(
-            [self.binary] * cluster.chips, batches, cluster.topology, cluster.algorithm, self._chips
-        )
-        return Execution(
-            outputs=[np.stack(each) for each in zip(*(r.outputs for r in ranks), strict=True)],
-            macs=sum(rank.macs for rank in ranks),
-            requested_bytes=sum(rank.requested_bytes for rank in ranks),
-            index_streams=tuple(stream for rank in ranks for stream in rank.index_streams),
-        )
+        return self._execute_all(batches, self._chips, lambda _, outputs: np.stack(outputs))
 
     def read_state(self, names: Collection[str] | None = None, rank: int = 0) -> dict[str, Any]:
         """Of one chip. Only buffers, such as batch-norm statistics, differ between them."""
@@ -79,19 +70,12 @@ class Replicas(Program):
         super().write_state(tensors)
         self._spread(self._chips, tensors)
 
-    def reset_state(self) -> None:
-        vars(self).pop("_chips", None)
-
     @property
     def _memories(self) -> Memories:  # type: ignore[override]
         return self._chips[0]
 
-    @cached_property
-    def _chips(self) -> list[Memories]:
-        manifest = self.binary.manifest
-        chips = replicas_of(manifest)
-        _require_host_memory(chips, manifest.dram_bytes - manifest.constant_bytes)
-        memories = [Memories(self.binary) for _ in range(chips)]
+    def _fresh_chips(self) -> list[Memories]:
+        memories = super()._fresh_chips()
         self._spread(memories, [RANDOM_SEED])
         return memories
 
@@ -103,13 +87,3 @@ class Replicas(Program):
             if RANDOM_SEED in arrays:
                 arrays[RANDOM_SEED] = np.asarray(arrays[RANDOM_SEED] + rank)
             write_tensors(memories, tensors, arrays)
-
-
-def _require_host_memory(chips: int, chip_bytes: int) -> None:
-    if hasattr(os, "sysconf"):
-        host_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-        if chips * chip_bytes > host_bytes:
-            raise Error(
-                f"Executing {chips} chips takes {chips * chip_bytes / 2**30:,.1f} GiB, and this "
-                f"computer has {host_bytes / 2**30:,.1f} GiB. Use fewer, or --no-weights."
-            )

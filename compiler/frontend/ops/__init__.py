@@ -2,6 +2,7 @@
 
 from npucc.compiler.frontend.ops import (  # noqa: F401  (each registers its lowerings)
     attention,
+    collectives,
     composite,
     contraction,
     convolution,

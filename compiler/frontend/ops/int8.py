@@ -3,15 +3,15 @@
 PyTorch has no portable ones with int32 sums. Float64 holds those sums exactly.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from npucc.compiler.frontend.builder import Builder, Position
-from npucc.compiler.frontend.ops.registry import LOWERINGS, Result, aten, lowers
+from npucc.compiler.frontend.builder import Builder
+from npucc.compiler.frontend.ops.registry import LOWERINGS, Result, aten, lowers, own_operator
 from npucc.compiler.frontend.scalars import Scalar, apply
 from npucc.ir.dtypes import DType
 from npucc.ir.scalar import Combiner
@@ -23,46 +23,37 @@ LIMIT = 127
 SMALLEST_PEAK = 2.0**-60
 """Stands in for the largest magnitude of a tensor of zeros."""
 
-_LIBRARY = torch.library.Library("npucc", "FRAGMENT")
-
-
-def _operator(signature: str) -> Callable[[Callable[..., Any]], Any]:
-    def define(meaning: Callable[..., Any]) -> Any:
-        name = _LIBRARY.define(meaning.__name__ + signature)
-        _LIBRARY.impl(name, meaning, "CompositeExplicitAutograd")
-        return getattr(torch.ops.npucc, name).default
-
-    return define
+_SHIFTS = np.array([[4], [0]], np.int8)  # that bring a byte's low and high half to its top
 
 
 def _wrapped(sums: Tensor) -> Tensor:
     return sums.to(torch.int64).to(torch.int32)
 
 
-@_operator("(float scale, Device device) -> Tensor")
+@own_operator("(float scale, Device device) -> Tensor")
 def stored_scale(scale: float, device: torch.device) -> Tensor:
     """A scale that lies among the weights, so that equal layers still share one kernel."""
     return torch.full((), scale, dtype=torch.float32, device=device)
 
 
-@_operator("(Tensor x, Tensor inverse_scale) -> Tensor")
+@own_operator("(Tensor x, Tensor inverse_scale) -> Tensor")
 def quantize(x: Tensor, inverse_scale: Tensor) -> Tensor:
     return (x * inverse_scale).round().clamp(-LIMIT, LIMIT).to(torch.int8)
 
 
-@_operator("(Tensor weight, int[] axes) -> (Tensor, Tensor)")
+@own_operator("(Tensor weight, int[] axes) -> (Tensor, Tensor)")
 def quantize_channels(weight: Tensor, axes: list[int]) -> tuple[Tensor, Tensor]:
     """The integers and their scales, which have size 1 along `axes`."""
     scale = weight.abs().amax(axes, keepdim=True).clamp(min=SMALLEST_PEAK) / LIMIT
     return (weight / scale).round().to(torch.int8), scale
 
 
-@_operator("(Tensor lhs, Tensor rhs) -> Tensor")
+@own_operator("(Tensor lhs, Tensor rhs) -> Tensor")
 def int8_matmul(lhs: Tensor, rhs: Tensor) -> Tensor:
     return _wrapped(lhs.double() @ rhs.double())
 
 
-@_operator(
+@own_operator(
     "(Tensor x, Tensor weight, int[] stride, int[] padding, int[] dilation, bool transposed, "
     "int[] output_padding, int groups) -> Tensor"
 )
@@ -102,7 +93,7 @@ def _int8_convolution(b: Builder, result: Result, x: View, weight: View, *window
     return LOWERINGS[aten.convolution.default](b, result, x, weight, None, *window)
 
 
-@_operator("(Tensor codes, Tensor scales, int bits) -> Tensor")
+@own_operator("(Tensor codes, Tensor scales, int bits) -> Tensor")
 def expand_groups(codes: Tensor, scales: Tensor, bits: int) -> Tensor:
     """Weights from int8 `codes` (..., groups, bytes) and `scales` (..., groups).
 
@@ -115,15 +106,15 @@ def expand_groups(codes: Tensor, scales: Tensor, bits: int) -> Tensor:
 
 @lowers(expand_groups)
 def _expand_groups(b: Builder, result: Result, codes: View, scales: View, bits: int) -> View:
-    def weight(code: Scalar, scale: Scalar, half: Scalar | None) -> Scalar:
-        if half is not None:
-            word = code.to(DType.I32)
-            code = apply("shr", apply("shl", word, 28 - 4 * half.to(DType.I32)), 28)
+    def weight(code: Scalar, scale: Scalar, shift: Scalar | None) -> Scalar:
+        if shift is not None:
+            code = apply("shr", apply("shl", code, shift), 4)
         return code * scale
 
     codes = codes.unsqueeze(codes.rank - 1)
     shape = (*codes.shape[:-2], 8 // bits, codes.shape[-1])
     scales = b.reshape(scales, (*scales.shape, 1, 1))
-    half = Position(-2) if bits == 4 else None
-    expanded = b.pointwise(weight, codes, scales, half, dtype=result.dtype, shape=shape)
+    # A stored shift for each half costs the vector unit less than working it out from the index.
+    shifts = b.constant((2, 1), DType.I8, lambda: _SHIFTS) if bits == 4 else None
+    expanded = b.pointwise(weight, codes, scales, shifts, dtype=result.dtype, shape=shape)
     return b.reshape(expanded, result.shape)

@@ -26,6 +26,8 @@ Lowering = TypeVar("Lowering", bound=Callable[..., Any])
 LOWERINGS: dict[Any, Callable[..., Any]] = {}
 DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {}
 
+_LIBRARY = torch.library.Library("npucc", "FRAGMENT")
+
 # These only say where a tensor lives, or what `Result` says too.
 _IMMATERIAL = {"device", "layout", "pin_memory", "non_blocking", "memory_format", "dtype"}
 
@@ -48,6 +50,17 @@ def lowers(*operators: Any) -> Callable[[Lowering], Lowering]:
         return lowering
 
     return register
+
+
+def own_operator(signature: str) -> Callable[[Callable[..., Any]], Any]:
+    """Make a function of PyTorch tensors an operator of ours, which export leaves whole."""
+
+    def define(meaning: Callable[..., Any]) -> Any:
+        name = _LIBRARY.define(meaning.__name__ + signature)
+        _LIBRARY.impl(name, meaning, "CompositeExplicitAutograd")
+        return getattr(torch.ops.npucc, name).default
+
+    return define
 
 
 def decomposes(*operators: Any) -> Callable[[Lowering], Lowering]:

@@ -16,48 +16,24 @@ from npucc.tools.llm.step import Step
 from npucc.tools.llm.weights import Quantized
 from npucc.tools.options import Options
 from tests.support import checked_report, chip
-
-transformers = pytest.importorskip("transformers")
-
-SMALL = {
-    "vocab_size": 101,
-    "hidden_size": 64,
-    "intermediate_size": 96,
-    "num_hidden_layers": 2,
-    "num_attention_heads": 4,
-    "num_key_value_heads": 2,
-    "head_dim": 16,
-    "initializer_range": 0.2,
-}
-FAMILIES = {
-    "llama": SMALL,
-    "mistral": SMALL | {"sliding_window": 5},
-    "qwen3": SMALL,
-    "mixtral": SMALL | {"num_local_experts": 4},
-    "gpt2": {"vocab_size": 101, "n_embd": 32, "n_layer": 2, "n_head": 2, "initializer_range": 0.2},
-}
-
-
-def saved(family, folder, **changes):
-    torch.manual_seed(0)
-    config = transformers.AutoConfig.for_model(family, **FAMILIES[family] | changes)
-    model = transformers.AutoModelForCausalLM.from_config(config).eval()
-    model.save_pretrained(folder)
-    return model, f"hf:{folder}"
+from tests.tools.llm.families import FAMILIES, saved, transformers
 
 
 @pytest.mark.parametrize(
-    "family",
-    [pytest.param(f, marks=[] if f == "mistral" else [pytest.mark.long]) for f in FAMILIES],
+    ("family", "chips"),
+    [
+        pytest.param(*case, marks=[] if case == ("mistral", 4) else [pytest.mark.long])
+        for case in product(FAMILIES, (None, 4))
+    ],
 )
-def test_prefill_and_decode_match_the_whole_forward_pass(family, tmp_path):
+def test_prefill_and_decode_match_the_whole_forward_pass(family, chips, tmp_path):
     model, spec = saved(family, tmp_path)
     config, tokens = (
         chip("edge", {"cores": 2, "scratchpad.size": "24KiB"}),
         torch.randint(101, (2, 12)),
     )
     prefill, decode = (
-        npucc.compile_llm(spec, config, phase=phase, batch=2, seq=7, context=40)
+        npucc.compile_llm(spec, config, phase=phase, batch=2, seq=7, context=40, chips=chips)
         for phase in ("prefill", "decode")
     )
     logits = [prefill.run(tokens[:, :7])]

@@ -54,6 +54,7 @@ def _cards(report: Data) -> list[Card]:
     energy, check = report["energy"], report["check"]
     outcome, _, detail = verdict(check).plain.partition(": ")
     return [
+        *_llm_cards(report.get("llm")),
         Card("Time", duration(report["seconds"]), f"{report['cycles']:,} cycles"),
         Card(
             "MAC utilization", percent(report["mac_utilization"]), f"{count(report['macs'])} MACs"
@@ -70,6 +71,20 @@ def _cards(report: Data) -> list[Card]:
         ),
         Card("Area", f"{report['area']['total_mm2']:,.0f} mm²", "first-order estimate"),
         *([Card("Values", outcome, detail)] if check else []),
+    ]
+
+
+def _llm_cards(llm: Data | None) -> list[Card]:
+    if not llm:
+        return []
+    first, later = llm["time_to_first_token_seconds"], llm["time_per_output_token_seconds"]
+    title, rate = ("Per output token", "") if first is None else ("To first token", "prompt ")
+    live = f"{size(llm['live_cache_bytes'])} live, {llm['live_tokens']:,} tokens"
+    return [
+        Card(title, duration(first or later), f"{llm['tokens_per_second']:,.1f} {rate}tokens/s"),
+        Card("Energy per token", joules(llm["joules_per_token"]), "of all chips and links"),
+        Card("Weights", size(llm["weight_bytes"]), "as stored on all chips"),
+        Card("KV cache", size(llm["cache_bytes"]), live),
     ]
 
 
