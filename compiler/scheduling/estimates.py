@@ -4,7 +4,7 @@ Sizes may be numbers, or arrays with one element for each candidate.
 """
 
 from collections.abc import Mapping
-from math import prod
+from math import log, prod
 from typing import Any
 
 import numpy as np
@@ -90,13 +90,20 @@ def run_bytes(box: Box, sizes: Sizes) -> Any:
 
 
 def _channel_share(box: Box, sizes: Sizes, config: Config) -> Any:
-    """A gather from a small table keeps going to the few channels that hold it."""
+    """A gather keeps going to the few channels that hold a small table, or its commonest rows.
+
+    The indices are not known yet. By Zipf's law, the commonest of n makes up about 1 / ln(2n).
+    """
     if not box.indices or config.dram.model != "banked":
         return 1
-    elements = 1 + (box.index_limit - 1) * abs(box.index_stride)
-    elements += sum((axis.size(sizes) - 1) * abs(axis.stride) for axis in box.axes)
-    stripes = np.ceil(elements * box.value.dtype.size_bytes / config.dram.interleave_bytes)
-    return np.minimum(stripes / config.dram.channels, 1)
+
+    def stripes(elements: Any) -> Any:
+        return np.ceil(elements * box.value.dtype.size_bytes / config.dram.interleave_bytes)
+
+    row = 1 + sum((axis.size(sizes) - 1) * abs(axis.stride) for axis in box.axes)
+    table = stripes(row + (box.index_limit - 1) * abs(box.index_stride))
+    in_use = np.minimum(table, stripes(row) * max(log(2 * box.index_limit), 1))
+    return np.minimum(in_use / config.dram.channels, 1)
 
 
 def move_cycles(box: Box, sizes: Sizes, config: Config, cores: Any, is_packed: bool) -> Any:

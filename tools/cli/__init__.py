@@ -90,14 +90,14 @@ def _unwinding_on_signals() -> Iterator[None]:
             signal.signal(number, signal.SIG_DFL)
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
+def main(arguments: Sequence[str] | None = None, command: click.Command = npucc) -> int:
     """Run a command line, and return its exit status."""
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     try:
         with _unwinding_on_signals():
-            status = npucc.main(arguments, prog_name="npucc", standalone_mode=False)
+            status = command.main(arguments, prog_name=command.name, standalone_mode=False)
         sys.stdout.flush()
         return status or 0
     except Error as error:

@@ -79,7 +79,7 @@ def write(path: str, text: str) -> None:
         files.write_text(path, text)
 
 
-def deliver(report: "Report", destinations: "Destinations") -> int:
+def deliver(report: "Report", destinations: "Destinations", shows_summary: bool = True) -> int:
     """Write and show a report, and return the exit status."""
     forms = (
         (destinations.json, report.to_json),
@@ -89,6 +89,6 @@ def deliver(report: "Report", destinations: "Destinations") -> int:
     for path, form in forms:
         if path:
             write(path, form())
-    if all(path != "-" for path, _ in forms):
+    if shows_summary and all(path != "-" for path, _ in forms):
         show(report.summary())
     return 0 if report.passed else EXIT_CHECK_FAILED

@@ -211,15 +211,3 @@ def build_network(shape: Architecture, graphs_per_pack: int) -> Network:
 def weighted_loss(probabilities: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
     """The sum of each graph's binary cross-entropy times its weight."""
     return functional.binary_cross_entropy(probabilities[..., 0], labels, weights, reduction="sum")
-
-
-class WithLoss(nn.Module):
-    """Takes the network's inputs, then labels and weights."""
-
-    def __init__(self, network: Network) -> None:
-        super().__init__()
-        self.network = network
-
-    def forward(self, *tensors: Tensor) -> Tensor:
-        *inputs, labels, weights = tensors
-        return weighted_loss(self.network(*inputs), labels, weights)

@@ -37,10 +37,13 @@ class Batch:
         masks = () if self.edge_mask is None else (self.edge_mask,)
         return (self.nodes, self.edges, *indices, *masks)
 
+    @property
+    def labelled_graphs(self) -> int:
+        return int((self.labels != UNLABELLED).sum())
+
     def targets(self, shares: int = 1) -> tuple[np.ndarray, np.ndarray]:
         """Labels and weights, such that the mean loss of equal `shares` is that of a graph."""
-        has_label = self.labels != UNLABELLED
-        weights = has_label * (shares / max(has_label.sum(), 1))
+        weights = (self.labels != UNLABELLED) * (shares / max(self.labelled_graphs, 1))
         return (self.labels == 1).astype(np.float32), weights.astype(np.float32)
 
 
@@ -56,7 +59,7 @@ class Packs:
         """The last node and the last place take the padding, unless the graphs leave none."""
         members = np.arange(len(graphs.labels)) if members is None else members
         has_padding = not _fill_exactly(graphs, size)
-        room = room_in(size, has_padding)
+        room = Size(size.nodes - has_padding, size.edges, size.graphs - has_padding)
         _refuse_too_large(graphs, members, size, room)
         plan = _best_fit(graphs.node_counts[members], graphs.edge_counts[members], room)
         plan = np.where(plan == EMPTY, EMPTY, members[plan])
@@ -78,6 +81,11 @@ class Packs:
         """The share of the nodes, of the edges and of the places that is not padding."""
         shares = zip(Size._fields, self.used, self.size, strict=True)
         return {name: used / (size * len(self)) for name, used, size in shares}
+
+    def graphs_in(self, packs: int) -> int:
+        """In the first so many, going round if they are more than all."""
+        rounds, rest = divmod(packs, len(self))
+        return rounds * self.used.graphs + int((self.plan[:rest] != EMPTY).sum())
 
     def shuffled(self, random: np.random.Generator) -> "Packs":
         """In another order, and with graphs of equal size in one another's places."""
@@ -129,10 +137,6 @@ class _Rows:
         packed = np.full((*self._shape, *values.shape[1:]), padding, np.int64)
         packed[self.packs, self._targets] = values
         return packed
-
-
-def room_in(size: Size, has_padding: bool) -> Size:
-    return Size(size.nodes - has_padding, size.edges, size.graphs - has_padding)
 
 
 def _fill_exactly(graphs: Graphs, size: Size) -> bool:

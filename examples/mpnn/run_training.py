@@ -1,0 +1,8 @@
+"""Train a message-passing network on simulated chips. See --help and docs/graph-networks.md."""
+
+import sys
+
+from npucc.tools.graphs.flags import main
+
+if __name__ == "__main__" and (status := main(sys.argv[1:])):
+    sys.exit(status)
