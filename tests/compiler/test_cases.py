@@ -27,12 +27,14 @@ def test_two_halves_of_one_tensor():
     assert outputs(lambda x: x[:38] + x[38:], torch.arange(76)).tolist() == list(range(38, 113, 2))
 
 
-def test_bias_is_added_once_when_k_is_split():
+def test_bias_is_added_once_when_k_is_split(tmp_path):
     layer = torch.nn.Linear(256, 256)
     layer.weight.data.fill_(1), layer.bias.data.fill_(1)
-    program = npucc.compile(layer, (torch.ones(256, 256),), "edge", {"scratchpad.size": "48KiB"})
+    (mapping := tmp_path / "mapping.yaml").write_text("layers: [{name: '0', tiles: {k: 64}}]")
+    module = torch.nn.Sequential(layer)
+    program = npucc.compile(module, (torch.ones(256, 256),), "edge", mapping=mapping)
     (matmul,) = (each for each in program.binary.code if isinstance(each, isa.Matmul))
-    assert matmul.extents[matmul.roles.index(isa.Role.K)].constant <= 256 / 4
+    assert matmul.extents[matmul.roles.index(isa.Role.K)].constant == 256 / 4
     assert (program.run(torch.ones(256, 256)) == 257).all()
 
 

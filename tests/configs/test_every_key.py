@@ -36,6 +36,7 @@ CHANGES = {
     "array.count": 2,
     "array.dataflow": "os",
     "array.overlap_loads": False,
+    "array.efficiency": 0.5,
     "array.rates": {"int8": 2},
     "vector.lanes": 32,
     "vector.alus": 2,
@@ -110,8 +111,9 @@ def outcome(overrides):
     ]
 
 
-# Those of energy and area are in tests/tools/reports/test_energy.py.
-KEYS = {dotted(path) for path, _ in leaf_fields(Config) if path[0] not in ("energy", "area")}
+# These change no binary's time: see tests/tools/reports/test_energy.py and compiler/test_mimic.py.
+TESTED_APART = ("energy", "area", "xla")
+KEYS = {dotted(path) for path, _ in leaf_fields(Config) if path[0] not in TESTED_APART}
 
 
 @pytest.mark.parametrize("key", sorted(KEYS - LABELS))

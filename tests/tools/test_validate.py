@@ -11,7 +11,7 @@ def test_a_few_rows_are_close_and_judge_no_target(cli, tmp_path):
     rows = ["gemm_512x512x512", "gemm_128x2048x2560", "FFN_erf_512*", "softmax_512x512"]
     options = [each for row in rows for each in ("--rows", row)]
     result = cli("validate", *options, "--json", "-", "--plot", tmp_path / "errors.svg")
-    report = json.loads(result.stdout)
+    report = json.loads(result.out)
     assert result.status == 0
     assert [each["name"] for each in report["suites"]] == ["tpuv3", "tpuv6e-gemm", "tpuv6e-layers"]
     errors = [row["error"] for suite in report["suites"] for row in suite["rows"]]
@@ -35,8 +35,8 @@ def test_a_missed_target_fails(cli, monkeypatch, mean, status):
     monkeypatch.setattr(suites, "SUITES", (Suite("made-up", "Made up", "s", cases.copy, (mean,)),))
     result = cli("validate", "made-up")
     assert result.status == status
-    assert all(figure in result.stdout for figure in ("+10.0%", "-20.0%", "15.0%"))
-    assert ("MISSED" in result.stdout) == bool(status)
+    assert all(figure in result.out for figure in ("+10.0%", "-20.0%", "15.0%"))
+    assert ("MISSED" in result.out) == bool(status)
 
 
 @pytest.mark.parametrize(
@@ -46,7 +46,7 @@ def test_a_missed_target_fails(cli, monkeypatch, mean, status):
 def test_unknown_names_are_refused(cli, arguments, message):
     result = cli("validate", *arguments)
     assert result.status == 2
-    assert message in result.stderr
+    assert message in result.err
 
 
 @pytest.mark.long

@@ -28,7 +28,8 @@ def test_it_exports_once_and_compiles_for_each_architecture(cli):
     assert [(row["array.rows"], row["clock"]) for row in report["rows"]] == [
         (rows, clock) for rows in ("16", "32") for clock in ("1GHz", "1.5GHz", "2GHz")
     ]
-    assert len({row["seconds"] for row in report["rows"]}) == 6
+    narrow, wide = ([row["seconds"] for row in report["rows"][n : n + 3]] for n in (0, 3))
+    assert narrow[0] > narrow[1] > narrow[2] and narrow[0] > wide[0] > wide[1] > wide[2]
 
 
 @pytest.mark.parametrize(("extra", "number"), [((), 0), (("--recompile",), 2)])
