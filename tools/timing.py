@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from npucc.backend_sim.timing.cluster import ClusterTiming, simulate_chips
+from npucc.backend_sim.timing.cluster import ClusterTiming, simulate_chips, simulated_chips
 from npucc.backend_sim.timing.engine import DramTrace, Job
 from npucc.backend_sim.timing.results import JobTiming
 from npucc.configs.schema import Config
 from npucc.errors import Error
 from npucc.ir.binary import Binary
 from npucc.tools.cluster import Cluster
-from npucc.tools.reports.tracing import Tracing, simulate_traced
+from npucc.tools.reports.tracing import Recorder, Tracing, simulate_traced
 
 
 def time_binary(
@@ -32,7 +32,11 @@ def time_binary(
     if dram_trace:
         raise Error("--dram-trace is for one chip. Compile the model without --chips.")
     jobs = _jobs(binary, cluster.chips, indices)
-    return simulate_chips(jobs, config, cluster.topology, cluster.algorithm), None
+    recorder = Recorder(tracing, jobs[: simulated_chips(jobs)], config, are_chips=True)
+    chips = simulate_chips(jobs, config, cluster.topology, cluster.algorithm, True, recorder.log)
+    if recorder.trace:
+        recorder.trace.add_links(chips)
+    return chips, recorder.finish(chips.cycles)
 
 
 def _jobs(binary: Binary, chips: int, indices: Sequence[np.ndarray] | None) -> list[Job]:

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
+import numpy as np
+
 from npucc.backend_sim import sequencer
 from npucc.backend_sim.dram.state import NEVER, with_room
 from npucc.backend_sim.links.requests import Request, request_of, require_ranks
@@ -13,6 +15,7 @@ from npucc.backend_sim.timing import loop, state
 from npucc.backend_sim.timing.build import new_machine
 from npucc.backend_sim.timing.job import Job, check_jobs
 from npucc.backend_sim.timing.layout import Placement, place
+from npucc.backend_sim.timing.log import EventLog, drainer
 from npucc.backend_sim.timing.results import Counts, summarise
 from npucc.backend_sim.timing.task import Task
 from npucc.configs.schema import Config
@@ -48,13 +51,16 @@ class ChipTiming:
 class Chip:
     """It keeps its own time, and is told when the collectives in its link queue move data."""
 
-    def __init__(self, job: Job, config: Config, chips: int, issue_seconds: float) -> None:
+    def __init__(
+        self, job: Job, config: Config, chips: int, issue_seconds: float, log: EventLog | None
+    ) -> None:
         check_jobs([job], config, None)
         if len(job.requests.arrival_cycles) > 1 or job.requests.repeat_cycles is not None:
             raise Error("A job among several chips runs once. Give it no further requests.")
         (own,) = place([job], config)
         links = Placement(Job(_mover(), job.chip_cores[:1]), 1, "links", own.channels, 0, 0, None)
-        self._machine = new_machine([own, links], config, traces_dram=False, logs=False)
+        self._machine = new_machine([own, links], config, traces_dram=False, logs=bool(log))
+        self._log, self._drain = log, drainer([own, links], self._pass_on) if log else None
         self._cores = Task(self._machine, 0, job.binary, own)
         self._mover = Task(self._machine, 1, _mover(), links)
         self._job, self._config, self._chips = job, config, chips
@@ -129,6 +135,8 @@ class Chip:
 
     def _run(self, until: int) -> None:
         reason, source = loop.run(self._machine, _EVENTS_PER_CALL, until)
+        if self._drain:
+            self._drain(self._machine)
         is_mover = source == len(self._machine.cores) - 1
         if reason == state.NEEDS_ROOM:
             runs = len(state.DMA_QUEUES) * int(self._machine.chip[0]["request_bursts"])
@@ -139,6 +147,13 @@ class Chip:
             self._is_moving = False
         elif reason == state.TASK_RESTS:
             self._cores_rest()
+
+    def _pass_on(self, events: np.ndarray, names: Sequence[str]) -> None:
+        """Of the links' DMA, the DRAM requests are kept, as the current layer's."""
+        assert self._log
+        own_names, is_links = names[:-1], events["job"] == 1
+        events["layer"][is_links], events["job"] = min(self._cores.layer, len(own_names) - 1), 0
+        self._log(events[~is_links | (events["kind"] == state.REQUEST)], own_names)
 
     def _cores_rest(self) -> None:
         match self._cores.linking():

@@ -9,6 +9,7 @@ import heapq
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
@@ -19,6 +20,7 @@ from npucc.backend_sim.links.plans import Planner, Step
 from npucc.backend_sim.links.requests import Request
 from npucc.backend_sim.timing.chip import Chip, ChipTiming, Ranges
 from npucc.backend_sim.timing.job import Job
+from npucc.backend_sim.timing.log import EventLog
 from npucc.backend_sim.timing.results import Counts
 from npucc.configs.schema import Config
 from npucc.configs.topology import Topology
@@ -80,18 +82,18 @@ def simulate_chips(
     topology: Topology,
     algorithm: str = "ring",
     symmetry: bool = True,
+    event_log: EventLog | None = None,
 ) -> ClusterTiming:
     """Run `jobs[r]` at rank r of the topology, each on a chip like `config`.
 
     With `symmetry`, if all ranks have the very same job and all take part in every collective, one
-    chip stands for them all. Every message is still laid on its links.
+    chip stands for them all. Every message is still laid on its links. In `event_log`, each chip
+    that is simulated is the job of its rank.
     """
     requests.require_room(len(jobs), topology)
-    groups = (each.ranks for each in jobs[0].binary.code if isinstance(each, isa.Collective))
-    are_equal = all(job is jobs[0] for job in jobs) and not any(groups)
-    simulation = (_EqualChips if symmetry and are_equal else _AllChips)(
-        jobs, config, Planner(Fabric(topology), algorithm)
-    )
+    count = simulated_chips(jobs) if symmetry else len(jobs)
+    kind = _AllChips if count == len(jobs) else _EqualChips
+    simulation = kind(jobs, config, Planner(Fabric(topology), algorithm), event_log)
     with progress.task("Timing", total=1) as advance:
         shown = 0.0
         for _ in simulation.run():
@@ -100,10 +102,38 @@ def simulate_chips(
     return simulation.timing()
 
 
+def simulated_chips(jobs: Sequence[Job]) -> int:
+    """1 if the first can stand for all."""
+    groups = (each.ranks for each in jobs[0].binary.code if isinstance(each, isa.Collective))
+    return 1 if all(job is jobs[0] for job in jobs) and not any(groups) else len(jobs)
+
+
+def _logs(jobs: Sequence[Job], log: EventLog | None) -> Iterator[EventLog | None]:
+    """One for each chip, which numbers its job and layers among those of all."""
+    layers = [job.binary.manifest.layers for job in jobs] if log else []
+    names = [layer.name for own in layers for layer in own]
+
+    def forward(rank: int, events: np.ndarray, _: Sequence[str]) -> None:
+        assert log
+        events["job"] = rank
+        events["layer"] += sum(map(len, layers[:rank]))
+        log(events, names)
+
+    return (log and partial(forward, rank) for rank in range(len(jobs)))
+
+
 class _Simulation:
-    def __init__(self, jobs: Sequence[Job], config: Config, planner: Planner, count: int) -> None:
+    def __init__(
+        self,
+        jobs: Sequence[Job],
+        config: Config,
+        planner: Planner,
+        log: EventLog | None,
+        count: int,
+    ) -> None:
         issue_seconds = planner.fabric.topology.issue_seconds
-        self.chips = [Chip(job, config, len(jobs), issue_seconds) for job in jobs[:count]]
+        logged = zip(jobs, _logs(jobs[:count], log), strict=False)
+        self.chips = [Chip(job, config, len(jobs), issue_seconds, own) for job, own in logged]
         self._ranks, self._planner, self._clock_hz = len(jobs), planner, config.clock_hz
         self._cycles_per_byte = config.clock_hz / planner.fabric.bytes_per_second
         self._busy_cycles = np.zeros(len(self._cycles_per_byte))
@@ -145,8 +175,10 @@ class _EqualChips(_Simulation):
     step takes as much longer for every rank.
     """
 
-    def __init__(self, jobs: Sequence[Job], config: Config, planner: Planner) -> None:
-        super().__init__(jobs, config, planner, 1)
+    def __init__(
+        self, jobs: Sequence[Job], config: Config, planner: Planner, log: EventLog | None
+    ) -> None:
+        super().__init__(jobs, config, planner, log, 1)
 
     def run(self) -> Iterator[None]:
         (chip,) = self.chips
@@ -231,8 +263,10 @@ class _Place:
 class _AllChips(_Simulation):
     """The one kind of event is a rank being ready for its next step. Chips catch up as needed."""
 
-    def __init__(self, jobs: Sequence[Job], config: Config, planner: Planner) -> None:
-        super().__init__(jobs, config, planner, len(jobs))
+    def __init__(
+        self, jobs: Sequence[Job], config: Config, planner: Planner, log: EventLog | None
+    ) -> None:
+        super().__init__(jobs, config, planner, log, len(jobs))
         self._events: list[tuple[float, int]] = []
         self._places: dict[int, _Place] = {}
         self._meetings: dict[tuple[tuple[int, ...], int], _Meeting] = {}

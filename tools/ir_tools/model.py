@@ -98,6 +98,8 @@ def capture_text(path: str, options: Options) -> TextCapture:
     if not 0 <= options.seed < 2**32:
         raise Error(f"--seed must be a whole number from 0 to {2**32 - 1:,}, not {options.seed}.")
     file = read_ir(path, options.weights)
+    if file.program.exchanges:
+        warnings.warn(f"{path} runs on one chip, so its exchanges do nothing.", stacklevel=2)
     has_values = options.weights and file.has_weights
     if options.weights and not has_values:
         warnings.warn(

@@ -10,11 +10,13 @@ import numpy as np
 
 from npucc import files
 from npucc.backend_sim.dram.state import NEVER
+from npucc.backend_sim.timing.cluster import ClusterTiming
 from npucc.backend_sim.timing.engine import Job
 from npucc.backend_sim.timing.results import STALL_CAUSES, UNITS
 from npucc.backend_sim.timing.state import BUSY, COMMAND, DMA_QUEUES, IDLE, SPAN
 from npucc.configs.schema import Config
 from npucc.errors import Error, suggestion
+from npucc.tools.reports.quantities import size
 from npucc.tools.reports.series import SLICE, Bins, bus_transfers, merged, slices_of
 from npucc.tools.reports.tracing import Tracing
 from npucc.version import VERSION
@@ -22,7 +24,8 @@ from npucc.version import VERSION
 FORMAT_VERSION = 1
 COUNTERS = ("DRAM read GB/s", "DRAM write GB/s", "Scratchpad GB/s")  # the first two by direction
 
-_LAYERS = len(UNITS)  # the track after those of the units
+_LAYERS, _LINKS = len(UNITS), len(UNITS) + 1  # the tracks after those of the units
+_CATEGORIES = {_LAYERS: "layer", _LINKS: "collective"}
 _CHIP_PID = 1
 _BINS, _LEAST_BIN_CYCLES = 2048, 64
 
@@ -32,7 +35,10 @@ Event = dict[str, Any]
 class Trace:
     """An `EventLog`. When it would hold too many slices, its window ends sooner."""
 
-    def __init__(self, tracing: Tracing, jobs: Sequence[Job], config: Config) -> None:
+    def __init__(
+        self, tracing: Tracing, jobs: Sequence[Job], config: Config, are_chips: bool = False
+    ) -> None:
+        self._are_chips, self._processes = are_chips, len(jobs)
         self._tracing, self._jobs, self._config = tracing, jobs, config
         self._start, end = tracing.window_cycles(config.clock_hz)
         self._end = self._wanted_end = min(end, NEVER) if end else NEVER
@@ -60,6 +66,28 @@ class Trace:
             self._parts.append(slices)
         if sum(map(len, self._parts)) > 1.1 * self._tracing.max_slices:
             self._keep_bound()
+
+    def add_links(self, timing: ClusterTiming) -> None:
+        """Each chip's collectives. One that was not simulated gets the layers of the first."""
+        self._keep_bound()
+        (slices,), self._processes = self._parts, len(timing.chips)
+        for rank in range(len(self._jobs), self._processes):
+            self._parts.append(slices[(slices["track"] == _LAYERS) & (slices["job"] == 0)])
+            self._parts[-1]["job"] = rank
+        first, last = slices["start"].min(initial=NEVER), slices["end"].max(initial=0)
+        self._names = names = list(self._names)
+        for each in timing.collectives:
+            if not self._tracing.layers or (first < each.end_cycle and each.start_cycle < last):
+                own = np.zeros(len(each.ranks), SLICE)
+                own["job"], own["track"], own["layer"], own["pc"] = (
+                    each.ranks,
+                    _LINKS,
+                    len(names),
+                    -1,
+                )
+                own["start"], own["end"] = round(each.start_cycle), round(each.end_cycle)
+                names.append(f"{each.pattern.value} of {size(each.size_bytes)}")
+                self._parts.append(self._clipped(own))
 
     def _slices(self, events: np.ndarray) -> Iterator[np.ndarray]:
         spans = events[events["kind"] == SPAN]
@@ -136,7 +164,7 @@ class Trace:
         in_time = slices[np.argsort(slices["start"], kind="stable")]
         for job, site, track, layer, activity, pc, macs, start, end in in_time.tolist():
             name, args = self._names[layer], {"cycle": start, "cycles": end - start}
-            category = "layer" if track == _LAYERS else "busy" if activity == BUSY else "stall"
+            category = _CATEGORIES.get(track, "busy" if activity == BUSY else "stall")
             if category == "stall":
                 name, args = f"stall: {STALL_CAUSES[activity]}", args | {"layer": name}
             if pc >= 0:
@@ -154,24 +182,30 @@ class Trace:
             }
 
     def _track_names(self) -> Iterator[Event]:
-        yield from _label("process", f"chip {self._config.name}", _CHIP_PID)
-        for number, job in enumerate(self._jobs):
-            pid = _pid(number)
-            yield from _label("process", job.name or job.binary.manifest.origin.model, pid)
+        if not self._are_chips:
+            yield from _label("process", f"chip {self._config.name}", _CHIP_PID)
+        for number in range(self._processes):
+            pid, job = _pid(number), self._jobs[number] if number < len(self._jobs) else None
+            name = f"chip {number}"
+            if job and not self._are_chips:
+                name = job.name or job.binary.manifest.origin.model
+            yield from _label("process", name if job else f"{name} (cores as chip 0)", pid)
             yield from _label("thread", "layers", pid, self._tid(number, 0, _LAYERS))
-            for site in job.chip_cores:
+            if self._are_chips:
+                yield from _label("thread", "links", pid, self._tid(number, 0, _LINKS))
+            for site in job.chip_cores if job else ():
                 for queue, unit in enumerate(UNITS):
                     tid = self._tid(number, site, queue)
                     yield from _label("thread", f"core {site} {unit}", pid, tid)
 
     def _counters(self, end: int) -> Iterator[Event]:
-        """The chip's, and each tenant's if there are several."""
+        """Each chip's, and each tenant's if there are several."""
         if self._bins is None:
             return
         edges, rates = self._bins.rates(end)
         by_job = rates.reshape(len(self._jobs), len(COUNTERS), -1) * self._config.clock_hz / 1e9
-        owners = {_CHIP_PID: by_job.sum(axis=0)}
-        if len(self._jobs) > 1:
+        owners = {} if self._are_chips else {_CHIP_PID: by_job.sum(axis=0)}
+        if len(self._jobs) > 1 or self._are_chips:
             owners |= {_pid(job): rows for job, rows in enumerate(by_job)}
         for pid, rows in owners.items():
             for name, row in zip(COUNTERS, rows, strict=True):
@@ -183,8 +217,10 @@ class Trace:
 
     def _tid(self, job: int, site: int, track: int) -> int:
         """Unique in the file, and above every process's number."""
-        first = _pid(len(self._jobs)) + job * (self._config.cores * len(UNITS) + 1)
-        return first if track == _LAYERS else first + 1 + site * len(UNITS) + track
+        first = _pid(self._processes) + job * (self._config.cores * len(UNITS) + len(_CATEGORIES))
+        if track in _CATEGORIES:
+            return first + track - _LAYERS
+        return first + len(_CATEGORIES) + site * len(UNITS) + track
 
     def _nanoseconds(self, cycle: int) -> int:
         return round(cycle * 1e9 / self._config.clock_hz)

@@ -67,19 +67,39 @@ def simulate_traced(
 ) -> tuple["Timing", dict[str, Any] | None]:
     """Time the jobs and write their trace. Also returns the report's timeline, if one is wanted."""
     from npucc.backend_sim.timing.engine import simulate
-    from npucc.tools.reports.timeline import Timeline
-    from npucc.tools.reports.trace import Trace
 
-    tracing = tracing or Tracing()
-    trace = None if tracing.path is None else Trace(tracing, jobs, config)
-    timeline = Timeline(jobs, config) if tracing.timeline else None
-    sinks = [sink for sink in (trace, timeline) if sink]
+    recorder = Recorder(tracing, jobs, config)
+    timing = simulate(jobs, config, slicing, dram_trace, recorder.log)
+    return timing, recorder.finish(timing.cycles)
 
-    def log(events: "np.ndarray", names: Sequence[str]) -> None:
-        for sink in sinks:
-            sink(events, names)
 
-    timing = simulate(jobs, config, slicing, dram_trace, log if sinks else None)
-    if trace and tracing.path is not None:
-        trace.write(tracing.path)
-    return timing, timeline.to_dict(timing.cycles) if timeline else None
+class Recorder:
+    """Keeps what `tracing` asks for. If the jobs `are_chips`, the timeline is the first one's."""
+
+    def __init__(
+        self,
+        tracing: Tracing | None,
+        jobs: Sequence["Job"],
+        config: "Config",
+        are_chips: bool = False,
+    ) -> None:
+        from npucc.tools.reports.timeline import Timeline
+        from npucc.tools.reports.trace import Trace
+
+        tracing = tracing or Tracing()
+        self._path, self._timed_jobs = tracing.path, 1 if are_chips else len(jobs)
+        self.trace = None if tracing.path is None else Trace(tracing, jobs, config, are_chips)
+        self._timeline = Timeline(jobs[: self._timed_jobs], config) if tracing.timeline else None
+        self.log = self._log if self.trace or self._timeline else None
+
+    def _log(self, events: "np.ndarray", names: Sequence[str]) -> None:
+        if self.trace:
+            self.trace(events, names)
+        if self._timeline:
+            self._timeline(events[events["job"] < self._timed_jobs], names)
+
+    def finish(self, cycles: int) -> dict[str, Any] | None:
+        """Write the trace, and give the timeline."""
+        if self.trace and self._path is not None:
+            self.trace.write(self._path)
+        return self._timeline.to_dict(cycles) if self._timeline else None

@@ -186,3 +186,23 @@ def test_bins_equal_a_count_cycle_by_cycle(spans):
         by_cycle[start : start + length] += 7 / length
     edges, (rates,) = bins.rates(len(by_cycle))
     assert rates == pytest.approx([by_cycle[a:b].mean() for a, b in pairwise(edges)], abs=1e-9)
+
+
+@pytest.mark.parametrize("options", [("--no-weights",), ()], ids=["equal chips", "own gathers"])
+def test_each_chip_has_its_tracks(cli, options):
+    model = "tests.tools.training.models:example_by_seed"
+    step = ("run", model, "--train", "--chips", 3, "--bucket-size", 0.0003, *options)
+    plain = json.loads(cli(*step, "--json", "-").out)
+    report = json.loads(cli(*step, "--trace", "t.json", "--html", "r.html", "--json", "-").out)
+    assert report["cycles"] == plain["cycles"] and report["timeline"]["jobs"][0]["layers"]
+    assert report["cluster"]["used_symmetry"] == bool(options)
+    tracks, counters = read("t.json")
+    chips = sorted({chip for chip, _ in tracks})
+    assert [chip[:6] for chip in chips] == ["chip 0", "chip 1", "chip 2"]
+    starts = [each["start_cycle"] for each in report["cluster"]["collectives"]]
+    for chip in chips:
+        assert [event["args"]["cycle"] for event in tracks[chip, "links"]] == starts
+        assert [x["name"] for x in tracks[chip, "layers"]] == [x["name"] for x in report["layers"]]
+        assert ((chip, "core 0 matrix") in tracks) == (chip == "chip 0" or not options)
+    written = integral_bytes(counters["chip 0", "DRAM write GB/s"])
+    assert written == pytest.approx(report["dram"]["write_bytes"], rel=0.02)
