@@ -19,9 +19,9 @@ from npucc.tools.cli import options as shared
 def command(
     suites: tuple[str, ...], patterns: tuple[str, ...], json_path: str | None, plot_path: str | None
 ) -> int:
-    """Compare simulated times with real TPUs and with Ramulator.
+    """Compare simulated times with real TPUs and V100s, and with Ramulator.
 
-    Runs every suite, which takes a minute or two, or those named, such as ramulator or tpuv3. The
+    Runs every suite, which takes some minutes, or those named, such as ramulator or tpuv3. The
     exit status is 1 if a mean misses its target.
     """
     from npucc.tools.cli import EXIT_CHECK_FAILED, output

@@ -1,7 +1,9 @@
 """What a suite of reference measurements is, and running one."""
 
-from collections.abc import Callable, Sequence
+import csv
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from statistics import fmean
 from typing import Any
 
@@ -30,12 +32,27 @@ class Mean:
 
 
 @dataclass(frozen=True)
+class Claim:
+    """A variant of a case that was measured to take longer, by an amount that is not compared."""
+
+    label: str
+    case: str
+    simulate: Callable[[], float]
+
+
+@dataclass(frozen=True)
 class Suite:
     name: str
     title: str
     unit: str
     cases: Callable[[], Sequence[Case]]
     means: tuple[Mean, ...]
+    claims: Callable[[], Iterable[Claim]] = tuple
+
+
+def measured_rows(file: str) -> list[dict[str, str]]:
+    lines = (Path(__file__).with_name("data") / file).read_text(encoding="utf-8").splitlines()
+    return list(csv.DictReader(line for line in lines if not line.startswith("#")))
 
 
 def compare(suite: Suite, wanted: Callable[[str], bool] = lambda _: True) -> dict[str, Any]:
@@ -54,13 +71,18 @@ def compare(suite: Suite, wanted: Callable[[str], bool] = lambda _: True) -> dic
                 "fitted": case.is_fitted,
             }
             advance()
+        claims = []
+        for claim in (each for each in suite.claims() if each.case in rows):
+            with progress.reporting(None):
+                change = claim.simulate() / rows[claim.case]["simulated"] - 1
+            claims.append({"label": claim.label, "change": change, "passed": change > 0})
     means = []
     for mean in suite.means:
         names = [case.name for case in every_case if mean.includes(case)]
         if errors := [abs(rows[name]["error"]) for name in names if name in rows]:
             means.append(_summary(mean, errors, is_complete=len(errors) == len(names)))
     described = {"name": suite.name, "title": suite.title, "unit": suite.unit}
-    return described | {"rows": list(rows.values()), "means": means}
+    return described | {"rows": list(rows.values()), "means": means, "claims": claims}
 
 
 def _summary(mean: Mean, errors: Sequence[float], is_complete: bool) -> dict[str, Any]:
@@ -80,10 +102,11 @@ def _summary(mean: Mean, errors: Sequence[float], is_complete: bool) -> dict[str
 
 def report_of(suites: Sequence[dict[str, Any]]) -> dict[str, Any]:
     """The JSON report, from what `compare` gave for each suite."""
+    verdicts = [each["passed"] for suite in suites for each in (*suite["means"], *suite["claims"])]
     return {
         "format_version": FORMAT_VERSION,
         "kind": "validation",
         "npucc_version": VERSION,
-        "passed": all(mean["passed"] is not False for each in suites for mean in each["means"]),
+        "passed": False not in verdicts,
         "suites": list(suites),
     }

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from npucc.errors import Error, suggestion
-from npucc.tools.validation import dram, tpu
+from npucc.tools.validation import dram, tpu, v100
 from npucc.tools.validation.comparison import Case, Mean, Suite, compare, report_of
 
 
@@ -58,6 +58,17 @@ SUITES = (
         "ns",
         partial(tpu.v6e_cases, "tpuv6e_layers.csv"),
         _fitted_and_held_out(0.15),
+    ),
+    Suite(
+        "v100-ddp",
+        "Data-parallel training on V100s",
+        "µs",
+        v100.cases,
+        (
+            Mean("ResNets, fitted", lambda case: case.is_fitted and v100.NO_DDP not in case.name),
+            Mean("ResNeXts, held out", lambda case: not case.is_fitted, target=0.015),
+        ),
+        v100.claims,
     ),
 )
 

@@ -1,14 +1,10 @@
 """Workloads measured on real TPUs, compiled with `--mimic xla` and timed on the chips' presets."""
 
-import csv
 from functools import partial
-from pathlib import Path
 
 from npucc.configs.load import load_config
 from npucc.tools.running import time_program
-from npucc.tools.validation.comparison import Case
-
-_DATA = Path(__file__).with_name("data")
+from npucc.tools.validation.comparison import Case, measured_rows
 
 
 def v3_cases() -> list[Case]:
@@ -22,7 +18,6 @@ def v6e_cases(file: str) -> list[Case]:
 
 
 def _cases(file: str, preset: str, dtype: str, in_cycles: bool) -> list[Case]:
-    lines = (_DATA / file).read_text(encoding="utf-8").splitlines()
     return [
         Case(
             name=row["workload"],
@@ -30,7 +25,7 @@ def _cases(file: str, preset: str, dtype: str, in_cycles: bool) -> list[Case]:
             simulate=partial(_time, row["workload"], preset, dtype, in_cycles),
             is_fitted=row["fitted"] == "yes",
         )
-        for row in csv.DictReader(line for line in lines if not line.startswith("#"))
+        for row in measured_rows(file)
     ]
 
 

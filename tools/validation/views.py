@@ -34,6 +34,10 @@ def summary(report: Part) -> RenderableType:
         )
         parts.append(literal(f"{suite['title']} ({suite['unit']})", "bold"))
         parts += [table(("Row", "Reference", "npucc", "Error", ""), rows, numeric=(1, 2, 3)), ""]
+        for claim in suite["claims"]:
+            verdict = _VERDICTS[claim["passed"]]
+            parts.append(literal(f"{claim['label']}: {claim['change']:+.1%}, {verdict}"))
+        parts += [""] * bool(suite["claims"])
     means = (
         (
             suite["name"],
