@@ -98,3 +98,17 @@ roofline_autotune:
   data:
     mean_loss_percent: {regexp: 'autotuned: mean (\S+)%,'}
     worst_loss_percent: {regexp: 'autotuned: .* worst (\S+)% '}
+
+ddp_chips:
+  description: Time to simulate a training step on many chips, over that on one.
+  cmd: python3 ddp.py chips
+  data:
+    time_ratio_16: {regexp: '^ +16 chips .* (\S+)  at most'}
+    worst_time_ratio_256: {regexp: '^ 256 chips .* (\S+)  at most', reduction_type: max}
+
+ddp_table:
+  description: CPU time and memory of npucc ddp with its four default models.
+  cmd: python3 ddp.py table
+  data:
+    cpu_seconds: {regexp: '^CPU time: (\d+)'}
+    peak_gib: {regexp: '^Peak memory: (\S+)'}

@@ -3,8 +3,8 @@ from xml.etree import ElementTree
 
 import pytest
 
-from npucc.tools.validation import suites
-from npucc.tools.validation.comparison import Case, Mean, Suite
+from npucc.tools.validation import suites, v100
+from npucc.tools.validation.comparison import Case, Claim, Mean, Suite
 
 
 def test_a_few_rows_are_close_and_judge_no_target(cli, tmp_path):
@@ -55,3 +55,15 @@ def test_every_target_is_met():
     counts = {suite["name"]: [m["rows"] for m in suite["means"]] for suite in report["suites"]}
     assert counts["tpuv3"] == [13, 16, 22]
     assert report["passed"], [suite["means"] for suite in report["suites"]]
+
+
+@pytest.mark.parametrize(("variant", "status"), [(101, 0), (100, 1)])
+def test_a_variant_that_is_not_slower_fails(cli, monkeypatch, variant, status):
+    cases, claims = [Case("row", 100, lambda: 100)], [Claim("Slower", "row", lambda: variant)]
+    monkeypatch.setattr(suites, "SUITES", (Suite("made-up", "", "s", cases.copy, (), claims.copy),))
+    assert cli("validate").status == status
+
+
+def test_no_resnext_row_with_ddp_is_fitted():
+    held_out = [case.name for case in v100.cases() if not case.is_fitted]
+    assert len(held_out) == 10 and all(name.startswith("resnext") for name in held_out)

@@ -44,6 +44,8 @@ def prepare(scenario: Scenario, number: int, weights: bool) -> Prepared:
             raise Error(f"a binary is compiled already, so it takes no '{given[0]}'. Remove it.")
         captures = {}
         programs = {1: scenario.programs.get(number) or Program(load_binary(tenant.model))}
+        if (chips := programs[1].binary.manifest.origin.options.get("chips")) not in (None, 1):
+            raise Error(f"its binary is for {chips} chips. Compile it for this one alone.")
     else:
         captures = _captures(tenant, replace(options, weights=options.weights and weights))
         programs = {size: capture.compile(part) for size, capture in captures.items()}

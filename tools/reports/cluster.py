@@ -62,6 +62,6 @@ def cluster_facts(report: Mapping[str, Any]) -> dict[str, str]:
     return {
         "Chips": f"{cluster['chips']} of {cluster['topology']}, using "
         f"{joules(cluster['total_joules'])} in all, {joules(cluster['link_joules'])} of it on "
-        "links; the other lines are one chip's",
+        "links; the other figures are one chip's",
         "Links": links,
     }

@@ -12,6 +12,7 @@ from npucc.backend_sim.timing.engine import Job
 from npucc.configs.load import load_config
 from npucc.tools.cluster import Cluster
 from npucc.tools.options import Options
+from npucc.tools.reports.cluster import link_joules
 from npucc.tools.scaling import study
 from npucc.tools.scaling.variation import Iteration, Variation, slowest_of
 
@@ -163,3 +164,16 @@ def test_one_chip_stands_for_all_in_a_training_step(step_binary, topology, algor
     assert short.used_symmetry and not full.used_symmetry
     assert short.cycles == pytest.approx(full.cycles, rel=tolerance)
     assert short.limiting_link == full.limiting_link
+
+
+def test_issue_time_makes_small_buckets_cost_more_and_links_cost_energy(model):
+    config, step = load_config("tpuv3-core"), study.benchmark_step(model, Options(batch=1))
+    links = {"kind": "ring", "chips": 2, "link": {"bandwidth": "1TB/s", "latency": "0s"}}
+    cluster = Cluster.of({"topology": links | {"issue_time": "20us", "bit_energy": "1pJ"}})
+    compiled = study.compiler(config)
+    small, large = (
+        study.time_together(compiled(step.replicated(chips=2, bucket_size=mib)), config, cluster)
+        for mib in (1, 25)
+    )
+    assert sum(small.iteration) - sum(large.iteration) == pytest.approx(3 * 20e-6, rel=0.35)
+    assert link_joules(large.cluster, cluster) == pytest.approx(2 * GRADIENT_BYTES * 8e-12)

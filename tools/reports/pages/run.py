@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from npucc.tools.reports.cluster import cluster_facts
 from npucc.tools.reports.pages.parts import (
     Bar,
     Bars,
@@ -44,10 +45,28 @@ def run_page(report: Data) -> Page:
         *_costs(report),
         *_memory(report),
         *([_what_if(report["what_if"])] if report["what_if"] else []),
+        *_collectives(report),
         _layers(report),
     ]
     settings = settings_of(report, ("model", "seed", "options", "config"))
-    return Page(run_title(report), _cards(report), parts, report["limit"]["sentences"], settings)
+    sentences = [f"{label}: {text}." for label, text in cluster_facts(report).items()]
+    sentences += report["limit"]["sentences"]
+    return Page(run_title(report), _cards(report), parts, sentences, settings)
+
+
+def _collectives(report: Data) -> Iterator[Table]:
+    cycle_seconds = report["seconds"] / max(report["cycles"], 1)
+    rows = [
+        (
+            Cell(each["pattern"]),
+            cell(each["size_bytes"], size),
+            cell(each["start_cycle"] * cycle_seconds, duration),
+            cell((each["end_cycle"] - each["start_cycle"]) * cycle_seconds, duration),
+        )
+        for each in (report.get("cluster") or {}).get("collectives", ())
+    ]
+    if rows:
+        yield Table("Collectives", ("Pattern", "Size", "Start", "Time"), rows)
 
 
 def _cards(report: Data) -> list[Card]:
