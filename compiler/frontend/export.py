@@ -12,6 +12,7 @@ from torch.utils._pytree import tree_map_only
 
 from npucc import progress
 from npucc.compiler.frontend.assertions import drop_assertions
+from npucc.compiler.frontend.geometric import fixed_self_loops
 from npucc.compiler.frontend.locations import is_users_file
 from npucc.compiler.frontend.ops import LOWERINGS
 from npucc.compiler.frontend.ops.registry import DECOMPOSITIONS
@@ -26,7 +27,7 @@ def export(
     decompositions: Mapping[Any, Any] | None = None,
 ) -> ExportedProgram:
     """`decompositions` are used in place of those operators' lowerings."""
-    with progress.task("Exporting from PyTorch"), explained():
+    with progress.task("Exporting from PyTorch"), explained(), fixed_self_loops():
         call = _unshared((tuple(args), dict(kwargs or {})))
         exported = decompose(torch.export.export(module, *call), decompositions)
     drop_assertions(exported.graph_module)

@@ -16,6 +16,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.node import map_arg
 
 from npucc.compiler.frontend.builder import Unsupported
+from npucc.compiler.frontend.geometric import fixed_self_loops
 from npucc.compiler.frontend.ops import LOWERINGS
 from npucc.compiler.frontend.ops.registry import DECOMPOSITIONS
 from npucc.errors import Error
@@ -54,7 +55,7 @@ def trace(function: Callable[..., Any], examples: Sequence[torch.Tensor]) -> Gra
 
     def traced(function: Callable[..., Any], table: Table) -> GraphModule:
         tracer = make_fx(function, table, "fake", _allow_non_fake_inputs=True)
-        with quietly(), enable_python_dispatcher(), _resizing_kept_whole():
+        with quietly(), enable_python_dispatcher(), _resizing_kept_whole(), fixed_self_loops():
             return tracer(*examples)
 
     module = traced(function, decompositions())

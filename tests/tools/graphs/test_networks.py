@@ -107,13 +107,10 @@ def case(*values, is_quick=False):
     return pytest.param(*values, marks=[] if is_quick else [pytest.mark.long])
 
 
-QUICK_STEPS = {(GIN, "padded", 4), (GRAPH, "full", 1)}
-
-
 @pytest.mark.parametrize(
     ("model", "layout", "replicas"),
     [
-        case(model, layout, replicas, is_quick=(model, layout, replicas) in QUICK_STEPS)
+        case(model, layout, replicas, is_quick=(model, layout, replicas) == (GIN, "padded", 4))
         for model in MODELS
         for layout in LAYOUTS
         for replicas in (1, 4)

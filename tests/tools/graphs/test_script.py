@@ -44,8 +44,12 @@ def test_a_network_learns_to_tell_a_star_from_a_path(model, script):
     ends = np.concatenate([[[*a, *b], [*b, *a]] for a, b in zip(leaves, others, strict=True)], 1)
     np.savez(
         "graphs.npz",
-        format_version=1, node_counts=nodes, edge_counts=2 * nodes - 2,
-        senders=ends[0], receivers=ends[1], labels=is_star,
+        format_version=1,
+        node_counts=nodes,
+        edge_counts=2 * nodes - 2,
+        senders=ends[0],
+        receivers=ends[1],
+        labels=is_star,
         split=2 * (np.arange(160) >= 120),
     )
     result = script(f"{OWN} --model={model} --lr=0.01 --cosine_lr --epochs=14 --micro_batch_size=4")
