@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from npucc.tools.scaling.study import Timed
 
 TOPOLOGY = "dgx-1v"
-SPREAD = 0.03
+SPREAD = 0.021
 NO_DDP = "no ddp"
 
 _PRESET = "tpuv3-core"
