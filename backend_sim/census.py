@@ -34,5 +34,5 @@ def executed_counts(binary: Binary) -> list[int]:
             count, reason = sequencer.advance_many(code, state, rows)
             np.add.at(counts, rows[:count, sequencer.PC], 1)
             if reason == sequencer.FAULTED:
-                raise sequencer.fault(binary.code, rows[count, sequencer.PC] // 2)
+                raise sequencer.fault(rows[count], rows[count, sequencer.PC] // 2)
     return counts[::2].tolist()

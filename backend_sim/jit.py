@@ -5,7 +5,6 @@ after a hash of every source that can be compiled.
 """
 
 import hashlib
-import os
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -13,6 +12,8 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba.extending import register_jitable
+
+from npucc.backend_sim.code_cache import CodeCache, writable_folder
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -30,15 +31,10 @@ def jit(function: Function) -> Function:
 
     Reference counting is off: on array arguments it costs three times the useful work.
     """
-    folder = _cache_folder()
-    if folder is None:
-        return cast(Function, _njit(function, _nrt=False, nogil=True))
-    # numba reads the folder once, here; putting it back leaves the user's own functions alone.
-    users_folder, _settings.CACHE_DIR = _settings.CACHE_DIR, str(folder)
-    try:
-        return cast(Function, _njit(function, _nrt=False, nogil=True, cache=True))
-    finally:
-        _settings.CACHE_DIR = users_folder
+    compiled = _njit(function, _nrt=False, nogil=True)
+    if compiled is not function and (folder := _cache_folder()):  # numba can be switched off
+        compiled._cache = CodeCache(function, folder)
+    return cast(Function, compiled)
 
 
 def jit_inner(function: Function) -> Function:
@@ -54,18 +50,12 @@ def jit_inner(function: Function) -> Function:
 
 @cache
 def _cache_folder() -> Path | None:
-    """Where compiled code is kept, or None if that place cannot be written."""
-    digest = hashlib.sha256(numba.__version__.encode())
+    """Where compiled code is kept, or None if no place can be written."""
+    digest = hashlib.sha256(f"{numba.__version__} {_settings.BOUNDSCHECK}".encode())
     for path in sorted(_SIMULATOR.rglob("*.py")):
         source = path.read_bytes()
         if b"@jit" in source or path.name == _CONSTANTS_FILE:
             digest.update(source)
     for name in _JITTED_FROM_IR:
         digest.update((_SIMULATOR.parent / "ir" / name).read_bytes())
-    try:
-        root = _settings.CACHE_DIR or os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-        folder = Path(root) / "npucc" / digest.hexdigest()[:16]
-        folder.mkdir(parents=True, exist_ok=True)
-    except (OSError, RuntimeError):
-        return None
-    return folder if os.access(folder, os.W_OK) else None
+    return writable_folder(digest.hexdigest()[:16])

@@ -9,16 +9,28 @@ each core: for each LOAD or STORE with a gather, in program order, its indices i
 over the axes along which they have a stride.
 """
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
 
-from npucc.backend_sim.jit import jit
+from npucc.backend_sim.jit import jit, jit_inner
 from npucc.errors import Error
 from npucc.ir import isa
 from npucc.ir.affine import Affine
-from npucc.ir.isa import COUNTER_COUNT, MAX_LAG, MAX_LOOPS, MAX_NESTING, MAX_OPERANDS
+from npucc.ir.isa import (
+    COUNTER_COUNT,
+    MAX_ELEMENTS,
+    MAX_ITERATIONS,
+    MAX_LAG,
+    MAX_LOOPS,
+    MAX_MAGNITUDE,
+    MAX_NESTING,
+    MAX_OPERANDS,
+    MAX_POINTS,
+)
 
 QUEUE_COUNT = len(isa.Queue)
 
@@ -27,6 +39,7 @@ PC = 0
 LAYER = 1
 QUEUE = 2
 ACCUMULATE = 3  # MATMUL and VECTOR only
+_CAUSE = ACCUMULATE  # of a fault
 NEEDS = 4  # for each queue, how many of its commands must be done before this one starts
 EXTENTS = NEEDS + QUEUE_COUNT  # for each loop or axis; never negative
 STARTS = EXTENTS + MAX_LOOPS  # for each axis or ramp
@@ -40,15 +53,28 @@ ENDED = 2
 PAUSED = 3  # many control instructions went by; call again
 FAULTED = 4  # raise `fault(...)`
 
-_CONTROL_BUDGET = 1 << 20
+_CAUSES = (
+    "divides by zero. Correct the program",
+    f"nests loops and calls over {MAX_NESTING} deep. Nest fewer",
+    f"would run more than {MAX_ITERATIONS:,} times. Shorten the loops, or use larger tiles",
+    f"covers more than {MAX_POINTS:,} points, or moves more than {MAX_ELEMENTS:,} elements. "
+    "Correct its extents",
+    "has an axis that starts 2^56 or more from its tensor. Correct the program",
+)
+_BY_ZERO, _TOO_DEEP, _TOO_OFTEN, _TOO_LARGE, _TOO_FAR = range(len(_CAUSES))
+_SOUND = -1
+
+_CONTROL_BUDGET = 1 << 16
 
 # The words of a core's state.
 _PC, _LAYER, _DEPTH, _ISSUED = range(4)
 _NEEDS = _ISSUED + QUEUE_COUNT  # [waiting queue][awaited queue]
 _REGISTERS = _NEEDS + QUEUE_COUNT * QUEUE_COUNT
 _ARGUMENT = _REGISTERS + isa.register_number(isa.ARGUMENT_REGISTER)
-_FRAMES = _REGISTERS + isa.REGISTER_COUNT  # [depth][PC of the LOOP or CALL, value, stop]
-_MARKS = _FRAMES + 3 * MAX_NESTING  # [counter][lag]: commands issued * QUEUE_COUNT + queue
+_FRAMES = _REGISTERS + isa.REGISTER_COUNT  # [depth][PC of the LOOP or CALL, value, stop, runs]
+_FRAME_WORDS = 4
+# [counter][lag]: commands issued * QUEUE_COUNT + queue
+_MARKS = _FRAMES + _FRAME_WORDS * MAX_NESTING
 _MARKS_KEPT = MAX_LAG + 1
 STATE_WORDS = _MARKS + COUNTER_COUNT * _MARKS_KEPT
 
@@ -56,6 +82,7 @@ STATE_WORDS = _MARKS + COUNTER_COUNT * _MARKS_KEPT
 _OPCODE, _FIRST_TERM, _TERM_COUNT, _A, _B, _C = range(6)
 _CONSTANT = -1  # in place of a register in `Code.terms`
 
+_LAST_TRANSFER = isa.OPCODES[isa.Store]
 _LAST_COMMAND = isa.OPCODES[isa.Vector]
 _SET, _LOOP, _END, _CALL, _RETURN, _SIGNAL, _WAIT, _NEW_LAYER = (
     isa.OPCODES[kind]
@@ -98,7 +125,21 @@ def tabulate(instructions: Sequence[isa.Instruction]) -> Code:
         elif isinstance(instruction, isa.End):
             loop_pc = open_loops.pop()
             rows[loop_pc][_C] = pc - loop_pc
+    for pc, fan_out in _fan_outs(instructions).items():
+        rows[pc][_B] = fan_out
     return Code(np.array(rows, np.int64), np.array(terms, np.int64).reshape(-1, 3))
+
+
+def _fan_outs(instructions: Sequence[isa.Instruction]) -> dict[int, int]:
+    """For each CALL, what it counts as towards MAX_ITERATIONS.
+
+    Functions that call each other many times multiply the work as nested loops do.
+    """
+    functions = [0, *accumulate(isinstance(each, isa.Return) for each in instructions)]
+    calls = {pc: each.target for pc, each in enumerate(instructions) if isinstance(each, isa.Call)}
+    callers = {functions[pc] for pc in calls}
+    nesting = Counter(functions[pc] for pc, target in calls.items() if functions[target] in callers)
+    return {pc: max(nesting[functions[pc]], 1) for pc in calls}
 
 
 def join(codes: Sequence[Code]) -> tuple[Code, list[int]]:
@@ -142,11 +183,9 @@ def _numbers(instruction: isa.Instruction, pc: int) -> tuple[int, ...]:
     return ()
 
 
-def fault(instructions: Sequence[isa.Instruction], pc: int) -> Error:
-    """The error for a FAULTED command."""
-    if isinstance(instructions[pc], isa.Set):
-        return Error(f"Instruction {pc} divides by zero. Correct the program.")
-    return Error(f"Instruction {pc} nests loops and calls over {MAX_NESTING} deep. Nest fewer.")
+def fault(command: np.ndarray, pc: int) -> Error:
+    """The error for a FAULTED command, which is instruction `pc` of its binary."""
+    return Error(f"Instruction {pc} {_CAUSES[command[_CAUSE]]}.")
 
 
 def registers(state: np.ndarray) -> np.ndarray:
@@ -177,11 +216,14 @@ def advance(code: Code, state: np.ndarray, command: np.ndarray) -> int:
         _resolve(code.terms, table[pc, _FIRST_TERM], table[pc, _TERM_COUNT], state, command)
         state[_PC] = pc + 1
         if opcode <= _LAST_COMMAND:
+            cause = _size_fault(command, b, opcode <= _LAST_TRANSFER)
+            if cause != _SOUND:
+                return _faulted(command, cause)
             _dispatch(state, command, a, b)
             return DISPATCHED
         if opcode == _SET:
             if b >= _DIV and command[STARTS + 1] == 0:
-                return FAULTED
+                return _faulted(command, _BY_ZERO)
             state[_REGISTERS + a] = _calculate(b, command[STARTS], command[STARTS + 1])
         elif opcode == _WAIT:
             _wait(state, a, b, c)
@@ -193,18 +235,20 @@ def advance(code: Code, state: np.ndarray, command: np.ndarray) -> int:
             state[_PC] = pc + c + 1
         elif opcode == _LOOP:
             state[_REGISTERS + a] = command[STARTS]
-            if not _push_frame(state, pc, command[STARTS], command[STARTS + 1]):
-                return FAULTED
+            cause = _push_frame(state, pc, command[STARTS], command[STARTS + 1], b)
+            if cause != _SOUND:
+                return _faulted(command, cause)
         elif opcode == _CALL:
             state[_PC] = pc + a
-            if not _push_frame(state, pc, 0, 0):
-                return FAULTED
+            cause = _push_frame(state, pc, 0, b, 1)
+            if cause != _SOUND:
+                return _faulted(command, cause)
         elif opcode == _RETURN:
             if state[_DEPTH] == 0:
                 state[_PC] = pc
                 return ENDED
             state[_DEPTH] -= 1
-            state[_PC] = state[_FRAMES + 3 * state[_DEPTH]] + 1
+            state[_PC] = state[_FRAMES + _FRAME_WORDS * state[_DEPTH]] + 1
         elif opcode == _NEW_LAYER:
             state[_LAYER] = a
         else:
@@ -232,6 +276,23 @@ def _resolve(
             command[word] = coefficient
         else:
             command[word] += coefficient * state[_REGISTERS + register]
+
+
+@jit_inner
+def _size_fault(command: np.ndarray, loop_count: int, is_transfer: bool) -> int:
+    """Within these limits, no count or position that follows from a command can overflow."""
+    points = 1.0
+    for loop in range(loop_count):
+        points *= max(command[EXTENTS + loop], 0)
+        if is_transfer and not -MAX_MAGNITUDE < command[STARTS + loop] < MAX_MAGNITUDE:
+            return _TOO_FAR
+    return _TOO_LARGE if points > (MAX_ELEMENTS if is_transfer else MAX_POINTS) else _SOUND
+
+
+@jit_inner
+def _faulted(command: np.ndarray, cause: int) -> int:
+    command[_CAUSE] = cause
+    return FAULTED
 
 
 @jit
@@ -275,19 +336,25 @@ def _wait(state: np.ndarray, queue: int, counter: int, lag: int) -> None:
 
 
 @jit
-def _push_frame(state: np.ndarray, pc: int, value: int, stop: int) -> bool:
+def _push_frame(state: np.ndarray, pc: int, value: int, stop: int, step: int) -> int:
     if state[_DEPTH] == MAX_NESTING:
-        return False
-    frame = _FRAMES + 3 * state[_DEPTH]
+        return _TOO_DEEP
+    frame = _FRAMES + _FRAME_WORDS * state[_DEPTH]
+    runs = max(np.ceil((float(stop) - float(value)) / step), 1.0)
+    if state[_DEPTH]:
+        runs *= state[frame - 1]
+    if runs > MAX_ITERATIONS:
+        return _TOO_OFTEN
+    state[frame + 3] = int(runs)
     state[frame], state[frame + 1], state[frame + 2] = pc, value, stop
     state[_DEPTH] += 1
-    return True
+    return _SOUND
 
 
 @jit
 def _end_iteration(table: np.ndarray, state: np.ndarray) -> None:
     # The frame keeps its own count, so a loop ends whatever its body does to the register.
-    frame = _FRAMES + 3 * (state[_DEPTH] - 1)
+    frame = _FRAMES + _FRAME_WORDS * (state[_DEPTH] - 1)
     loop_pc = state[frame]
     value = state[frame + 1] + table[loop_pc, _B]
     if state[frame + 1] < value < state[frame + 2]:

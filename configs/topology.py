@@ -185,7 +185,7 @@ def _document(source: TopologySource) -> Document:
             f"Topologies: {', '.join(topology_names())}."
         )
     text = read_text(path, limit_bytes=MAX_FILE_BYTES)
-    is_keyed = re.search(r"""(?im)^[\s{]*["']?matrix["']?\s*:\s*["|]""", text)
+    is_keyed = re.search(r"""(?im)^[ \t{]*+["']?matrix["']?\s*:\s*["|]""", text)
     if not is_keyed and (has_matrix(text) or re.search(r"GPU0\s+GPU1|CPU Affinity", text)):
         return Document({"name": path.stem, "matrix": text}, str(source))
     # YAML takes a block's indent from its first line, and a matrix's header is indented further.

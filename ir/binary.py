@@ -8,6 +8,7 @@ import numpy as np
 
 from npucc.configs.load import load_config
 from npucc.configs.schema import Config
+from npucc.configs.validation import canonical_key
 from npucc.errors import Error
 from npucc.ir.isa import MAX_ARGUMENT, Instruction
 from npucc.ir.manifest import Manifest
@@ -35,6 +36,8 @@ class Binary:
     @cached_property
     def config(self) -> Config:
         """The chip that this was compiled for."""
+        if "extends" in map(canonical_key, self.manifest.config):
+            raise Error("A binary holds its whole config, and cannot extend another file.")
         return load_config(self.manifest.config)
 
     def of_rank(self, rank: int) -> "Binary":

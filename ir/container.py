@@ -22,8 +22,13 @@ from npucc.ir.binary import Binary, Part
 from npucc.ir.encoding import decode, encode
 from npucc.ir.manifest import FORMAT_VERSION, Manifest, Tensor
 from npucc.ir.verify_code import verify_code
+from npucc.ir.verify_manifest import manifest_faults
 
 _LOCAL_HEADER = struct.Struct("<26xHH")  # ends with the lengths of the name and the extra field
+_DESCRIPTOR_BYTES = 24  # the most that follows a member that was written to a pipe
+_BYTES_AT_ONCE = 2**26  # Ctrl-C is noticed in between
+_WRONG_DIRECTORY = "its directory does not match its members"
+_MAX_MEMBER_BYTES = {"manifest.json": 2**26, "code.bin": 2**25}
 
 
 def save_binary(binary: Binary, path: files.PathLike) -> None:
@@ -31,6 +36,11 @@ def save_binary(binary: Binary, path: files.PathLike) -> None:
         "manifest.json": binary.manifest.model_dump_json().encode(),
         "code.bin": encode(binary.code),
     }
+    for name, limit_bytes in _MAX_MEMBER_BYTES.items():
+        if len(members[name]) > limit_bytes:
+            raise Error(
+                f"Cannot write {path}: its {name} would be over {limit_bytes:,} bytes long."
+            )
     if binary.constants is not None:
         members["constants.bin"] = binary.constants
     members |= _members("steering", binary.manifest.inputs, binary.steering_inputs)
@@ -56,6 +66,8 @@ def load_binary(path: files.PathLike) -> Binary:
         steering = _arrays("steering", manifest.inputs, members)
         binary = Binary(manifest, code, steering_inputs=steering)
         binary.check_runs_on(binary.config)
+        for cause in manifest_faults(manifest, binary.config):
+            raise ValueError(cause)
         if "constants.bin" in members:
             first, *others = (_part(folder, manifest, members) for folder in _folders(manifest))
             binary = replace(binary, **vars(first), other_parts=tuple(others))
@@ -92,22 +104,48 @@ def _part(folder: str, manifest: Manifest, members: Mapping[str, np.ndarray]) ->
 
 def _map_members(path: files.PathLike) -> dict[str, np.ndarray]:
     """Each member's bytes, mapped in place, with its checksum tested."""
-    members = {}
     with files.os_errors("read", path), open(path, "rb") as file:
         try:
-            entries = zipfile.ZipFile(file).infolist()
+            archive = zipfile.ZipFile(file)
             whole = np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
-            for entry in entries:
-                lengths = _LOCAL_HEADER.unpack_from(whole.data, entry.header_offset)
-                start = entry.header_offset + _LOCAL_HEADER.size + sum(lengths)
-                members[entry.filename] = whole[start : start + entry.file_size]
-                if entry.compress_type != zipfile.ZIP_STORED:
-                    raise _damaged(path, f"{entry.filename} is compressed")
-                if zlib.crc32(members[entry.filename].data) != entry.CRC:
-                    raise _damaged(path, f"{entry.filename} fails its checksum")
+            return _checked_members(archive, whole, path)
         except (zipfile.BadZipFile, NotImplementedError, ValueError, struct.error) as error:
             raise _damaged(path, "it is cut short, or of another kind") from error
+
+
+def _checked_members(
+    archive: zipfile.ZipFile, whole: np.ndarray, path: files.PathLike
+) -> dict[str, np.ndarray]:
+    """No checksum covers the zip's directory, so it must account for the whole file."""
+    members: dict[str, np.ndarray] = {}
+    end = 0
+    for entry in sorted(archive.infolist(), key=lambda entry: entry.header_offset):
+        name, offset = entry.filename, entry.header_offset
+        if entry.compress_type != zipfile.ZIP_STORED:
+            raise _damaged(path, f"{name!r} is compressed")
+        if not 0 <= offset - end <= _DESCRIPTOR_BYTES:
+            raise _damaged(path, _WRONG_DIRECTORY)
+        name_bytes, extra_bytes = _LOCAL_HEADER.unpack_from(whole.data, offset)
+        offset += _LOCAL_HEADER.size
+        if name in members or whole[offset : offset + name_bytes].tobytes() != name.encode():
+            raise _damaged(path, _WRONG_DIRECTORY)
+        if entry.file_size > (limit_bytes := _MAX_MEMBER_BYTES.get(name, entry.file_size)):
+            raise _damaged(path, f"{name} is over {limit_bytes:,} bytes long")
+        start = offset + name_bytes + extra_bytes
+        end = start + entry.file_size
+        members[name] = whole[start:end]
+        if _checksum(members[name]) != entry.CRC:
+            raise _damaged(path, f"{name!r} fails its checksum")
+    if not 0 <= archive.start_dir - end <= _DESCRIPTOR_BYTES:
+        raise _damaged(path, _WRONG_DIRECTORY)
     return members
+
+
+def _checksum(data: np.ndarray) -> int:
+    checksum = 0
+    for start in range(0, len(data), _BYTES_AT_ONCE):
+        checksum = zlib.crc32(data[start : start + _BYTES_AT_ONCE].data, checksum)
+    return checksum
 
 
 def _check_version(manifest: object) -> None:

@@ -8,6 +8,7 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 from enum import Enum
 from functools import cache
+from itertools import islice
 from types import UnionType
 from typing import Any, get_args, get_origin, get_type_hints
 
@@ -31,7 +32,7 @@ def decode(data: bytes) -> tuple[isa.Instruction, ...]:
     stream = iter(data)
     code: list[isa.Instruction] = []
     try:
-        for opcode in stream:
+        for opcode in islice(stream, isa.MAX_INSTRUCTIONS + 1):  # the verifier refuses so many
             code.append(_take(stream, isa.INSTRUCTIONS[opcode]))
     except (StopIteration, LookupError, ValueError) as error:
         raise Error(f"Instruction {len(code)} cannot be decoded.") from error

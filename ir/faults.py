@@ -8,12 +8,11 @@ from typing import NamedTuple
 
 from npucc.ir.dtypes import DType
 from npucc.ir.graph import Port
+from npucc.ir.isa import MAX_MAGNITUDE
 from npucc.ir.scalar import Body, body_faults
 from npucc.ir.space import Space
 from npucc.ir.view import Value, memory_order
 
-# Sizes, strides and offsets stay below this, so that sums of a few of them fit in 64 bits.
-MAX_MAGNITUDE = 2**56
 _NAME = re.compile(r"[\w.$]+", re.ASCII)
 
 

@@ -25,10 +25,16 @@ from npucc.ir.space import Space
 
 REGISTER_COUNT = 256
 COUNTER_COUNT = 128
+MAX_INSTRUCTIONS = 2**20
 MAX_LAG = 7
 MAX_LOOPS = 12  # axes of a transfer, loops of a MATMUL or VECTOR, ramps of a VECTOR
 MAX_OPERANDS = 12
 MAX_NESTING = 32  # loops and calls open at once
+MAX_ITERATIONS = 2**36  # of a loop, times those of the loops around it
+MAX_POINTS = 2**46  # of one MATMUL or VECTOR: the product of its extents
+MAX_ELEMENTS = 2**34  # likewise, of one LOAD or STORE
+# Sizes, strides and offsets stay below this, so that sums of a few of them fit in 64 bits.
+MAX_MAGNITUDE = 2**56
 CORE_REGISTER = "r0"
 ARGUMENT_REGISTER = "r255"
 MAX_ARGUMENT = 2**31 - 1

@@ -1,18 +1,25 @@
 """What a binary says about itself."""
 
 from math import prod
+from typing import Annotated
 
-from pydantic import BaseModel, ConfigDict, Field, JsonValue, NonNegativeInt
+from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
 from npucc.ir.dtypes import DType
-from npucc.ir.isa import MAX_ARGUMENT
+from npucc.ir.isa import MAX_ARGUMENT, MAX_MAGNITUDE
 from npucc.ir.space import Space
 
 FORMAT_VERSION = 1
+MAX_LAYERS = 2**18
+MAX_RANK = 32
+
+_Size = Annotated[int, Field(ge=0, lt=MAX_MAGNITUDE)]
+_Sizes = Annotated[tuple[_Size, ...], Field(max_length=MAX_RANK)]
+_LayerNumber = Annotated[int, Field(ge=-1, le=MAX_LAYERS)]
 
 
 class _Record(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
 class Tensor(_Record):
@@ -20,9 +27,9 @@ class Tensor(_Record):
 
     name: str
     dtype: DType
-    shape: tuple[NonNegativeInt, ...]
-    strides: tuple[NonNegativeInt, ...]  # in elements
-    address: NonNegativeInt
+    shape: _Sizes
+    strides: _Sizes  # in elements
+    address: _Size
     updates: str = ""  # of an output: the input or state whose new content it is, in its place
     # Of the scalar input that is the launch argument: its value when no inputs are given.
     argument: int | None = Field(None, ge=0, le=MAX_ARGUMENT)
@@ -37,10 +44,10 @@ class Allocation(_Record):
 
     name: str
     space: Space = Space.DRAM
-    address: NonNegativeInt
-    size_bytes: NonNegativeInt
-    first_layer: int
-    last_layer: int
+    address: _Size
+    size_bytes: _Size
+    first_layer: _LayerNumber
+    last_layer: _LayerNumber
 
 
 class Layer(_Record):
@@ -52,8 +59,8 @@ class Layer(_Record):
     phase: str = ""  # of a training step: forward, backward or update
     schedule: str = ""
     # For its lower bound: one array's cycles at rate 1 by operand type, and the least traffic.
-    array_steps: dict[DType, int] = {}
-    least_dram_bytes: NonNegativeInt = 0
+    array_steps: dict[DType, Annotated[int, Field(ge=0, lt=2**63)]] = {}
+    least_dram_bytes: _Size = 0
     steers_addresses: bool = False  # it gathers or scatters, or computes indices for one that does
     tensors: dict[str, str] = {}  # the allocation that each of these operand labels stands for
 
@@ -80,9 +87,9 @@ class Manifest(_Record):
     # How the module nests its tensors, in the form of `npucc.compiler.frontend.nesting`.
     input_nesting: JsonValue = None
     output_nesting: JsonValue = None
-    layers: tuple[Layer, ...] = (Layer(name="main"),)
+    layers: tuple[Layer, ...] = Field((Layer(name="main"),), min_length=1, max_length=MAX_LAYERS)
     allocations: tuple[Allocation, ...] = ()
-    constant_bytes: NonNegativeInt = 0  # weights lie at the start of DRAM and are read-only
-    dram_bytes: NonNegativeInt  # all the DRAM it uses, weights included
-    scratchpad_bytes: NonNegativeInt  # the most it uses at once on any core
-    shared_bytes: NonNegativeInt = 0  # the end of the last shared on-chip memory that it uses
+    constant_bytes: _Size = 0  # weights lie at the start of DRAM and are read-only
+    dram_bytes: _Size  # all the DRAM it uses, weights included
+    scratchpad_bytes: _Size  # the most it uses at once on any core
+    shared_bytes: _Size = 0  # the end of the last shared on-chip memory that it uses

@@ -19,6 +19,8 @@ class CodeError(Error):
 
 def verify_code(code: Sequence[isa.Instruction], layer_count: int) -> None:
     """Raise a CodeError for the first fault."""
+    if len(code) > isa.MAX_INSTRUCTIONS:
+        raise CodeError(isa.MAX_INSTRUCTIONS, f"the limit is {isa.MAX_INSTRUCTIONS:,} instructions")
     depths = _loop_depths(code)
     for pc, instruction in enumerate(code):
         for cause in instruction_faults(instruction):
@@ -78,6 +80,8 @@ def instruction_faults(instruction: isa.Instruction) -> Iterator[str]:
             yield f"the limits are {isa.MAX_LOOPS} loops and {isa.MAX_OPERANDS} operands"
         if any(len(operand.strides) != rank for operand in instruction.operands):
             yield f"each operand needs one stride for each of the {rank} loops"
+        if any(abs(number) >= isa.MAX_MAGNITUDE for number in _pitches(instruction)):
+            yield "strides, steps and limits must be below 2^56"
     match instruction:
         case isa.Load() | isa.Store():
             yield from _transfer_faults(instruction)
@@ -97,6 +101,16 @@ def instruction_faults(instruction: isa.Instruction) -> Iterator[str]:
             yield f"WAIT takes a counter from 0 to {isa.COUNTER_COUNT - 1}"
         case isa.Wait(lag=lag) if not 0 <= lag <= isa.MAX_LAG:
             yield f"WAIT takes a lag from 0 to {isa.MAX_LAG}"
+
+
+def _pitches(command: isa.Command) -> Iterator[int]:
+    for operand in command.operands:
+        yield from operand.strides
+    if isinstance(command, isa.Transfer):
+        for axis in command.axes:
+            yield from (axis.step, axis.limit)
+        if command.gather:
+            yield from (command.gather.stride, command.gather.limit)
 
 
 def _transfer_faults(transfer: isa.Transfer) -> Iterator[str]:

@@ -1,15 +1,20 @@
 """Inputs and outputs as `.npz` files. Arrays go by the manifest's names, or by position."""
 
 import zipfile
-import zlib
 from collections.abc import Mapping, Sequence
+from math import prod
 
 import numpy as np
+import psutil
 
 from npucc import files
 from npucc.errors import Error, suggestion
 from npucc.ir.dtypes import DType
 from npucc.ir.manifest import Tensor
+
+# Arrays of a wrong type or shape are still read, so that the message can say what is wrong.
+_WIDEST_BYTES = 8
+_SPARE_BYTES = 2**27
 
 
 def read_arrays(
@@ -20,7 +25,8 @@ def read_arrays(
     names |= {tensor.name: tensor.name for tensor in tensors}
     is_bf16 = {tensor.name for tensor in tensors if tensor.dtype is DType.BF16}
     arrays = {}
-    for key, array in open_arrays(path).items():
+    limit_bytes = _SPARE_BYTES + sum(_WIDEST_BYTES * prod(tensor.shape) for tensor in tensors)
+    for key, array in open_arrays(path, limit_bytes).items():
         if key not in names:
             raise Error(
                 f"{path} has an array '{key}', but the program's {kind}s are "
@@ -56,15 +62,23 @@ def write_arrays(path: files.PathLike, arrays: Mapping[str, np.ndarray]) -> None
                 np.lib.format.write_array(member, plain, allow_pickle=False)
 
 
-def open_arrays(path: files.PathLike) -> dict[str, np.ndarray]:
+def open_arrays(path: files.PathLike, limit_bytes: int | None = None) -> dict[str, np.ndarray]:
+    """Refuses a file that unpacks to more than `limit_bytes`, or than this computer can hold."""
+    limit_bytes = limit_bytes or psutil.virtual_memory().total
     with files.os_errors("read", path), open(path, "rb") as file:
         try:
             with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-                return {key: np.asarray(archive[key]) for key in archive.files}
-        except (zipfile.BadZipFile, zlib.error, ValueError, EOFError, MemoryError) as error:
+                size_bytes = sum(entry.file_size for entry in archive.zip.infolist())
+                if size_bytes <= limit_bytes:
+                    return {key: np.asarray(archive[key]) for key in archive.files}
+        except Exception as error:  # numpy and each decompressor have errors of their own
             raise Error(
                 f"{path} is not a .npz file of plain arrays. Write it with numpy.savez."
             ) from error
+    raise Error(
+        f"{path} unpacks to {size_bytes:,} bytes, and at most {limit_bytes:,} can be used. "
+        "Is it the right file?"
+    )
 
 
 def require_version(

@@ -16,6 +16,19 @@ from npucc.ir.isa import Role
 from npucc.ir.products import skipping_zeros
 from npucc.ir.space import Space
 
+MAX_VALUES = 2**30  # that the host holds for one operand or step of one instruction
+
+
+def _require_room(instruction: isa.Command, extents: Sequence[int]) -> None:
+    """Strides of 0 let an instruction be far larger than the memory that it touches."""
+    values = prod(extents)
+    if isinstance(instruction, isa.Matmul):
+        sizes = list(zip(extents, instruction.roles, strict=True))
+        absent = (Role.M, Role.N, Role.K)
+        values = max(prod(size for size, role in sizes if role is not each) for each in absent)
+    if values > MAX_VALUES:
+        raise Error(f"it works on {values:,} values at once, and the limit is {MAX_VALUES:,}")
+
 
 class Core:
     """One core's scratchpad, and a count of what it has done."""
@@ -34,6 +47,8 @@ class Core:
         extents = command[EXTENTS : EXTENTS + len(instruction.operands[0].strides)]
         if 0 in extents:
             return
+        if prod(extents) > MAX_VALUES:
+            _require_room(instruction, extents)
         addresses = command[ADDRESSES:]
         with np.errstate(all="ignore"):
             match instruction:

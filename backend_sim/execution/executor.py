@@ -154,15 +154,15 @@ def _run_core(
             try:
                 if is_wanted[layer]:
                     core.run(instruction, command)
-            except Error as error:
+            except (Error, MemoryError) as error:
                 raise Error(
                     f"In layer '{binary.manifest.layers[layer].name}' (instruction {pc}, core "
-                    f"{number}): {error}."
+                    f"{number}): {str(error) or 'this computer has too little memory'}."
                 ) from error
         if reason == sequencer.ENDED:
             return
         if reason == sequencer.FAULTED:
-            raise sequencer.fault(binary.code, rows[count, sequencer.PC])
+            raise sequencer.fault(rows[count], rows[count, sequencer.PC])
         if reason == sequencer.AT_BARRIER:
             layer, pc = rows[count, [sequencer.LAYER, sequencer.PC]].tolist()
             yield layer, pc, sequencer.registers(state)

@@ -32,13 +32,20 @@ class Memory:
         """A window on this memory; strides are in elements."""
         if 0 in shape:
             return np.empty(shape, dtype)
-        stride_bytes = [stride * dtype.itemsize for stride in strides]
-        try:
-            if len(self.data):  # numpy skips its bounds check on an empty buffer
-                offset = address - self.first_address
+        # numpy's own bounds check is in 64 bits, which huge strides wrap around.
+        low = high = offset = address - self.first_address
+        stride_bytes = []
+        for size, stride in zip(shape, strides, strict=True):
+            stride_bytes.append(pitch := stride * dtype.itemsize if size > 1 else 0)
+            if pitch < 0:
+                low += pitch * (size - 1)
+            else:
+                high += pitch * (size - 1)
+        if low >= 0 and high + dtype.itemsize <= len(self.data):
+            try:
                 return np.ndarray(shape, dtype, self.data, offset, stride_bytes)
-        except (TypeError, ValueError, OverflowError):
-            pass
+            except ValueError:
+                raise Error(f"an access of shape {list(shape)} has too many elements") from None
         last_address = self.first_address + len(self.data) - 1
         raise Error(
             f"an access of shape {list(shape)} at address {address:,} leaves {self.name} "

@@ -184,7 +184,7 @@ class _Checker:
         self.hazards += map(self._wording.of_command, new)
         pc, layer = self._rows[count, [sequencer.PC, sequencer.LAYER]].tolist()
         if reason == sequencer.FAULTED:
-            raise sequencer.fault(self._binary.code, pc)
+            raise sequencer.fault(self._rows[count], pc)
         if reason == sequencer.PAUSED:
             return None
         return reason, Site.of(self._binary, pc, core, layer)

@@ -187,5 +187,6 @@ def _mover() -> Binary:
             address, size = (Affine.of(isa.register_name(register + n)) for n in (0, 1))
             tensor, tile = (isa.Operand("", at, DType.I8, (1,)) for at in (address, Affine()))
             code.append(kind((isa.Axis(size, Affine(), 1, NEVER),), tensor, tile, None))
-    manifest = Manifest(npucc_version="", config={}, dram_bytes=0, scratchpad_bytes=0)
+    # `request_of` has checked the ranges that it is given.
+    manifest = Manifest(npucc_version="", config={}, dram_bytes=2**48, scratchpad_bytes=0)
     return Binary(manifest, (*code, isa.Return()))

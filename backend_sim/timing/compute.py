@@ -5,7 +5,7 @@ import numpy as np
 from npucc.backend_sim.dram.state import NONE, Record
 from npucc.backend_sim.jit import jit_inner
 from npucc.backend_sim.sequencer import EXTENTS, QUEUE
-from npucc.backend_sim.timing.state import MATRIX, ROLES
+from npucc.backend_sim.timing.state import LAST_CYCLE, MATRIX, ROLES
 from npucc.ir import cycles
 from npucc.ir.isa import Role
 
@@ -40,6 +40,7 @@ def perform(
         busy = _vector_cycles(points, operation["slots_per_point"], chip["lanes"], chip["alus"])
         latency = float(chip["vector_latency_cycles"])
     busy = max(busy, _port_cycles(moved_bytes, chip["port_bytes_per_cycle"]))
+    busy = min(busy, 2.0 * LAST_CYCLE)  # it ends the run, but must not overflow first
     return int(busy), int(busy + latency)
 
 

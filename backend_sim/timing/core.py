@@ -6,17 +6,21 @@ from npucc.backend_sim import sequencer
 from npucc.backend_sim.dram.state import NEVER, Record
 from npucc.backend_sim.jit import jit_inner
 from npucc.backend_sim.sequencer import COMMAND_WORDS, LAYER, PC, QUEUE, QUEUE_COUNT
-from npucc.backend_sim.timing import accounts, events, unit
+from npucc.backend_sim.timing import accounts, cursor, events, unit
 from npucc.backend_sim.timing.compute import ALL_LOOPS, count_points
 from npucc.backend_sim.timing.state import (
     BARRIER,
+    DMA_QUEUES,
     DRAINING,
     ENDING,
     FAULTED,
     FETCHING,
     FINISHED,
     JOINED,
+    LAST_CYCLE,
     OUT_OF_INDICES,
+    OUT_OF_MEMORY,
+    OUT_OF_TIME,
     PAUSED,
     QUEUE_FULL,
     STOPPED,
@@ -52,6 +56,8 @@ def _dispatch(machine: Machine, index: int) -> None:
     """Run the sequencer until a queue is full or it has to stop. Dispatch takes no time."""
     core = machine.cores[index]
     command = core["command"]
+    if machine.chip[0]["now"] > LAST_CYCLE:
+        core["status"] = OUT_OF_TIME
     while core["status"] in (FETCHING, QUEUE_FULL):
         if core["status"] == FETCHING:
             reason = sequencer.advance(machine.code, core["sequencer"], command)
@@ -65,7 +71,11 @@ def _dispatch(machine: Machine, index: int) -> None:
         if queue["dispatched"] - queue["done"] == machine.chip[0]["queue_depth"]:
             return
         slot = unit.slot_of(machine.slots, index, command[QUEUE], queue["dispatched"])
-        if not _claim_indices(core, machine.operations[command[PC]], slot):
+        operation = machine.operations[command[PC]]
+        if command[QUEUE] in DMA_QUEUES and not cursor.stays_in_memory(operation, command):
+            core["status"] = OUT_OF_MEMORY
+            return
+        if not _claim_indices(core, operation, slot):
             core["status"] = OUT_OF_INDICES
             return
         for word in range(COMMAND_WORDS):

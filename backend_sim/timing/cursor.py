@@ -6,6 +6,7 @@ from npucc.backend_sim.dram.state import Record
 from npucc.backend_sim.jit import jit_inner
 from npucc.backend_sim.sequencer import ADDRESSES, EXTENTS, STARTS
 
+_EXACT_BYTES = 2.0**49  # above any memory, and a dozen such numbers still add up exactly
 _LOW_31_BITS = (1 << 31) - 1
 _MIXERS = (0x9E3779B1, 0x85EBCA6B)
 
@@ -40,6 +41,25 @@ def begin(unit: Record, operation: Record, command: np.ndarray) -> tuple[int, in
         if index_stride:
             indices *= extent
     return elements, real_elements
+
+
+@jit_inner
+def stays_in_memory(operation: Record, command: np.ndarray) -> bool:
+    """Whether all that a transfer can touch is in its space. Floats cannot wrap into range."""
+    low = float(command[ADDRESSES])
+    reach = float(max(operation["gather_limit"] - 1, 0)) * operation["gather_stride_bytes"]
+    span, is_exact = operation["element_bytes"] + abs(reach), abs(low) < _EXACT_BYTES
+    low += min(reach, 0.0)
+    for axis in range(operation["loops"]):
+        start, step = command[STARTS + axis], operation["steps"][axis]
+        first, count = _inside(command[EXTENTS + axis], start, step, operation["limits"][axis])
+        if count == 0:
+            return True
+        stride_bytes = float(operation["tensor_strides_bytes"][axis])
+        offset, reach = stride_bytes * (start + step * first), stride_bytes * step * (count - 1)
+        low, span = low + offset + min(reach, 0.0), span + abs(reach)
+        is_exact = is_exact and abs(offset) < _EXACT_BYTES
+    return is_exact and low >= 0 and low + span <= operation["space_bytes"]
 
 
 @jit_inner

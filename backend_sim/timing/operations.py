@@ -39,6 +39,7 @@ def tables(binary: Binary, config: Config) -> Tables:
                     )
                 case isa.Load() | isa.Store():
                     _describe_transfer(operations[pc], instruction)
+                    operations[pc]["space_bytes"] = space_bytes(binary, instruction.space)
                 case isa.Matmul() | isa.Vector():
                     _describe_compute(operations[pc], instruction, config)
                 case isa.Collective() | isa.Await():
@@ -47,6 +48,16 @@ def tables(binary: Binary, config: Config) -> Tables:
                     raise Error(f"Instruction {pc} names layer {number}. Add it to the manifest.")
         _last_tables[binary] = costs, Tables(sequencer.tabulate(binary.code), operations)
     return _last_tables[binary][1]
+
+
+def space_bytes(binary: Binary, space: Space) -> int:
+    """How much of a memory the binary's transfers may address."""
+    if space is Space.DRAM:
+        return binary.manifest.dram_bytes
+    config = binary.config
+    if space is Space.SCRATCHPADS:
+        return config.cores * config.scratchpad.size_bytes
+    return config.shared_memory.size_bytes
 
 
 def _describe_transfer(operation: Record, transfer: isa.Load | isa.Store) -> None:

@@ -24,8 +24,10 @@ ACTIVITIES = IDLE + 1
 # Where a core's sequencer stands. It rests, with empty queues, in the second of each pair: at a
 # barrier, at the end, or before a layer that it may not begin.
 FETCHING, QUEUE_FULL, DRAINING, JOINED, ENDING, FINISHED, STOPPING, STOPPED = range(8)
-# These need Python: many control instructions in a row, a fault, an index stream that is too short.
-PAUSED, FAULTED, OUT_OF_INDICES = range(8, 11)
+# These need Python: many control instructions in a row, a fault, an index stream that is too short,
+# a transfer that leaves its memory, a time beyond LAST_CYCLE.
+PAUSED, FAULTED, OUT_OF_INDICES, OUT_OF_MEMORY, OUT_OF_TIME = range(8, 13)
+LAST_CYCLE = 2**52  # floats hold every cycle up to it
 
 # Why the loop returned to Python.
 TIME_REACHED, BUDGET_SPENT, NEEDS_ROOM, CORE_HALTED, TASK_RESTS = range(5)
@@ -51,7 +53,7 @@ LINK = record("", free_at=np.float64)
 
 # What does not depend on registers in a LOAD, STORE, MATMUL or VECTOR.
 OPERATION = record(
-    "loops operands mac_dtype operations_per_point space "
+    "loops operands mac_dtype operations_per_point space space_bytes "
     "element_bytes tile_element_bytes read_first index_loops gather_stride_bytes gather_limit "
     "is_linking",  # a COLLECTIVE or AWAIT, after which Python lets the cores go on
     rate=np.float64,  # MACs per PE and cycle

@@ -8,6 +8,7 @@ from npucc.backend_sim.links.requests import meeting_point
 from npucc.backend_sim.sequencer import LAYER, PC
 from npucc.backend_sim.timing import events, state
 from npucc.backend_sim.timing.layout import Placement
+from npucc.backend_sim.timing.operations import space_bytes
 from npucc.backend_sim.timing.state import Machine
 from npucc.errors import Error
 from npucc.ir import isa
@@ -91,7 +92,17 @@ class Task:
         rank = member - self._members.start
         core = self._cores[rank]
         if core["status"] == state.FAULTED:
-            raise sequencer.fault(self._binary.code, self._pc(rank))
+            raise sequencer.fault(core["command"], self._pc(rank))
+        if core["status"] == state.OUT_OF_MEMORY:
+            transfer = self._binary.code[self._pc(rank)]
+            assert isinstance(transfer, isa.Transfer)
+            raise Error(
+                f"Instruction {self._pc(rank)} of {self._owner.name} reaches outside the "
+                f"{space_bytes(self._binary, transfer.space):,} bytes of {transfer.space.value} "
+                f"that it has, on core {core['site']}. Correct its address, strides or limits."
+            )
+        if core["status"] == state.OUT_OF_TIME:
+            raise Error(f"Timing {self._owner.name} goes beyond cycle 2^52. Give it less work.")
         if core["status"] == state.OUT_OF_INDICES:
             raise Error(
                 f"The index stream of core {core['site']} of {self._owner.name} ends before the "

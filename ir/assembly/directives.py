@@ -26,6 +26,7 @@ from npucc.ir.manifest import FORMAT_VERSION, Allocation, Layer, Manifest, Tenso
 from npucc.ir.space import Space
 from npucc.ir.text.source import SourceError
 from npucc.ir.tile import SCRATCHPAD_ALIGNMENT_BYTES
+from npucc.ir.verify_manifest import manifest_faults
 from npucc.ir.view import row_major_strides
 from npucc.version import VERSION
 
@@ -78,8 +79,13 @@ class Directives:
                 raise self._reader.unknown(statement, "directive", name, list(handlers))
         for name, handler in handlers.items():
             for statement in self._statements:
-                if statement.children[0].lower() == name:
-                    handler(statement)
+                try:
+                    if statement.children[0].lower() == name:
+                        handler(statement)
+                except pydantic.ValidationError as error:
+                    first = error.errors()[0]
+                    cause = f"{first['loc'][0]}: {first['msg'].lower()}"
+                    raise self._reader.error(statement, cause) from error
         if self._config is None:
             raise self._reader.source.error(0, "name the chip, as in: .config edge")
         return self._finished(self._config)
@@ -96,6 +102,8 @@ class Directives:
             **{name: entries for name, entries in self._lists.items() if entries},
         }
         manifest = self._validated(Manifest, self._statements[0], self._manifest, known)
+        for cause in manifest_faults(manifest, config):
+            raise self._reader.error(self._statements[0], cause)
         try:
             check_fits_dram(manifest.dram_bytes, config)
         except Error as error:

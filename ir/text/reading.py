@@ -15,6 +15,7 @@ from npucc.ir import isa
 from npucc.ir.affine import Affine
 from npucc.ir.dtypes import DType
 from npucc.ir.graph import Access
+from npucc.ir.manifest import MAX_RANK
 from npucc.ir.scalar import to_literal
 from npucc.ir.space import Space
 from npucc.ir.text.records import (
@@ -32,7 +33,6 @@ from npucc.ir.view import Value, View
 
 Thing = TypeVar("Thing")
 
-_MAX_RANK = 32
 _SHAPED = re.compile(r'(?:tensor|memref)<\s*((?:[0-9]{1,18}x)*)(\w+)\s*(?:,\s*"(\w+)"\s*)?>')
 _NAMED_FLOATS = {"inf": math.inf, "nan": math.nan}
 
@@ -70,8 +70,8 @@ def shaped(name: Name) -> Value:
     if not name.type:
         raise Misread(name.offset, f"{name.text} needs a type, such as ': tensor<4x8xf32>'")
     match = _SHAPED.fullmatch(name.type)
-    if not match or match[1].count("x") > _MAX_RANK:
-        cause = f"expected a type like tensor<4x8xf32>, with at most {_MAX_RANK} fixed sizes"
+    if not match or match[1].count("x") > MAX_RANK:
+        cause = f"expected a type like tensor<4x8xf32>, with at most {MAX_RANK} fixed sizes"
         raise Misread(name.type_offset, cause, len(name.type))
     shape = tuple(map(int, match[1].split("x")[:-1]))
     dtype = member(DType, match[2], name.type_offset + match.start(2))

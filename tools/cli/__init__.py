@@ -3,18 +3,18 @@
 Commands import what they need when they run, so that `--help` starts at once.
 """
 
+import errno
 import io
 import os
-import signal
 import sys
-import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import suppress
 from importlib import import_module
 
 import click
 
 from npucc.errors import Error
+from npucc.tools.cli.interruptions import Interrupted, interruptible
 from npucc.version import VERSION
 
 EXIT_CHECK_FAILED = 1
@@ -64,53 +64,40 @@ for _module in _COMMAND_MODULES:
     npucc.add_command(import_module(f"{__name__}.{_module}").command)
 
 
-class _Terminated(BaseException):
-    """Its argument is the signal's number."""
-
-
-@contextmanager
-def _unwinding_on_signals() -> Iterator[None]:
-    """Let `kill` and a closed terminal clean up as Ctrl-C does: no stray file or process."""
-
-    def terminate(number: int, _: object) -> None:
-        raise _Terminated(number)
-
-    numbers = [
-        number
-        for number in (signal.SIGTERM, signal.SIGHUP)
-        if signal.getsignal(number) == signal.SIG_DFL
-        and threading.current_thread() is threading.main_thread()
-    ]
-    try:
-        for number in numbers:
-            signal.signal(number, terminate)
-        yield
-    finally:
-        for number in numbers:
-            signal.signal(number, signal.SIG_DFL)
-
-
 def main(arguments: Sequence[str] | None = None, command: click.Command = npucc) -> int:
     """Run a command line, and return its exit status."""
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     try:
-        with _unwinding_on_signals():
+        with interruptible():
             status = command.main(arguments, prog_name=command.name, standalone_mode=False)
-        sys.stdout.flush()
+            sys.stdout.flush()
         return status or 0
     except Error as error:
-        click.echo(f"npucc: error: {error}", err=True)
-        return EXIT_BAD_INPUT
+        return _stop(f"npucc: error: {error}", EXIT_BAD_INPUT)
     except click.ClickException as error:
         error.show()
         return error.exit_code
-    except (click.Abort, KeyboardInterrupt):
-        click.echo("npucc: interrupted", err=True)
-        return _EXIT_INTERRUPTED
-    except _Terminated as termination:
-        return 128 + termination.args[0]
-    except BrokenPipeError:
+    except Interrupted as interruption:
+        return _stop(str(interruption), interruption.exit_status)
+    except click.Abort:
+        return _stop("npucc: interrupted", _EXIT_INTERRUPTED)
+    except MemoryError:
+        advice = "Use a smaller model or chip, or --no-weights."
+        return _stop(f"npucc: error: This computer ran out of memory. {advice}", EXIT_BAD_INPUT)
+    except OSError as error:
+        if error.errno not in (errno.EPIPE, errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        # Python would try again to write what standard output holds.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return _EXIT_PIPE_CLOSED
+        if error.errno == errno.EPIPE:
+            return _EXIT_PIPE_CLOSED
+        cause = f"Cannot write {error.filename or 'the output'}: {str(error.strerror).lower()}"
+        return _stop(f"npucc: error: {cause}.", EXIT_BAD_INPUT)
+
+
+def _stop(message: str, status: int) -> int:
+    with suppress(OSError):  # the terminal may be gone
+        click.echo(message, err=True)
+    return status

@@ -11,6 +11,7 @@ from rich.console import Console, RenderableType
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
 from npucc import files, progress
+from npucc.errors import Error
 from npucc.tools.cli import EXIT_CHECK_FAILED
 from npucc.tools.reports.terminal import plain_text
 
@@ -86,9 +87,16 @@ def deliver(report: "Report", destinations: "Destinations", shows_summary: bool 
         (destinations.csv, report.to_csv),
         (destinations.html, report.to_html),
     )
+    # After long work, one file that cannot be written must not cost the others.
+    failures = []
     for path, form in forms:
-        if path:
-            write(path, form())
+        try:
+            if path:
+                write(path, form())
+        except Error as error:
+            failures.append(str(error))
     if shows_summary and all(path != "-" for path, _ in forms):
         show(report.summary())
+    if failures:
+        raise Error("\n".join(failures))
     return 0 if report.passed else EXIT_CHECK_FAILED

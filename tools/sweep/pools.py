@@ -29,6 +29,16 @@ class _Here(Executor):
         return future
 
 
+class _Processes(ProcessPoolExecutor):
+    def submit(self, function: Callable[..., Any], /, *arguments: Any, **named: Any) -> Future:
+        """Workers start here. They inherit the mask, so Ctrl-C cannot hit one as it imports."""
+        earlier = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+        try:
+            return super().submit(function, *arguments, **named)
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, earlier)
+
+
 @contextmanager
 def local_pool(jobs: int | None) -> Iterator[Pool]:
     """One process for each processor by default. A single one is this process."""
@@ -38,7 +48,7 @@ def local_pool(jobs: int | None) -> Iterator[Pool]:
         yield Pool(_Here(), lambda: 0)
         return
     # Forking would copy torch's threads.
-    executor = ProcessPoolExecutor(count, multiprocessing.get_context("spawn"), _serve_parent)
+    executor = _Processes(count, multiprocessing.get_context("spawn"), _serve_parent)
     others = set(multiprocessing.active_children())
     try:
         yield Pool(executor, lambda: count)

@@ -220,4 +220,4 @@ def test_a_long_run_can_be_interrupted():
         yield interrupt
 
     with progress.reporting(reporter), pytest.raises(KeyboardInterrupt):
-        total(repeat(10**15, negate(64)))
+        total(repeat(10**10, negate(64)))

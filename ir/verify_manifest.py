@@ -1,0 +1,64 @@
+"""What makes a manifest agree with itself and with its chip."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from npucc.configs.schema import Config
+from npucc.ir.faults import repeated
+from npucc.ir.manifest import Manifest, Tensor
+
+
+def manifest_faults(manifest: Manifest, config: Config) -> Iterator[str]:
+    for what, used_bytes, size_bytes in (
+        ("constant_bytes is above dram_bytes", manifest.constant_bytes, manifest.dram_bytes),
+        ("the scratchpad is too small", manifest.scratchpad_bytes, config.scratchpad.size_bytes),
+        ("the shared memory is too small", manifest.shared_bytes, config.shared_memory.size_bytes),
+    ):
+        if used_bytes > size_bytes:
+            yield f"{what}: {used_bytes:,} bytes do not fit in {size_bytes:,}"
+    given = (*manifest.inputs, *manifest.state)
+    for tensor in (*given, *manifest.outputs):
+        yield from _tensor_faults(tensor, manifest)
+    for tensors in (given, manifest.outputs):
+        if (name := repeated(tensor.name for tensor in tensors)) is not None:
+            yield f"two tensors are named '{name}'"
+    types = {tensor.name: (tensor.shape, tensor.dtype) for tensor in given}
+    for output in manifest.outputs:
+        if output.updates and types.get(output.updates) != (output.shape, output.dtype):
+            yield f"'{output.name}' updates '{output.updates}', which is no input of its type"
+    results = sum(not output.updates for output in manifest.outputs)
+    for key, nesting, count in (
+        ("input_nesting", manifest.input_nesting, len(manifest.inputs)),
+        ("output_nesting", manifest.output_nesting, results),
+    ):
+        if nesting is not None and not _is_nesting(nesting, count):
+            yield f"{key} is no nesting of {count} tensor(s)"
+
+
+def _tensor_faults(tensor: Tensor, manifest: Manifest) -> Iterator[str]:
+    if len(tensor.shape) != len(tensor.strides):
+        yield f"'{tensor.name}' needs one stride for each axis"
+    elif tensor.size_bytes:
+        last = sum((n - 1) * step for n, step in zip(tensor.shape, tensor.strides, strict=True))
+        end = tensor.address + max((last + 1) * tensor.dtype.size_bytes, tensor.size_bytes)
+        if tensor.address < manifest.constant_bytes or end > manifest.dram_bytes:
+            yield f"'{tensor.name}' lies outside the program's writable DRAM"
+
+
+def _is_nesting(nesting: Any, count: int) -> bool:
+    match list(nesting.items()) if isinstance(nesting, dict) else None:
+        case [("tensor", int(position))]:
+            return 0 <= position < count
+        case [("value", _)]:
+            return True
+        case [("tuple" | "list", list(children))]:
+            return all(_is_nesting(child, count) for child in children)
+        case [("dict", list(pairs))]:
+            return all(
+                isinstance(pair, list)
+                and len(pair) == 2
+                and isinstance(pair[0], str | int)
+                and _is_nesting(pair[1], count)
+                for pair in pairs
+            )
+    return False
