@@ -46,7 +46,7 @@ opinfo:
   cmd: python3 opinfo.py
   data:
     entries: {regexp: '^(\d+) entries:'}
-    samples_matched: {regexp: '(\d+) samples matched'}
+    samples_matched: {regexp: '(\d+) samples matched', better: higher}
 
 speed_scalesim:
   description: How many times quicker than SCALE-Sim a matrix product is timed.
@@ -67,7 +67,7 @@ speed_bursts:
   description: Cycles with DRAM served in runs, against DRAM served burst by burst.
   cmd: python3 speed.py bursts
   data:
-    least_error_percent: {regexp: &signed_percent ' ([+-][\d.]+)%$', reduction_type: min}
+    least_error_percent: {regexp: &signed_percent ' ([+-][\d.]+)%$', reduction_type: min, better: higher}
     most_error_percent: {regexp: *signed_percent, reduction_type: max}
 
 speed_growth:
@@ -80,10 +80,10 @@ roofline_bounds:
   description: Cycles of compiled code over their lower bound, as geometric means.
   cmd: python3 roofline.py bounds
   data:
-    large_gemm_cycle_ratio: {regexp: '^Large GEMMs: geometric mean ([\d.]+)'}
-    gemm_cycle_ratio: {regexp: '^Random GEMMs: geometric mean ([\d.]+)'}
-    convolution_cycle_ratio: {regexp: '^Random convolutions: geometric mean ([\d.]+)'}
-    model_cycle_ratio: {regexp: '^Models: geometric mean ([\d.]+)'}
+    large_gemm_cycle_ratio: {regexp: '^Large GEMMs: geometric mean ([\d.]+)', better: lower}
+    gemm_cycle_ratio: {regexp: '^Random GEMMs: geometric mean ([\d.]+)', better: lower}
+    convolution_cycle_ratio: {regexp: '^Random convolutions: geometric mean ([\d.]+)', better: lower}
+    model_cycle_ratio: {regexp: '^Models: geometric mean ([\d.]+)', better: lower}
 
 roofline_scaling:
   description: What a second core gains, and the most that a larger chip ever loses.
@@ -111,4 +111,10 @@ ddp_table:
   cmd: python3 ddp.py table
   data:
     cpu_seconds: {regexp: '^CPU time: (\d+)'}
-    peak_gib: {regexp: '^Peak memory: (\S+)'}
+    peak_gib: {regexp: '^Peak memory: (\S+)', better: lower}
+
+gather_scatter:
+  description: Cycles of the compiler's choice for a gather or scatter, over the quicker way's.
+  cmd: python3 gather_scatter.py
+  data:
+    worst_cycle_ratio: {regexp: '^worst ratio.*: (\S+)', better: lower}

@@ -83,7 +83,7 @@ class Manifest(_Record):
     state: tuple[Tensor, ...] = ()  # stays in DRAM from one run to the next
     # If chips each hold a part of the model: the second axis of all state is cut into so many, and
     # rank r has part r * state_parts // chips. 0 for a model that is whole on each chip.
-    state_parts: NonNegativeInt = 0
+    state_parts: _Size = 0
     # How the module nests its tensors, in the form of `npucc.compiler.frontend.nesting`.
     input_nesting: JsonValue = None
     output_nesting: JsonValue = None

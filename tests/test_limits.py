@@ -59,7 +59,7 @@ def test_endless_and_overflowing_work(cli, assembled, code, cause, way):
 
 
 @pytest.mark.parametrize(
-    ("way", "cause"), [("time", "reaches outside"), ("execute", "leaves"), ("check", "outside")]
+    ("way", "cause"), [("time", "reaches outside"), ("execute", "leaves"), ("check", "out of range")]
 )
 @pytest.mark.parametrize(
     "code",
@@ -73,7 +73,9 @@ def test_endless_and_overflowing_work(cli, assembled, code, cause, way):
 )
 def test_transfers_stay_in_their_memory(cli, assembled, code, way, cause):
     assert assembled(code).status == 0
-    assert cause in refused(cli("sim", "p.npu", *WAYS[way]))
+    outcome = cli("sim", "p.npu", *WAYS[way])
+    assert outcome.status == (1 if way == "check" else 2)
+    assert cause in outcome.out + outcome.err
 
 
 def test_the_host_holds_no_more_than_its_limit_for_one_instruction(cli, assembled):

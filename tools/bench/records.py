@@ -1,9 +1,15 @@
 """Reading the record of a variant, whichever runner wrote it."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 Record = Mapping[str, Any]
+
+_DIRECTIONS = {
+    "lower": {"latency", "loss", "error", "time", "seconds", "cycles", "bytes", "memory"},
+    "higher": {"throughput", "speedup", "accuracy", "acc"},
+}
 
 
 def is_bench_report(data: Mapping[str, Any]) -> bool:
@@ -20,6 +26,14 @@ def records_of(data: Mapping[str, Any]) -> list[Record]:
 
 def metrics_of(record: Record) -> dict[str, float | None]:
     return {name: next(iter(result.values())) for name, result in record["results"].items()}
+
+
+def direction(record: Record, metric: str) -> str | None:
+    """Whether higher or lower is better: as the suite says, or as a word of its name does."""
+    words = set(re.split(r"[\W_]", metric.lower()))
+    named = [way for way, marks in _DIRECTIONS.items() if words & marks]
+    is_clear = len(named) == 1 and "per" not in words
+    return record.get("better", {}).get(metric, named[0] if is_clear else None)
 
 
 def shown(record: Record) -> dict[str, float | str | None]:

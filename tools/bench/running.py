@@ -111,6 +111,7 @@ def _run(variant: Variant, folder: Path, timeout_seconds: float | None) -> Recor
         "command": command,
         "cwd": str(benchmark.folder),
         "results": {name: {m.reduction_type: values.get(name)} for name, m in metrics.items()},
+        "better": {name: metric.better for name, metric in metrics.items() if metric.better},
         "output": [list(pair) for pair in entry.output],
         "start_time": str(started),
         "end_time": str(datetime.now()),

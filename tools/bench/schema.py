@@ -8,6 +8,8 @@ from pydantic import Field, field_validator
 from npucc.configs.units import AnyCase, Count, Seconds, Section
 from npucc.tools.bench.arithmetic import Expression
 
+_Direction = Annotated[Literal["higher", "lower"], AnyCase]
+
 
 class Measured(Section):
     """A metric that is read from the command's output."""
@@ -15,6 +17,7 @@ class Measured(Section):
     regexp: str = Field(description="a pattern with the number in brackets")
     reduction_type: Annotated[Literal["mean", "final", "value", "min", "max"], AnyCase] = "mean"
     skip: Count = Field(0, ge=0)
+    better: _Direction | None = None
 
     @field_validator("regexp")
     @classmethod
@@ -33,6 +36,7 @@ class Derived(Section):
 
     expr: str = Field(description="arithmetic, such as '1000 * {batch} / {throughput}'")
     reduction_type: str = "mean"
+    better: _Direction | None = None
 
     @field_validator("expr")
     @classmethod

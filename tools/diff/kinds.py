@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from npucc.tools.bench import records as bench
 from npucc.tools.diff import ddp
 from npucc.tools.diff.rows import Figure, Pair, Row
 from npucc.tools.diff.tables import tables
@@ -86,6 +87,24 @@ def _validation_rows(report: Data) -> Iterator[Row]:
             yield Row("Mean", f"{suite['name']}, {mean['label']}", {"error": error})
 
 
+def _bench_rows(report: Data) -> Iterator[Row]:
+    for record in bench.records_of(report):
+        figures = {"result": Figure(int(not record["exitcode"]), _verdict, True, True)}
+        for name, value in bench.metrics_of(record).items():
+            way = bench.direction(record, name)
+            figure = Figure(value, bench.figure, way is not None, way != "lower")
+            figures[f"data.{name}" if name in figures else name] = figure
+        yield Row(str(record["benchmark_name"]), str(record["variant_name"]), figures)
+
+
+def _verdict(passed: float) -> str:
+    return bench.verdict({"exitcode": not passed})
+
+
+def _bench_settings(report: Data) -> Data:
+    return _settings(bench.records_of(report)[0])
+
+
 def _number_rows(report: Data) -> Iterator[Row]:
     """Every number but the host's times. Rates are better when high, and the rest when low."""
     left_out = ("format_version", "host", *_SETTINGS)
@@ -106,6 +125,7 @@ KINDS = (
     Kind("colocate", _colocation_rows, _colocation_settings),
     Kind("sweep", _sweep_rows),
     Kind("validation", _validation_rows),
+    Kind("bench", _bench_rows, _bench_settings),
 )
 
 

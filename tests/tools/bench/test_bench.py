@@ -1,6 +1,7 @@
 import csv
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -164,6 +165,33 @@ def test_each_failure_has_its_reason_and_the_others_run(bench, cli):
     assert "&lt;no&gt;" in page
     assert bench("--stop-on-error").status == 1
     assert list(results()) == ["exits"]
+
+
+def test_diff_judges_each_metric_in_its_own_direction(bench, cli):
+    def run(name, *values):
+        metrics = ("throughput", "latency", "score", "other")
+        data = {metric: {"regexp": f"{metric} (.*)"} for metric in metrics}
+        data["score"]["better"] = "lower"
+        suite(a=printing(*map("{} {}".format, metrics, values), data=data))
+        bench("--json", name)
+
+    def regressed(name):
+        outcome = cli("diff", "base.json", name, "--threshold", 5)
+        found = re.findall(r"REGRESSED: a: a: (\w+)", outcome.out)
+        assert outcome.status == bool(found)
+        return found
+
+    run("base.json", 10, 10, 10, 10)
+    run("up.json", 20, 20, 20, 20)
+    run("down.json", 5, 5, 5, 5)
+    run("failed.json", 10, 10, 10)
+    assert regressed("base.json") == []
+    assert regressed("up.json") == ["latency", "score"]
+    assert regressed("down.json") == ["throughput"]
+    assert regressed("failed.json") == ["result"]
+    newer = Path("up.json").read_text().replace('"format_version": 1', '"format_version": 2')
+    Path("up.json").write_text(newer)
+    assert "has format version 2" in cli("diff", "base.json", "up.json").err
 
 
 def test_a_pattern_that_cuts_off_an_exponent_is_reported(bench):
