@@ -59,7 +59,8 @@ def test_endless_and_overflowing_work(cli, assembled, code, cause, way):
 
 
 @pytest.mark.parametrize(
-    ("way", "cause"), [("time", "reaches outside"), ("execute", "leaves"), ("check", "out of range")]
+    ("way", "cause"),
+    [("time", "reaches outside"), ("execute", "leaves"), ("check", "out of range")],
 )
 @pytest.mark.parametrize(
     "code",
