@@ -1,14 +1,16 @@
 """Energy from counted events, and a first-order estimate of area."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from npucc.backend_sim.timing.results import Counts
 from npucc.configs.schema import Config
+
+if TYPE_CHECKING:
+    from npucc.backend_sim.timing.results import Counts
 
 _MIB = 2**20
 
 
-def events(counts: Counts) -> dict[str, Any]:
+def events(counts: "Counts") -> dict[str, Any]:
     """What costs energy, beside the bytes on the DRAM's bus."""
     return {
         "macs": {dtype.label: macs for dtype, macs in counts.macs_by_dtype.items()},
@@ -20,7 +22,7 @@ def events(counts: Counts) -> dict[str, Any]:
     }
 
 
-def energy(counts: Counts, config: Config, **further_joules: float) -> dict[str, float]:
+def energy(counts: "Counts", config: Config, **further_joules: float) -> dict[str, float]:
     table, seconds = config.energy, counts.cycles / config.clock_hz
     # Only the vector unit multiplies the types without an entry, and its operations are counted.
     macs = counts.macs_by_dtype.items()
