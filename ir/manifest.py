@@ -3,7 +3,7 @@
 from math import prod
 from typing import Annotated
 
-from pydantic import BaseModel, ConfigDict, Field, JsonValue
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, field_validator
 
 from npucc.ir.dtypes import DType
 from npucc.ir.isa import MAX_ARGUMENT, MAX_MAGNITUDE
@@ -59,10 +59,17 @@ class Layer(_Record):
     phase: str = ""  # of a training step: forward, backward or update
     schedule: str = ""
     # For its lower bound: one array's cycles at rate 1 by operand type, and the least traffic.
-    array_steps: dict[DType, Annotated[int, Field(ge=0, lt=2**63)]] = {}
+    array_steps: dict[DType, int] = {}
     least_dram_bytes: _Size = 0
     steers_addresses: bool = False  # it gathers or scatters, or computes indices for one that does
     tensors: dict[str, str] = {}  # the allocation that each of these operand labels stands for
+
+    @field_validator("array_steps")
+    @classmethod
+    def _in_range(cls, steps: dict[DType, int]) -> dict[DType, int]:
+        if not all(0 <= count < 2**63 for count in steps.values()):
+            raise ValueError("counts go from 0 to below 2^63")
+        return steps
 
 
 class Origin(_Record):
