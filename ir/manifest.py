@@ -12,6 +12,7 @@ from npucc.ir.space import Space
 FORMAT_VERSION = 1
 MAX_LAYERS = 2**18
 MAX_RANK = 32
+_MAX_BOUND = 2**900  # a float holds it. Bounds are worked out before a model is found too large
 
 _Size = Annotated[int, Field(ge=0, lt=MAX_MAGNITUDE)]
 _Sizes = Annotated[tuple[_Size, ...], Field(max_length=MAX_RANK)]
@@ -60,15 +61,15 @@ class Layer(_Record):
     schedule: str = ""
     # For its lower bound: one array's cycles at rate 1 by operand type, and the least traffic.
     array_steps: dict[DType, int] = {}
-    least_dram_bytes: _Size = 0
+    least_dram_bytes: int = Field(0, ge=0, lt=_MAX_BOUND)
     steers_addresses: bool = False  # it gathers or scatters, or computes indices for one that does
     tensors: dict[str, str] = {}  # the allocation that each of these operand labels stands for
 
     @field_validator("array_steps")
     @classmethod
     def _in_range(cls, steps: dict[DType, int]) -> dict[DType, int]:
-        if not all(0 <= count < 2**63 for count in steps.values()):
-            raise ValueError("counts go from 0 to below 2^63")
+        if not all(0 <= count < _MAX_BOUND for count in steps.values()):
+            raise ValueError("a count is negative, or too large")
         return steps
 
 
