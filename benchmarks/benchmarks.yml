@@ -118,3 +118,27 @@ gather_scatter:
   cmd: python3 gather_scatter.py
   data:
     worst_cycle_ratio: {regexp: '^worst ratio.*: (\S+)', better: lower}
+
+    peak_gib: {regexp: '^Peak memory: (\S+)'}
+
+llm_host:
+  description: Llama 3 8B at full size, against PyTorch's export and the least DRAM traffic.
+  cmd: python3 llm.py host
+  data:
+    worst_time_ratio: {regexp: "PyTorch's export +(\\S+)", reduction_type: max}
+    peak_gib: {regexp: 'peak GiB +(\S+)', reduction_type: max}
+    decode_byte_ratio: {regexp: 'weights and cache +(\S+)'}
+    decode_time_ratio: {regexp: 'theirs at peak +(\S+)'}
+
+llm_attention:
+  description: MACs of causal attention at 8,192 tokens, over those without a mask.
+  cmd: python3 llm.py attention
+  data:
+    mac_ratio: {regexp: 'unmasked +(\S+)'}
+
+llm_chips:
+  description: Simulated time of a decode step on eight chips.
+  cmd: python3 llm.py chips
+  data:
+    llama3_70b_ms: {regexp: '^llama3-70b.* ms per token +(\S+)'}
+    mixtral_ms: {regexp: '^mixtral.* ms per token +(\S+)'}

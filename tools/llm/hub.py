@@ -12,7 +12,8 @@ from npucc.tools.llm.parallel import Plan, Split
 from npucc.tools.llm.step import CacheAccess, Step
 
 _STYLES = {"colwise": Split.OUTPUTS, "rowwise": Split.INPUTS}
-_WHOLE_STYLE = "replicated_with_grad_allreduce"
+# What stays whole, and the embedding, which is split by its columns whatever the plan says.
+_IGNORED_STYLES = ("replicated_with_grad_allreduce", "embedding_rowwise", "embedding_colwise")
 # For the kinds of model that transformers has no plan for.
 _OWN_SPLITS = {"gpt2": {"*.c_attn": Split.QKV, "*.c_fc": Split.OUTPUTS, "*.c_proj": Split.INPUTS}}
 
@@ -64,7 +65,7 @@ def plan_of(model: Any) -> Plan:
         if style in _STYLES:
             is_kv = pattern.endswith((".k_proj", ".v_proj"))
             splits[f"*{pattern}"] = Split.KV_HEADS if is_kv else _STYLES[style]
-        elif style != _WHOLE_STYLE and ".experts" not in pattern:
+        elif style not in _IGNORED_STYLES and ".experts" not in pattern:
             raise Error(
                 f"{name} splits '{pattern}' as '{style}', and npucc splits only by heads and "
                 "columns. Run it on one chip."

@@ -18,6 +18,8 @@ from npucc.tools.models.seeding import Input
 from npucc.tools.precision import with_dtype
 from npucc.tools.user_code import user_code
 
+_CACHED_LAYERS = {"attention", "full_attention", "sliding_attention", "chunked_attention"}
+
 
 def load_decoder(entry: BuiltIn, request: Request) -> Model:
     """A built-in shape, which never has weights."""
@@ -42,6 +44,11 @@ def refuse_unfit_hub_model(module: Any, request: Request) -> None:
         raise Error(
             f"{request.spec} is a {type(module).__name__}, not a causal language model. Leave out "
             "--phase, --context, --weight-dtype and --chips."
+        )
+    if others := set(getattr(config, "layer_types", None) or ()) - _CACHED_LAYERS:
+        raise Error(
+            f"{request.spec} has layers of the kind '{min(others)}', whose state is not keys and "
+            "values. Leave out --phase, --context, --weight-dtype and --chips."
         )
     context, limit = _options(request)["context"], getattr(config, "max_position_embeddings", None)
     if limit and context > limit:

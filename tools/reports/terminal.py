@@ -76,7 +76,8 @@ def run_summary(report: Mapping[str, Any]) -> RenderableType:
     if report.get("hazards"):
         rows["Hazards"] = f"none in {report['hazards']['commands']:,} commands"
     if report["indices"] == "uniform":
-        rows["Gathers"] = "timed from seeded, uniform indices, since there are no values"
+        drawn = "tokens and routing" if report.get("llm") else "indices"
+        rows["Gathers"] = f"timed from seeded, uniform {drawn}, since there are no values"
     parts = [literal(run_title(report), "bold"), "", facts(rows), "", *_costliest_layers(report)]
     parts += ["", _units(report), "", *map(literal, report["limit"]["sentences"])]
     if report["what_if"]:

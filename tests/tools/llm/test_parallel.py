@@ -48,7 +48,7 @@ def test_run_checks_the_whole_model_and_shows_the_communication(cli, monkeypatch
     ],
 )
 def test_low_precision_on_four_chips(family, options, phase, cli):
-    _, spec = saved(family, Path("model"), num_hidden_layers=1)
+    _, spec = saved(family, Path("model"), num_hidden_layers=1, tie_word_embeddings=True)
     chosen = ("--phase", phase, "--seq", 9, "--context", 16, "--batch", 3, "--chips", 4)
     result = cli("run", spec, *chosen, *options.split(), "--check-hazards", "--json", "-")
     assert json.loads(result.out)["check"]["passed"]
@@ -106,6 +106,7 @@ def test_a_model_too_large_is_refused_with_its_bytes_and_ways_out(cli):
         ("llama", 3, "Use --chips with one of 1, 2, 4."),
         ("phi3", 2, "as 'colwise_gather_output'"),
         ("opt", 2, "no tensor-parallel plan"),
+        ("mamba", 2, "state is not keys and values"),
     ],
 )
 def test_what_cannot_be_split_is_refused(kind, chips, message, cli):

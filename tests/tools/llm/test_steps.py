@@ -80,6 +80,18 @@ def test_one_decode_binary_reads_the_live_cache_and_writes_one_token(tmp_path, c
 
 
 @pytest.mark.long
+def test_decode_reads_no_more_of_the_cache_than_its_window(tmp_path):
+    _, spec = saved("mistral", tmp_path, num_hidden_layers=1, sliding_window=1024)
+    config = chip("edge", {"scratchpad.size": "64KiB"})
+    step = npucc.compile_llm(spec, config, phase="decode", context=8192, weights=False)
+    first, full, last = (
+        npucc.simulate(step.with_argument(position)).to_dict()["dram"]["read_bytes"]
+        for position in (0, 1023, 8191)
+    )
+    assert 0.7 * 1024 * 256 < full - first <= last - first < 1.3 * 1024 * 256
+
+
+@pytest.mark.long
 @pytest.mark.parametrize("stage", ["graph", "tile"])
 def test_the_launch_argument_survives_the_text_forms(stage, tmp_path, cli):
     _, spec = saved("llama", tmp_path / "model", num_hidden_layers=1)
