@@ -41,8 +41,9 @@ def llm_facts(report: Mapping[str, Any]) -> dict[str, str]:
         speed = f"{duration(llm['time_to_first_token_seconds'])} to the first token; {rate} prompt"
     else:
         speed = f"{duration(llm['time_per_output_token_seconds'])} per output token; {rate}"
+    where = ", on all chips together" if report.get("cluster") else ""
     return {
         "Tokens": f"{speed} tokens/s; {joules(llm['joules_per_token'])} per token",
         "Holds": f"{size(llm['weight_bytes'])} of weights; {size(llm['cache_bytes'])} of cache, "
-        f"{size(llm['live_cache_bytes'])} of it live with {llm['live_tokens']:,} tokens",
+        f"{size(llm['live_cache_bytes'])} of it live with {llm['live_tokens']:,} tokens{where}",
     }
