@@ -75,7 +75,7 @@ def _rows(text: str) -> list[tuple[int, str, list[str]]]:
 
 
 def _matrix(table: list[tuple[int, str, list[str]]], text: str) -> Matrix:
-    count, rows = len(table), []
+    count, rows = len(table), list[list[str]]()
     for position, (line, label, words) in enumerate(table):
         cells = [_OLD_NAMES.get(word, word) for word in takewhile(_is_cell, words)]
         if label != f"GPU{position}":

@@ -74,12 +74,12 @@ class Topology(Section):
     one_way: bool = False
     matrix: str | None = None
     nvswitch: bool | None = None  # None tells it from the matrix
-    link: Link = Link()
+    link: Link = Link.model_validate({})
     exceptions: tuple[OddLink, ...] = ()
-    pcie: Link = Link()
-    sockets: Link = Link()
+    pcie: Link = Link.model_validate({})
+    sockets: Link = Link.model_validate({})
     machines: _Size = 1
-    nics: Nics = Nics()
+    nics: Nics = Nics.model_validate({})
     issue_seconds: _Latency = Field(0.0, alias="issue_time")
     bit_joules: Annotated[Joules, Field(ge=0, le=1e-6)] = Field(1e-11, alias="bit_energy")  # guess
 
