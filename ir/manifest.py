@@ -61,7 +61,7 @@ class Layer(_Record):
     schedule: str = ""
     # For its lower bound: one array's cycles at rate 1 by operand type, and the least traffic.
     array_steps: dict[DType, int] = {}
-    least_dram_bytes: int = Field(0, ge=0, lt=_MAX_BOUND)
+    least_dram_bytes: int = Field(default=0, ge=0, lt=_MAX_BOUND)
     steers_addresses: bool = False  # it gathers or scatters, or computes indices for one that does
     tensors: dict[str, str] = {}  # the allocation that each of these operand labels stands for
 
@@ -95,7 +95,9 @@ class Manifest(_Record):
     # How the module nests its tensors, in the form of `npucc.compiler.frontend.nesting`.
     input_nesting: JsonValue = None
     output_nesting: JsonValue = None
-    layers: tuple[Layer, ...] = Field((Layer(name="main"),), min_length=1, max_length=MAX_LAYERS)
+    layers: tuple[Layer, ...] = Field(
+        default=(Layer(name="main"),), min_length=1, max_length=MAX_LAYERS
+    )
     allocations: tuple[Allocation, ...] = ()
     constant_bytes: _Size = 0  # weights lie at the start of DRAM and are read-only
     dram_bytes: _Size  # all the DRAM it uses, weights included

@@ -68,6 +68,7 @@ def open_arrays(path: files.PathLike, limit_bytes: int | None = None) -> dict[st
     with files.os_errors("read", path), open(path, "rb") as file:
         try:
             with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+                assert archive.zip is not None
                 size_bytes = sum(entry.file_size for entry in archive.zip.infolist())
                 if size_bytes <= limit_bytes:
                     return {key: np.asarray(archive[key]) for key in archive.files}

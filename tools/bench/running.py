@@ -18,6 +18,7 @@ from npucc.tools.bench.metrics import lines_of, measure
 from npucc.tools.bench.processes import run_process
 from npucc.tools.bench.records import Record
 from npucc.tools.bench.results import FORMAT_VERSION, BenchReport, json_text
+from npucc.tools.bench.schema import Derived, Measured
 from npucc.tools.bench.suite import Variant
 from npucc.version import VERSION
 
@@ -99,7 +100,7 @@ def _run(variant: Variant, folder: Path, timeout_seconds: float | None) -> Recor
         reasons = [f"stopped at the timeout of {limit:g} s"]
     except ValueError as error:
         reasons = [str(error)]
-    metrics = {**benchmark.measured, **benchmark.derived}
+    metrics: dict[str, Measured | Derived] = {**benchmark.measured, **benchmark.derived}
     return {
         "format_version": FORMAT_VERSION,
         "npucc_version": VERSION,
