@@ -51,12 +51,6 @@ class MappingFile:
 
 def read_mapping(path: PathLike) -> MappingFile:
     document = read_yaml(path, limit_bytes=MAX_FILE_BYTES)
-    version = document.data.get("format_version") if isinstance(document.data, dict) else None
-    if str(version).isdigit() and int(str(version)) > FORMAT_VERSION:
-        raise Error(
-            f"{path} has format version {version}, and this npucc reads up to {FORMAT_VERSION}. "
-            "Upgrade npucc."
-        )
     return MappingFile(str(path), tuple(validate(_File, document).layers))
 
 

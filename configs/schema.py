@@ -178,13 +178,6 @@ class Config(Section):
     area: Area = Area.model_validate({})
     xla: Xla = Xla.model_validate({})
 
-    @field_validator("format_version")
-    @classmethod
-    def _readable_version(cls, version: int) -> int:
-        if version != FORMAT_VERSION:
-            raise ValueError(f"this npucc reads version {FORMAT_VERSION} only")
-        return version
-
     @model_validator(mode="after")
     def _a_burst_fits_in_flight(self) -> Self:
         if self.dma.in_flight_bytes < self.dram.burst_bytes:

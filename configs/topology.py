@@ -63,7 +63,7 @@ class Nics(Section):
 class Topology(Section):
     """Equal machines, each of chips joined as `kind` says. Ranks count machine by machine."""
 
-    format_version: Annotated[Count, Field(ge=1, le=FORMAT_VERSION)] = FORMAT_VERSION
+    format_version: Count = FORMAT_VERSION
     name: str = "topology"
     description: str = ""
     kind: Annotated[Literal["ring", "mesh", "torus", "switch", "matrix"], AnyCase] = Field(

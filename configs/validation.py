@@ -11,7 +11,7 @@ from pydantic_core import ErrorDetails
 
 from npucc.configs.documents import Document, KeyPath, dotted, given_twice
 from npucc.configs.units import Dimension, Section
-from npucc.errors import Error, suggestion
+from npucc.errors import Error, require_version, suggestion
 
 SectionT = TypeVar("SectionT", bound=Section)
 
@@ -85,6 +85,10 @@ def normalise_keys(schema: type[Section], document: Document) -> Document:
     if not isinstance(document.data, Mapping):
         found = "nothing" if document.data is None else reprlib.repr(document.data)
         raise Error(f"{document.source}: expected lines of 'key: value', but found {found}.")
+    if version_field := fields(schema).get("format_version"):  # before a newer file's new keys
+        for key, version in document.data.items():
+            if canonical_key(key) == "format_version":
+                require_version(document.source, version, version_field.default)
     normaliser = _Normaliser(schema, document)
     data = normaliser.value(FieldInfo.from_annotation(schema), document.data, (), ())
     return Document(data, document.source, normaliser.places)

@@ -17,7 +17,7 @@ import numpy as np
 import pydantic
 
 from npucc import files
-from npucc.errors import Error
+from npucc.errors import Error, require_version
 from npucc.ir.binary import Binary, Part
 from npucc.ir.encoding import decode, encode
 from npucc.ir.manifest import FORMAT_VERSION, Manifest, Tensor
@@ -152,11 +152,7 @@ def _check_version(manifest: object) -> None:
     version = manifest.get("format_version") if isinstance(manifest, dict) else None
     if not isinstance(version, int):
         raise ValueError("its manifest has no format_version")
-    if version > FORMAT_VERSION:
-        raise Error(
-            f"It has format version {version}, and this npucc reads up to {FORMAT_VERSION}. "
-            "Upgrade npucc."
-        )
+    require_version("It", version, FORMAT_VERSION)
 
 
 def _members(

@@ -95,3 +95,21 @@ def test_commands(text, shell):
 def test_shown_lines_must_come_in_order():
     assert first_missing(["a ... c", "...", "e"], "a b c\nd\ne") is None
     assert first_missing(["e", "a ... c"], "a b c\nd\ne") == "a ... c"
+
+
+def anchors(text):
+    headings = re.findall(r"^#+ (.+)", BLOCK.sub("", text), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_every_link_leads_somewhere_and_every_page_is_in_the_readme():
+    broken = []
+    for path, text in TEXTS.items():
+        for link in re.findall(r"\]\((?!https?:)([^)\s]+)\)", BLOCK.sub("", text)):
+            file, _, anchor = link.partition("#")
+            target = (path.parent / file).resolve() if file else path
+            if not target.exists() or (anchor and anchor not in anchors(TEXTS[target])):
+                broken.append(f"{path.name}: {link}")
+    assert broken == []
+    readme = TEXTS[ROOT / "README.md"]
+    assert [path.name for path in PATHS if path.name not in readme] == ["README.md"]

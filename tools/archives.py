@@ -7,7 +7,7 @@ from math import prod
 import numpy as np
 import psutil
 
-from npucc import files
+from npucc import errors, files
 from npucc.errors import Error, suggestion
 from npucc.ir.dtypes import DType
 from npucc.ir.manifest import Tensor
@@ -20,13 +20,19 @@ _SPARE_BYTES = 2**27
 def read_arrays(
     path: files.PathLike, tensors: Sequence[Tensor], kind: str
 ) -> dict[str, np.ndarray]:
-    """The file's arrays, each under the name of the tensor that it is."""
+    limit_bytes = _SPARE_BYTES + sum(_WIDEST_BYTES * prod(tensor.shape) for tensor in tensors)
+    return by_tensor(path, open_arrays(path, limit_bytes), tensors, kind)
+
+
+def by_tensor(
+    path: files.PathLike, stored: Mapping[str, np.ndarray], tensors: Sequence[Tensor], kind: str
+) -> dict[str, np.ndarray]:
+    """A file's arrays, each under the name of the tensor that it is."""
     names = {f"arr_{position}": tensor.name for position, tensor in enumerate(tensors)}
     names |= {tensor.name: tensor.name for tensor in tensors}
     is_bf16 = {tensor.name for tensor in tensors if tensor.dtype is DType.BF16}
     arrays = {}
-    limit_bytes = _SPARE_BYTES + sum(_WIDEST_BYTES * prod(tensor.shape) for tensor in tensors)
-    for key, array in open_arrays(path, limit_bytes).items():
+    for key, array in stored.items():
         if key not in names:
             raise Error(
                 f"{path} has an array '{key}', but the program's {kind}s are "
@@ -89,8 +95,4 @@ def require_version(
     version = arrays.get("format_version", np.zeros(0))
     if version.size != 1 or version.dtype.kind not in "iu" or version.item() < 1:
         raise Error(f"{path} is not {kind}: that has format_version={newest} among its arrays.")
-    if version.item() > newest:
-        raise Error(
-            f"{path} has format version {version.item()}, and this npucc reads up to {newest}. "
-            "Upgrade npucc."
-        )
+    errors.require_version(path, version.item(), newest)

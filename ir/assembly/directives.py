@@ -14,7 +14,7 @@ import pydantic
 
 from npucc.configs.load import load_config
 from npucc.configs.schema import Config
-from npucc.errors import Error
+from npucc.errors import Error, version_fault
 from npucc.ir import scalar
 from npucc.ir.affine import Affine
 from npucc.ir.assembly.syntax import Node, kind
@@ -112,9 +112,8 @@ class Directives:
 
     def _version(self, statement: Node) -> None:
         (node,) = self._exactly(statement, "number")
-        if not 0 < self._reader.integer(node) <= FORMAT_VERSION:
-            cause = f"this npucc reads versions 1 to {FORMAT_VERSION}; upgrade it for later ones"
-            raise self._reader.error(node, cause)
+        if fault := version_fault(self._reader.integer(node), FORMAT_VERSION):
+            raise self._reader.error(node, f"it {fault}")
 
     def _chip(self, statement: Node) -> None:
         reader, arguments = self._reader, statement.children[1:]

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from npucc.errors import version_fault
 from npucc.ir.graph import Graph
 from npucc.ir.text.graph_form import GraphReader, GraphWriter
 from npucc.ir.text.parser import parse_tree
@@ -86,14 +87,10 @@ def _read(tree: Op, source: Source) -> Document:
     check_shape(tree, results=0, has_body=True)
     reader = Reader(source.text)
     version = reader.option(tree.arguments, "version", int)
-    if version != FORMAT_VERSION:
-        cause = (
-            f"npu.{tree.name} needs 'version = {FORMAT_VERSION}'"
-            if version is None
-            else f"this is version {version} of the format, and this npucc reads version "
-            f"{FORMAT_VERSION}; print the file again with it"
-        )
-        raise Misread(tree.offset, cause)
+    if version is None:
+        raise Misread(tree.offset, f"npu.{tree.name} needs 'version = {FORMAT_VERSION}'")
+    if fault := version_fault(version, FORMAT_VERSION):
+        raise Misread(tree.offset, f"it {fault}")
     header = reader.record(Header, tree.arguments)
     level = GraphReader(reader) if tree.name == "graph" else ProgramReader(reader)
     program = level.read(tree.body or [])

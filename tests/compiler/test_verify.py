@@ -67,7 +67,7 @@ EDITS = [
     (GRAPH, "(m = 96, n = 64), out", "(m = 95, n = 64), out", "%y = npu.generic", "96 iterations"),
     (GRAPH, "n = 64), out[m, n] : tensor<96", "n = 64), out[m, n] : tensor<97", "npu.out", "only"),
     (GRAPH, "m = 96", "m = 99999999999999999999", "9999", "64 bits"),
-    (GRAPH, "version = 1", "version = 2", "npu.graph", "version 2 of the format"),
+    (GRAPH, "version = 1", "version = 2", "npu.graph", "format version 2"),
     (GRAPH, "engines", "engine", "engine", "Did you mean 'engines'?"),
     (GRAPH, "[array, vector]", "[array, array]", "%y = npu.kernel", "must be vector"),
     (GRAPH, "[array, vector]", "[array]", "%y = npu.kernel", "each of the 2 stages"),

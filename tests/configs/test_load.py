@@ -96,7 +96,7 @@ def test_set_options():
             "'dram.bandwidth' has no effect while 'dram.model' is banked",
         ),
         ({"dma.in_flight": 1}, "dma.in_flight .* less than one burst"),
-        ({"format_version": 2}, "version 1 only"),
+        ({"format_version": 2}, "format version 2"),
     ],
 )
 def test_bad_overrides_are_refused_by_name(overrides, message):

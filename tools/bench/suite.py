@@ -9,7 +9,7 @@ from pathlib import Path
 
 from npucc.configs.documents import Document, read_yaml
 from npucc.configs.validation import SectionT, canonical_key, fields, validate
-from npucc.errors import Error, suggestion
+from npucc.errors import Error, require_version, suggestion
 from npucc.tools.bench.arithmetic import Expression
 from npucc.tools.bench.commands import fill
 from npucc.tools.bench.schema import Derived, Entry, Measured
@@ -79,11 +79,7 @@ def _definitions(document: Document) -> Iterator[tuple[str, Document]]:
         keys = set(map(canonical_key, value)) if isinstance(value, dict) else set()
         place = document.place((name,))
         if canonical_key(name) == "format_version":
-            if value != str(FORMAT_VERSION):
-                raise Error(
-                    f"{place}: format version {value}, but this npucc reads version "
-                    f"{FORMAT_VERSION} only. Use the npucc that it was written for."
-                )
+            require_version(document.source, value, FORMAT_VERSION)
         elif _TEMPLATE_MARK in name or ((name,) in document.aliased and "cmd" not in keys):
             continue
         elif not isinstance(value, dict):

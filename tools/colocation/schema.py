@@ -142,13 +142,6 @@ class ScenarioFile(Section):
     repeat: bool = False
     tenants: tuple[Tenant, ...] = Field(description="a list, each with a name and a model")
 
-    @field_validator("format_version")
-    @classmethod
-    def _readable_version(cls, version: int) -> int:
-        if version != FORMAT_VERSION:
-            raise ValueError(f"this npucc reads version {FORMAT_VERSION} only")
-        return version
-
     @field_validator("tenants")
     @classmethod
     def _some_tenants(cls, tenants: tuple[Tenant, ...]) -> tuple[Tenant, ...]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from npucc import files
 from npucc.configs.documents import parse_json
-from npucc.errors import Error
+from npucc.errors import Error, require_version
 from npucc.tools.bench.records import is_bench_report, records_of
 
 NEWEST_FORMAT = 1
@@ -28,11 +28,7 @@ def read_report(path: files.PathLike) -> dict[str, Any]:
     if not isinstance(report, dict):
         raise Error(f"{path} is no report. {ADVICE}")
     versioned = records_of(report)[0] if is_bench_report(report) else report
-    if (version := versioned.get("format_version", NEWEST_FORMAT)) != NEWEST_FORMAT:
-        raise Error(
-            f"{path} has format version {version}, and this npucc reads version {NEWEST_FORMAT}. "
-            "Use the npucc that wrote it."
-        )
+    require_version(path, versioned.get("format_version", NEWEST_FORMAT), NEWEST_FORMAT)
     return report
 
 

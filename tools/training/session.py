@@ -21,6 +21,8 @@ from npucc.tools.stopwatch import timed
 from npucc.tools.timing import time_binary
 from npucc.tools.training.replicas import replicas_of
 
+STATE_FORMAT_VERSION = 1
+
 Batch = Sequence[np.ndarray]
 
 
@@ -132,17 +134,20 @@ class Session:
 
 
 def save_state(program: Program, path: PathLike) -> None:
-    archives.write_arrays(path, {name: to_array(t) for name, t in program.read_state().items()})
+    arrays = {name: to_array(tensor) for name, tensor in program.read_state().items()}
+    archives.write_arrays(path, arrays | {"format_version": np.array(STATE_FORMAT_VERSION)})
 
 
 def restore_state(program: Program, path: PathLike) -> None:
     """From a file that `save_state` wrote for the same model and optimizer."""
     state = program.binary.manifest.state
     arrays = archives.open_arrays(path)
+    archives.require_version(path, arrays, STATE_FORMAT_VERSION, "a saved state")
+    del arrays["format_version"]
     if odd := sorted({tensor.name for tensor in state} ^ set(arrays)):
         verb = "has" if odd[0] in arrays else "lacks"
         raise Error(
             f"{path} is not this step's state: it {verb} '{odd[0]}'. Resume with the model, "
             "optimizer and loss scaling that it was saved with."
         )
-    program.write_state(archives.read_arrays(path, state, "state tensor"))
+    program.write_state(archives.by_tensor(path, arrays, state, "state tensor"))

@@ -56,7 +56,7 @@ def from_text(text):
         (VECTOR + "{exp(»add(input(0), 1))}", "from f32, i64"),
         (VECTOR + "{»add(input(0))}", "takes 2 arguments"),
         (VECTOR + "{»cast(input(0))}", "needs a type"),
-        (".version »2", "versions 1 to 1"),
+        (".version »2", "format version 2"),
         ("».inpt x", "Did you mean '.input'?"),
         ("».config edge", "named twice"),
         (".input x, f32, [»-1]", "negative"),
