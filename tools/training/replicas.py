@@ -71,7 +71,7 @@ class Replicas(SeveralChips):
         self._spread(self._chips, tensors)
 
     @property
-    def _memories(self) -> Memories:  # type: ignore[override]
+    def _memories(self) -> Memories:
         return self._chips[0]
 
     def _fresh_chips(self) -> list[Memories]:

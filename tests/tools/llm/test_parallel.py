@@ -82,7 +82,9 @@ def test_a_saved_binary_holds_every_part_and_takes_the_cache_of_one_chip(cli):
     assert "has no rank2/constants.bin" in cli("sim", "cut.npu").err
 
 
-@pytest.mark.parametrize("name", ["llama3-70b", "mixtral-8x7b"])
+@pytest.mark.parametrize(
+    "name", [pytest.param("llama3-70b", marks=pytest.mark.long), "mixtral-8x7b"]
+)
 def test_each_of_eight_chips_holds_an_eighth(name):
     model = load_model(name, phase="decode", context=64, dtype="bf16", chips=8)
     whole, part = (
