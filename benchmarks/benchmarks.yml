@@ -7,6 +7,12 @@ parse:
   data:
     time_ratio: {regexp: 'takes (\S+) times as long'}
 
+gather_scatter:
+  description: Cycles of the way that the compiler picks, over those of the quicker way.
+  cmd: python3 gather_scatter.py
+  data:
+    worst_cycle_ratio: {regexp: 'quicker way: (\S+)'}
+
 hazards:
   description: Time of the hazard check, over that of timing the same binary.
   cmd: python3 hazards.py

@@ -52,7 +52,10 @@ def test_a_network_learns_to_tell_a_star_from_a_path(model, script):
         labels=is_star,
         split=2 * (np.arange(160) >= 120),
     )
-    result = script(f"{OWN} --model={model} --lr=0.01 --cosine_lr --epochs=14 --micro_batch_size=4")
+    # With one layer, the interaction network stalls on this task, in PyTorch too.
+    layers = 2 if model == "interaction_network" else 1
+    flags = f"--model={model} --n_graph_layers={layers} --lr={0.01 / layers} --cosine_lr"
+    result = script(f"{OWN} {flags} --epochs=14 --micro_batch_size=4")
     losses = logged("loss", result)
     assert losses[0] > 0.6 and losses[-1] < 0.2
     assert logged("accuracy", result) == logged("AUC", result) == [1]
