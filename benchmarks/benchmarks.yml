@@ -125,8 +125,6 @@ gather_scatter:
   data:
     worst_cycle_ratio: {regexp: '^worst ratio.*: (\S+)', better: lower}
 
-    peak_gib: {regexp: '^Peak memory: (\S+)'}
-
 llm_host:
   description: Llama 3 8B at full size, against PyTorch's export and the least DRAM traffic.
   cmd: python3 llm.py host

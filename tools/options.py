@@ -120,7 +120,7 @@ class Options:
 
     def with_training_defaults(self) -> "Options":
         """With a value for each setting that the training step has."""
-        defaults = OPTIMIZERS[self.optimizer or "sgd"] | {"optimizer": "sgd"}
+        defaults: dict[str, Any] = {**OPTIMIZERS[self.optimizer or "sgd"], "optimizer": "sgd"}
         if self.dtype == "fp16":
             defaults["loss_scale"] = DYNAMIC
         return replace(self, **{n: v for n, v in defaults.items() if getattr(self, n) is None})

@@ -38,7 +38,7 @@ def execute_chips(
         heads = [chip.queue[0] if chip.queue else None for chip in chips]
         if not any(heads):
             return [chip.result for chip in chips]
-        groups = [head and head.group(len(chips)) for head in heads]
+        groups = [head.group(len(chips)) if head else () for head in heads]
         outsiders = [rank for rank, group in enumerate(groups) if group and rank not in group]
         met = [g for g in dict.fromkeys(groups) if g and all(groups[rank] == g for rank in g)]
         if not outsiders and not met:

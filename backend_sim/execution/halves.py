@@ -23,7 +23,7 @@ def convert(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
     if loop is None or array.size < _LEAST_ELEMENTS:
         return np.asarray(array, dtype)
     order = sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis]))
-    source = np.require(array.transpose(order), requirements="CAW")
+    source = np.require(array.transpose(order), requirements=("C", "A", "W"))
     target = np.empty(source.shape, dtype)
     loop(*(each.reshape(-1).view(f"u{each.itemsize}") for each in (source, target)))
     return target.transpose(sorted(range(array.ndim), key=order.__getitem__))

@@ -49,10 +49,10 @@ def _passes(ops: Ops, shared: set[Value], config: Config) -> Sequence[Ops]:
     # matter. If the second one is not to store anything, the first takes their exponentials too.
     pieces, early = [], set()
     for op in ops:
-        piece: Ops = [op]
+        piece = [op]
         if (shift := _first_use(op, statistics)) and op.body.steps[shift].operation == "sub":
             if config.xla.score_passes == _MOST_SCORE_PASSES:
-                piece = split(op, shift, f"{op.result.name}.shifted")
+                piece = list(split(op, shift, f"{op.result.name}.shifted"))
             early.add(piece[0].result)
         pieces.append(piece)
     return _spilling(_by_depth(pieces, statistics, early), contractions[0], shared)

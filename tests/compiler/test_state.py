@@ -134,11 +134,14 @@ def add_at(cache, position, key):
 
 @pytest.mark.parametrize("function", [append, append_to_a_layer, add_at])
 def test_appending_to_a_cache_costs_the_same_at_any_capacity(function):
-    def requested_bytes(capacity):
+    def requested_bytes(capacity, cores):
         inputs = (randn(2, 2, capacity, 16), torch.tensor([5]), randn(2, 2, 1, 16))
-        return run_checked(function, *inputs)["dram"]["requested_bytes"]
+        report = run_checked(function, *inputs, config=tiny_chip(cores=cores))
+        return report["dram"]["requested_bytes"]
 
-    assert requested_bytes(8) == requested_bytes(512)
+    # Each core that takes a part reads the position, so only one core's bytes are fixed.
+    assert requested_bytes(8, cores=1) == requested_bytes(512, cores=1)
+    assert requested_bytes(256, cores=3) == requested_bytes(512, cores=3)
 
 
 def test_an_optimizer_step_moves_each_tensor_once():

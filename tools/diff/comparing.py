@@ -118,7 +118,7 @@ def _reduced(path: PathLike) -> tuple[Kind, list[Row], Mapping[str, Any]]:
 
 def _settings(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:
     """All the plain ones; of the nested ones that both have, those that differ."""
-    settings = {}
+    settings: dict[str, tuple[Any, Any]] = {}
     for key in sorted({*ours, *theirs}):
         values = ours.get(key), theirs.get(key)
         if all(isinstance(value, Mapping) for value in values):

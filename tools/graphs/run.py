@@ -151,7 +151,7 @@ class Run:
                 )
         elif latest is None:
             raise Error(f"{folder} has no checkpoint. Train without --resume first.")
-        start = latest and checkpoints.read_checkpoint(latest, self._lasting_settings())
+        start = checkpoints.read_checkpoint(latest, self._lasting_settings()) if latest else None
         if flags.do_training:
             checkpoints.prepare_folder(folder)
         if start:

@@ -97,8 +97,8 @@ class _Run:
             progress.task(origin.model, 1 + len(self._sizes)) as advance,
         ):
             single = study.time_alone(alone, config)
-            none = dict.fromkeys(_OF_THE_LINKS, 0) | {"limiting_link": None}
-            none |= {"limiting_link_busy": None}
+            none: dict[str, Any] = dict.fromkeys(_OF_THE_LINKS, 0)
+            none |= {"limiting_link": None, "limiting_link_busy": None}
             none["total_joules"] = energy(single.total, config)["total_joules"]
             rows = [self._row("no ddp", 1, single) | none]
             for chips in self._sizes:

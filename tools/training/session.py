@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import count, repeat
+from itertools import count
 from math import isfinite
 from typing import Any
 
@@ -85,7 +85,8 @@ class Session:
 
     def run(self, batches: Iterator[Batch] | None, rates: Iterator[float]) -> Iterator[StepRecord]:
         """One step for each rate. Without batches, they are only timed."""
-        for lr, batch in zip(rates, batches or repeat(None), strict=False):
+        for lr in rates:
+            batch = next(batches) if batches else None
             loss, scale, indices = None, None, self._program.example_indices
             if batch is not None:
                 self._program.write_state({LEARNING_RATE: np.array(lr, np.float32)})

@@ -107,7 +107,8 @@ def _passes(
 def import_step(traced: TracedStep) -> tuple[Imported, dict[str, View]]:
     """The whole step, whose only result is the loss; and each parameter's gradient in it."""
     output = traced.module.graph.output_node()
-    loss, *nodes = output.args[0]  # type: ignore[misc]
+    results: Any = output.args[0]
+    loss, *nodes = results
     output.args = ([loss],)
     imported = import_graph(traced.module, traced.stored)
     views = {

@@ -58,7 +58,8 @@ def measured_rows(file: str) -> list[dict[str, str]]:
 def compare(suite: Suite, wanted: Callable[[str], bool] = lambda _: True) -> dict[str, Any]:
     """Simulate the cases with `wanted` names, and give the suite's part of the report."""
     every_case = suite.cases()
-    cases, rows = [case for case in every_case if wanted(case.name)], {}
+    cases = [case for case in every_case if wanted(case.name)]
+    rows: dict[str, dict[str, Any]] = {}
     with progress.task(suite.title, total=len(cases)) as advance:
         for case in cases:
             with progress.reporting(None):

@@ -83,6 +83,7 @@ def batch_norm_gradients(
         mean, inner = running_mean, x.dtype.compute
         inverse_std = b.pointwise(lambda v: apply("rsqrt", v + eps), running_variance, dtype=inner)
     mean, inverse_std, scale = (per_channel(b, v, x.rank) for v in (mean, inverse_std, weight))
+    assert mean is not None
     count, inner = max(x.size // max(x.shape[1], 1), 1), x.dtype.compute
     of_bias = _channel_sums(b, lambda g: g, gradient)
     products = _channel_sums(b, lambda g, x, mean: g * (x - mean), gradient, x, mean)
@@ -115,7 +116,7 @@ def _from_windows(
     def part(phases: Sequence[Phase]) -> Part:
         shape = (*x.shape[:-rank], *(len(phase.outputs) for phase in phases))
         loops = {loop: extent for phase in phases for loop, extent in phase.loops.items()}
-        window = [*leading, *(phase.source for phase in phases)]
+        window: list[Affine | str] = [*leading, *(phase.source for phase in phases)]
         coords = (phase.output * phase.outputs.step + phase.outputs.start for phase in phases)
         flat = Affine.sum(c * s for c, s in zip(coords, row_major_strides(plane), strict=True))
         output = at(b.new(shape, x.dtype.compute, order), [*leading, *(p.output for p in phases)])
@@ -143,7 +144,7 @@ def pooling_gradients(rank: int, of_maximum: Any, of_average: Any) -> None:
 
     @lowers(of_average)
     def average(b: Builder, _: Result, gradient: View, x: View, *settings: Any) -> View:
-        size, stride, padding, *_ = settings
+        size, stride, padding = settings[:3]
         shares = window_average(b, gradient, x.shape, x.dtype.compute, rank, *settings)
         return _from_windows(b, shares, x, None, rank, size, stride or size, padding, [1])
 

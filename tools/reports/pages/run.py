@@ -38,7 +38,7 @@ _BUSIEST_SHOWN = 6
 
 
 def run_page(report: Data) -> Page:
-    parts = [
+    parts: list[Table | Bars | Plot | Timeline] = [
         _timeline(report),
         _roofline(report),
         _stalls(report),
