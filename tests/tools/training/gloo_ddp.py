@@ -7,6 +7,9 @@ from datetime import timedelta
 import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 
+# Freeing a group joins its threads while holding the GIL, which deadlocks if one is still busy.
+_KEPT_ALIVE = []
+
 
 def trained_by_ddp(module, batches, make_optimizer, **settings):
     """`batches[step][rank]` are inputs. Gives each rank's module, losses and buckets' names."""
@@ -23,6 +26,7 @@ def trained_by_ddp(module, batches, make_optimizer, **settings):
         group._register_backend(next(module.parameters()).device, kind, backend)
         own = copy.deepcopy(module)
         ddp = DistributedDataParallel(own, process_group=group, **settings)
+        _KEPT_ALIVE.append((ddp, group, backend))
         optimizer, losses = make_optimizer(own.parameters()), []
         for step in batches:
             optimizer.zero_grad()

@@ -83,7 +83,8 @@ def ddp_page(report: Data) -> Page:
 
 def _link_cells(result: Data) -> tuple[Cell, ...]:
     times = (
-        cell(result[f"{name}_seconds"] or None, duration) for name in ("communication", "exposed")
+        cell(result[f"{name}_seconds"] if result["limiting_link"] else None, duration)
+        for name in ("communication", "exposed")
     )
     return (*times, Cell(limiting_link(result)))
 
@@ -93,7 +94,9 @@ def _loss(model: str, row: _Row, single: _Row) -> Bar:
     simulated = result["simulated_seconds"] - single.result["simulated_seconds"]
     held = result["exposed_seconds"], result["issue_seconds"]
     seconds = (*held, simulated - sum(held), lost - simulated)
-    shares = {name: max(s / single.seconds, 0) for name, s in zip(_COSTS, seconds, strict=True)}
+    shares = {
+        name: max(round(s / single.seconds, 9), 0) for name, s in zip(_COSTS, seconds, strict=True)
+    }
     return Bar(f"{model}, {result['label']}", shares, f"{lost / single.seconds:+.1%}")
 
 
