@@ -23,16 +23,22 @@ from npucc.errors import Error
 from npucc.ir.graph import Graph
 from npucc.ir.manifest import Origin
 from npucc.ir.view import View
-from npucc.tools.check import check_outputs
-from npucc.tools.compare import Check, Fault
-from npucc.tools.faults.search import Search
+from npucc.tools.checking.compare import Check, Fault
+from npucc.tools.checking.faults.search import Search
+from npucc.tools.checking.outputs import check_outputs
 from npucc.tools.ir_tools.model import TextCapture, capture_text, is_ir_file
 from npucc.tools.llm.capacity import require_fits
 from npucc.tools.llm.step import Step as LanguageStep
+from npucc.tools.models.precision import (
+    export_int8,
+    int8_activations,
+    refuse_unquantized,
+    with_dtype,
+)
 from npucc.tools.models.request import Model
 from npucc.tools.models.resolve import load_model
+from npucc.tools.models.user_code import named_tensors, tensors_of
 from npucc.tools.options import Options
-from npucc.tools.precision import export_int8, int8_activations, refuse_unquantized, with_dtype
 from npucc.tools.program import Program
 from npucc.tools.stopwatch import HostSeconds, timed
 from npucc.tools.training.batches import batches_of_ranks, stacked_inputs
@@ -41,7 +47,6 @@ from npucc.tools.training.replicas import program_of
 from npucc.tools.training.step import Step
 from npucc.tools.training.tracing import import_step, trace_step
 from npucc.tools.tuning import context_for
-from npucc.tools.user_code import named_tensors, tensors_of
 
 
 @dataclass(frozen=True, repr=False)

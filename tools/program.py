@@ -21,7 +21,7 @@ from npucc.ir.container import save_binary
 from npucc.ir.dtypes import DType
 from npucc.ir.manifest import Tensor
 from npucc.ir.view import View
-from npucc.tools.compare import is_floating
+from npucc.tools.checking.compare import is_floating
 
 
 class Program:

@@ -8,14 +8,14 @@ import numpy as np
 from npucc.backend_sim.hazards.checker import require_no_hazards
 from npucc.backend_sim.timing.engine import DramTrace
 from npucc.configs.schema import Config
-from npucc.tools.compare import Check, Fault
+from npucc.tools.checking.compare import Check, Fault
+from npucc.tools.checking.watching import Watcher
 from npucc.tools.program import Program
 from npucc.tools.reports.run import Report, run_report
 from npucc.tools.reports.tracing import Tracing
+from npucc.tools.reports.what_if import Recompile, what_if
 from npucc.tools.stopwatch import timed
 from npucc.tools.timing import time_binary
-from npucc.tools.watching import Watcher
-from npucc.tools.what_if import Recompile, what_if
 
 # Judges a program's outputs and watched values, or returns None if it only keeps them.
 Checker = Callable[[list[np.ndarray], dict[str, np.ndarray]], Check | None]

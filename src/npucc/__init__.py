@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from npucc.compiler.frontend.custom import register_op
     from npucc.tools.api import colocate, compile, compile_llm, load, simulate
     from npucc.tools.program import Program
-    from npucc.tools.recording import record
+    from npucc.tools.torch_compile.recording import record
     from npucc.tools.reports.run import Report
     from npucc.tools.training.trainer import Trainer
 
@@ -38,7 +38,7 @@ _HOMES = {
     "compile": "tools.api",
     "compile_llm": "tools.api",
     "load": "tools.api",
-    "record": "tools.recording",
+    "record": "tools.torch_compile.recording",
     "register_op": "compiler.frontend.custom",
     "simulate": "tools.api",
     "Program": "tools.program",

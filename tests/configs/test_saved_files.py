@@ -10,7 +10,7 @@ from npucc.tools.bench.suite import load_variants
 from npucc.tools.colocation.arrivals import read_times
 from npucc.tools.colocation.scenario import load_scenario
 from npucc.tools.dram_traces import read_trace
-from npucc.tools.models.topology import read_topology
+from npucc.tools.models.layer_tables import read_topology
 
 CFG = "ArrayHeight: 8\nArrayWidth: 4\nDataflow: os\n" + "".join(
     f"{buffer}SramSzkB: 64\n" for buffer in ("Ifmap", "Filter", "Ofmap")

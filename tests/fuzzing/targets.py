@@ -28,7 +28,7 @@ from npucc.tools.colocation.arrivals import read_times
 from npucc.tools.colocation.scenario import load_scenario
 from npucc.tools.dram_traces import read_trace
 from npucc.tools.ir_tools.storage import read_ir
-from npucc.tools.models.topology import read_topology
+from npucc.tools.models.layer_tables import read_topology
 from npucc.tools.program import Program
 from npucc.tools.reports.pages import page_of_file
 from npucc.tools.running import time_program

@@ -12,7 +12,7 @@ from npucc.tools.reports.tracing import Tracing
 if TYPE_CHECKING:
     import numpy as np
 
-    from npucc.tools.compare import Check
+    from npucc.tools.checking.compare import Check
 
 
 @click.command("sim")
@@ -59,8 +59,8 @@ def command(
     """
     from npucc.tools import archives
     from npucc.tools.api import load
+    from npucc.tools.checking.compare import compare_arrays
     from npucc.tools.cli import output
-    from npucc.tools.compare import compare_arrays
     from npucc.tools.dram_traces import writing_trace
     from npucc.tools.running import time_program
 

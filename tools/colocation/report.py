@@ -10,10 +10,10 @@ from rich.console import RenderableType
 
 from npucc.backend_sim.timing.results import JobTiming
 from npucc.configs.schema import Config
+from npucc.tools.checking.compare import Check
 from npucc.tools.colocation.scenario import Scenario
 from npucc.tools.colocation.schema import Tenant
 from npucc.tools.colocation.views import MODES, chart, summary
-from npucc.tools.compare import Check
 from npucc.tools.program import Program
 from npucc.tools.reports.run import Report, figures
 from npucc.tools.reports.sheets import csv_text

@@ -7,9 +7,9 @@ import numpy as np
 from npucc.backend_sim.execution.executor import execute
 from npucc.backend_sim.execution.memory import Memories, Memory
 from npucc.backend_sim.timing.layout import Placement
+from npucc.tools.checking.compare import Check
+from npucc.tools.checking.watching import Watcher
 from npucc.tools.colocation.tenants import Prepared
-from npucc.tools.compare import Check
-from npucc.tools.watching import Watcher
 
 
 def check_together(

@@ -20,7 +20,7 @@ from npucc.ir.evaluate import evaluate_graph, view_array
 from npucc.ir.graph import Graph, Port
 from npucc.ir.manifest import Origin
 from npucc.ir.tile import commands
-from npucc.tools.compare import Check, compare_arrays
+from npucc.tools.checking.compare import Check, compare_arrays
 from npucc.tools.ir_tools.storage import IrFile, read_ir
 from npucc.tools.options import Options
 from npucc.tools.program import Program

@@ -11,8 +11,8 @@ from npucc.tools.llm.experts import RoutedExperts
 from npucc.tools.llm.parallel import Parts, chip_counts
 from npucc.tools.llm.step import Step
 from npucc.tools.llm.weights import BITS, MAX_GROUP, Quantized
+from npucc.tools.models.user_code import tensors_of, without_values
 from npucc.tools.reports.quantities import size
-from npucc.tools.user_code import tensors_of, without_values
 
 # A suggestion leaves this much for activations and the padding of tiles.
 _HEADROOM = 1.05

@@ -13,10 +13,10 @@ from npucc.tools.llm.parallel import Parts, Split
 from npucc.tools.llm.step import Step
 from npucc.tools.llm.weights import BITS, Quantized, QuantizedLinear
 from npucc.tools.models.catalogue import DEFAULT_OPTIONS, LANGUAGE_OPTIONS, BuiltIn
+from npucc.tools.models.precision import with_dtype
 from npucc.tools.models.request import Model, Request
 from npucc.tools.models.seeding import Input
-from npucc.tools.precision import with_dtype
-from npucc.tools.user_code import user_code
+from npucc.tools.models.user_code import user_code
 
 _CACHED_LAYERS = {"attention", "full_attention", "sliding_attention", "chunked_attention"}
 

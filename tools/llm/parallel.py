@@ -19,7 +19,7 @@ from npucc.errors import Error
 from npucc.tools.llm.experts import RoutedExperts
 from npucc.tools.llm.step import Step
 from npucc.tools.llm.weights import Quantized, QuantizedLinear
-from npucc.tools.user_code import copy_with
+from npucc.tools.models.user_code import copy_with
 
 
 class Split(Enum):

@@ -15,7 +15,7 @@ from npucc.compiler.frontend.tracing import quietly
 from npucc.errors import Error
 from npucc.files import os_errors
 from npucc.tools.models.request import Model, Request
-from npucc.tools.user_code import tensors_of, user_code, without_values
+from npucc.tools.models.user_code import tensors_of, user_code, without_values
 
 
 def load_exported(request: Request) -> Model:

@@ -20,7 +20,7 @@ from npucc.errors import Error, suggestion
 from npucc.files import read_bytes
 from npucc.tools.models.catalogue import DEFAULT_OPTIONS
 from npucc.tools.models.request import Model, Request
-from npucc.tools.user_code import tensors_of, user_code, without_values
+from npucc.tools.models.user_code import tensors_of, user_code, without_values
 
 _CONTRACT = "FUNCTION must return (module, example_inputs), such as `return net, (x,)`."
 

@@ -12,9 +12,9 @@ from npucc.errors import Error
 from npucc.tools.llm.loading import hub_step, refuse_unfit_hub_model
 from npucc.tools.models.catalogue import DEFAULT_OPTIONS
 from npucc.tools.models.hub_inputs import example_call
+from npucc.tools.models.precision import FLOATS
 from npucc.tools.models.request import Model, Request
-from npucc.tools.precision import FLOATS
-from npucc.tools.user_code import user_code
+from npucc.tools.models.user_code import user_code
 
 _NAMES_SHOWN = 3
 

@@ -7,9 +7,9 @@ from torch import Tensor, nn
 
 from npucc.compiler.frontend.ops.int8 import int8_convolution, int8_matmul
 from npucc.tools.models.built_in import realise
+from npucc.tools.models.layer_tables import Layer, read_topology
 from npucc.tools.models.request import Model, Request
 from npucc.tools.models.seeding import Blueprint, Input
-from npucc.tools.models.topology import Layer, read_topology
 
 
 def load_topology(request: Request) -> Model:

@@ -16,8 +16,8 @@ from npucc.backend_sim.timing.results import Counts, JobTiming
 from npucc.configs.schema import Config
 from npucc.ir import cycles
 from npucc.ir.manifest import Layer, Manifest
+from npucc.tools.checking.compare import Check
 from npucc.tools.cluster import Cluster
-from npucc.tools.compare import Check
 from npucc.tools.reports.cluster import cluster_figures
 from npucc.tools.reports.energy import area, energy, events, per_item
 from npucc.tools.reports.limit import limit

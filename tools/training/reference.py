@@ -11,11 +11,11 @@ from torch import Tensor, nn
 from npucc.compiler.frontend import optimizers
 from npucc.compiler.frontend.randomness import HashedRandomness
 from npucc.ir.graph import Graph
-from npucc.tools.check import check_outputs
-from npucc.tools.compare import Check
+from npucc.tools.checking.compare import Check
+from npucc.tools.checking.outputs import check_outputs
 from npucc.tools.models.request import Model
+from npucc.tools.models.user_code import copy_with, named_tensors, tensors_of
 from npucc.tools.training.step import RANDOM_STEP, Step
-from npucc.tools.user_code import copy_with, named_tensors, tensors_of
 
 
 def check_step(

@@ -10,9 +10,9 @@ from torch.utils._pytree import tree_map_only
 
 from npucc.compiler.frontend.optimizers import FIRST_LOSS_SCALE, Optimizer
 from npucc.errors import Error
+from npucc.tools.models.precision import FLOATS, with_dtype
 from npucc.tools.models.request import Model
 from npucc.tools.options import DYNAMIC, Options
-from npucc.tools.precision import FLOATS, with_dtype
 
 RANDOM_STEP = "random.step"
 

@@ -20,9 +20,9 @@ from npucc.compiler.frontend.randomness import HashedRandomness
 from npucc.compiler.frontend.tracing import trace
 from npucc.ir.graph import Graph, Kernel, Location
 from npucc.ir.view import View
+from npucc.tools.models.user_code import copy_with, named_tensors, user_code
 from npucc.tools.training.replicas import RANDOM_SEED
 from npucc.tools.training.step import RANDOM_STEP, Step
-from npucc.tools.user_code import copy_with, named_tensors, user_code
 
 
 @dataclass(frozen=True)

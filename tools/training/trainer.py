@@ -10,8 +10,8 @@ from npucc.configs.load import DEFAULT_PRESET, load_config
 from npucc.errors import Error, suggestion
 from npucc.tools.api import ConfigSource, as_tuple, example_model
 from npucc.tools.capture import capture
+from npucc.tools.models.user_code import named_tensors
 from npucc.tools.options import CLUSTER_SETTINGS, TRAINING_SETTINGS, Options, check_setting
-from npucc.tools.user_code import named_tensors
 
 _COMPILING = ("dtype", "seed", "weights", "optimize", "gather_scatter")
 _SETTINGS = (*TRAINING_SETTINGS, *CLUSTER_SETTINGS, *_COMPILING)

@@ -26,10 +26,10 @@ from npucc.configs.schema import Config
 from npucc.errors import Error, suggestion
 from npucc.ir.manifest import Origin
 from npucc.ir.view import View
-from npucc.tools import recording
+from npucc.tools.models.user_code import user_code
 from npucc.tools.program import Program
 from npucc.tools.stopwatch import HostSeconds, timed
-from npucc.tools.user_code import user_code
+from npucc.tools.torch_compile import recording
 
 _OPTIONS = ("config", "overrides")
 _ORIGIN = Origin(model="torch.compile")

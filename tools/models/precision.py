@@ -12,7 +12,7 @@ from npucc.errors import Error
 from npucc.ir.graph import Graph
 from npucc.ir.view import View
 from npucc.tools.models.request import Model
-from npucc.tools.user_code import copy_with, tensors_of, user_code
+from npucc.tools.models.user_code import copy_with, tensors_of, user_code
 
 FLOATS = {
     "fp32": torch.float32,

@@ -18,7 +18,7 @@ from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from npucc.errors import Error
-from npucc.tools.user_code import copy_with, tensors_of, user_code
+from npucc.tools.models.user_code import copy_with, tensors_of, user_code
 
 Convert = Callable[[torch.Tensor], torch.Tensor]
 

@@ -5,7 +5,7 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from npucc import Error
-from npucc.tools.check import check_outputs
+from npucc.tools.checking.outputs import check_outputs
 from npucc.tools.models.resolve import load_model
 
 # The parameter counts of the published architectures

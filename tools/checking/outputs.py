@@ -10,10 +10,10 @@ from torch import nn
 
 from npucc import progress
 from npucc.errors import Error
-from npucc.tools import compare
-from npucc.tools.check_int8 import Int8Judge, is_quantized
-from npucc.tools.compare import Check, OutputCheck
-from npucc.tools.reference import Reference
+from npucc.tools.checking import compare
+from npucc.tools.checking.compare import Check, OutputCheck
+from npucc.tools.checking.int8 import Int8Judge, is_quantized
+from npucc.tools.checking.reference import Reference
 
 MULTIPLES = {"float64": 8, "float32": 8, "float16": 4, "bfloat16": 4}
 """Tolerance over PyTorch's error. 16-bit sums run in fp32, so their order matters less."""

@@ -18,9 +18,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from npucc.compiler.frontend.locations import locate
 from npucc.compiler.frontend.ops import int8
-from npucc.tools import compare
-from npucc.tools.compare import OutputCheck
-from npucc.tools.reference import Reference
+from npucc.tools.checking import compare
+from npucc.tools.checking.compare import OutputCheck
+from npucc.tools.checking.reference import Reference
 
 TIE_STEPS = 2**-10
 """A value this close to the middle between two integers may be rounded to either."""

@@ -14,10 +14,10 @@ from npucc.ir.evaluate import Arrays, evaluate_graph, view_array
 from npucc.ir.graph import Graph, Location
 from npucc.ir.space import Space
 from npucc.ir.view import Value, View
-from npucc.tools import compare
-from npucc.tools.compare import Check, Fault, OutputCheck
-from npucc.tools.faults.pytorch import node_values, origin
-from npucc.tools.faults.stored import stored_values
+from npucc.tools.checking import compare
+from npucc.tools.checking.compare import Check, Fault, OutputCheck
+from npucc.tools.checking.faults.pytorch import node_values, origin
+from npucc.tools.checking.faults.stored import stored_values
 
 Item = TypeVar("Item", bound=Hashable)
 

@@ -7,8 +7,8 @@ import torch
 from torch import nn
 
 from npucc import Error
-from npucc.tools.check import check_outputs
-from npucc.tools.compare import compare_arrays
+from npucc.tools.checking.compare import compare_arrays
+from npucc.tools.checking.outputs import check_outputs
 
 
 class Call(nn.Module):

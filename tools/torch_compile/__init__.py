@@ -1,0 +1,1 @@
+"""`torch.compile(module, backend="npucc")`, and the report of what it ran."""
