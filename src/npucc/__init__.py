@@ -13,8 +13,8 @@ if TYPE_CHECKING:
     from npucc.compiler.frontend.custom import register_op
     from npucc.tools.api import colocate, compile, compile_llm, load, simulate
     from npucc.tools.program import Program
-    from npucc.tools.torch_compile.recording import record
     from npucc.tools.reports.run import Report
+    from npucc.tools.torch_compile.recording import record
     from npucc.tools.training.trainer import Trainer
 
 __all__ = [
