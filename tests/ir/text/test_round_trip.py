@@ -68,6 +68,7 @@ def test_xdsl_parses_the_generic_form_and_we_parse_its_output(text, tmp_path):
     assert [w for w in again.split() if "npu." in w] == [w for w in text.split() if "npu." in w]
 
 
+XDSL_MAX_LAYERS = 200  # it takes minutes on the language models
 QUICK = ("resnet18", "gemm:96x200x72")
 MODELS = [name.replace("MxKxN", "96x200x72") for name in BUILT_INS]
 
@@ -76,7 +77,7 @@ MODELS = [name.replace("MxKxN", "96x200x72") for name in BUILT_INS]
     "model", [m if m in QUICK else pytest.param(m, marks=pytest.mark.long) for m in MODELS]
 )
 def test_built_in_models_compile_from_text_to_the_same_cycles(model, tmp_path):
-    config, stages = chip("tpuv3"), {}
+    config, stages = chip("tpuv3", {"dram.capacity": "1TB"}), {}
     capture = capture_named(model, Options(weights=False))
     original = capture.compile(config, lambda _, program: stages.update({type(program): program}))
     cycles = time_program(original, config).to_dict()["cycles"]
@@ -89,7 +90,7 @@ def test_built_in_models_compile_from_text_to_the_same_cycles(model, tmp_path):
         assert binary.code == original.binary.code
     assert time_program(Program(binary), config).to_dict()["cycles"] == cycles
     assert comparable(parse_ir(print_ir(capture.graph)).program) == comparable(capture.graph)
-    for program in stages.values():
+    for program in stages.values() if len(binary.manifest.layers) < XDSL_MAX_LAYERS else ():
         (path := tmp_path / "generic.mlir").write_text(print_ir(program, generic=True))
         xDSLOptMain(args=["--allow-unregistered-dialect", str(path), "-o", f"{path}.out"]).run()
 
