@@ -21,7 +21,7 @@ from npucc.ir.manifest import Layer
 from npucc.ir.scalar import Body, Step
 from npucc.ir.text.source import Source
 from npucc.tools.capture import capture_named
-from npucc.tools.models.catalogue import BUILT_INS
+from npucc.tools.models.catalogue import BUILT_INS, LANGUAGE_MODELS
 from npucc.tools.options import Options
 from npucc.tools.program import Program
 from npucc.tools.running import time_program
@@ -49,7 +49,7 @@ def test_small_models(name):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("name", BUILT_INS)
+@pytest.mark.parametrize("name", BUILT_INS | LANGUAGE_MODELS)
 def test_built_in_models_take_the_same_cycles(name):
     config = chip("tpuv3", {"dram.capacity": "1TB"})
     program = capture_named(name.replace("MxKxN", "300x500x700"), Options(weights=False)).compile(

@@ -9,7 +9,7 @@ from xdsl.xdsl_opt_main import xDSLOptMain
 from npucc.compiler.pipeline import compile_graph
 from npucc.ir.text.document import parse_ir, print_ir
 from npucc.tools.capture import capture_named
-from npucc.tools.models.catalogue import BUILT_INS
+from npucc.tools.models.catalogue import BUILT_INS, LANGUAGE_MODELS
 from npucc.tools.options import Options
 from npucc.tools.program import Program
 from npucc.tools.running import time_program
@@ -70,7 +70,7 @@ def test_xdsl_parses_the_generic_form_and_we_parse_its_output(text, tmp_path):
 
 XDSL_MAX_LAYERS = 200  # it takes minutes on the language models
 QUICK = ("resnet18", "gemm:96x200x72")
-MODELS = [name.replace("MxKxN", "96x200x72") for name in BUILT_INS]
+MODELS = [name.replace("MxKxN", "96x200x72") for name in BUILT_INS | LANGUAGE_MODELS]
 
 
 @pytest.mark.parametrize(
