@@ -3,6 +3,7 @@ from typing import ClassVar
 
 from npucc.compiler.context import Context
 from npucc.compiler.optimizations import Optimization
+from npucc.compiler.scheduling import estimates
 from npucc.compiler.scheduling.scheduler import Scheduler
 from npucc.compiler.scheduling.stage import Stage
 from npucc.ir.affine import Affine
@@ -11,7 +12,7 @@ from npucc.ir.scalar import Body, Step
 from npucc.ir.view import Value, View
 
 _PART = "part_of_sum"
-_WORTH_TRYING = 1.25  # a kernel's cycles over those of its transfers, which more cores cannot cut
+_WORTH_TRYING = 1.25  # a kernel's cycles over those of its least transfers
 
 
 @dataclass(frozen=True)
@@ -39,10 +40,12 @@ def _leaves_cores_idle(kernel: Kernel, scheduler: Scheduler, context: Context) -
     if config.cores == 1 or kernel.schedule or op.combiner is None or op.init:
         return False
     # Partial results are written and read again, so they must be few beside the operands.
-    if 2 * op.result.size_bytes > sum(access.value.size_bytes for access in op.inputs):
+    operand_bytes = sum(access.value.size_bytes for access in op.inputs)
+    if 2 * op.result.size_bytes > operand_bytes or not (choice := scheduler.choose(kernel)):
         return False
-    choice = scheduler.choose(kernel)
-    return choice is not None and choice.cycles > _WORTH_TRYING * choice.traffic_cycles
+    # Cores that share the outputs each read one operand whole; parts of the sum read it once.
+    once_cycles = operand_bytes / estimates.dram_bytes_per_cycle(config)
+    return choice.cycles > _WORTH_TRYING * min(choice.traffic_cycles, once_cycles)
 
 
 def _split(kernel: Kernel, count: int) -> list[Kernel] | None:

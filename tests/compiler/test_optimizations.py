@@ -148,6 +148,15 @@ def test_a_long_sum_is_shared_among_cores(length):
     assert on["cycles"] < 0.6 * off["cycles"]
 
 
+def test_a_long_sum_is_shared_where_cores_would_each_read_an_operand():
+    inputs = (torch.empty(256, 65536, device="meta"), torch.empty(65536, 128, device="meta"))
+    program = captured(torch.matmul, *inputs).compile(
+        chip("edge", {"cores": 8, "dram.channels": 32})
+    )
+    read_bytes = npucc.simulate(program).to_dict()["dram"]["read_bytes"]
+    assert read_bytes < 1.05 * sum(each.nbytes for each in inputs)
+
+
 def layers(width=256):
     return nn.Sequential(*(nn.Linear(width, width) for _ in range(4)))
 
