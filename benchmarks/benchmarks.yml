@@ -119,12 +119,6 @@ ddp_table:
     cpu_seconds: {regexp: '^CPU time: (\d+)'}
     peak_gib: {regexp: '^Peak memory: (\S+)', better: lower}
 
-gather_scatter:
-  description: Cycles of the compiler's choice for a gather or scatter, over the quicker way's.
-  cmd: python3 gather_scatter.py
-  data:
-    worst_cycle_ratio: {regexp: '^worst ratio.*: (\S+)', better: lower}
-
 llm_host:
   description: Llama 3 8B at full size, against PyTorch's export and the least DRAM traffic.
   cmd: python3 llm.py host

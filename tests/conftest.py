@@ -1,3 +1,4 @@
+import signal
 from dataclasses import dataclass
 
 import pytest
@@ -19,6 +20,9 @@ settings.load_profile("seeded")
 
 pipeline.verifies_every_pass = True
 
+# A shell's background job ignores Ctrl-C, and so would the commands that tests interrupt.
+if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 HAZARD_CHECKED_COMMANDS = 200_000  # of each program
 

@@ -47,7 +47,7 @@ CHANGES = {
     "vector.costs.transcendental": 9,
     "vector.costs.cross_lane": 9,
     "vector.costs.transpose": 9,
-    "scratchpad.size": "1MiB",
+    "scratchpad.size": "4MiB",
     "scratchpad.bytes_per_cycle": 16,
     "shared_memory.size": 0,
     "shared_memory.bytes_per_cycle": 8,

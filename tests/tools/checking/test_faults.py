@@ -84,7 +84,7 @@ def test_a_wrong_lowering(dtype, slope):
     source = replace(three_ops(dtype), graph=Spoil(slope).run(three_ops(dtype).graph))
     fault = check_of(source, source.compile(tiny_chip()))["fault"]
     assert (fault["stage"], fault["layer"]) == ("lowering", "second")
-    assert fault["source"].startswith("test_search.py:")
+    assert fault["source"].startswith("test_faults.py:")
     assert_names_the_second_op(fault, source, slope)
 
 

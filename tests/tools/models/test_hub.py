@@ -80,7 +80,7 @@ def test_bad_requests_are_refused(folder, monkeypatch):
     with pytest.raises(Error, match="Cannot read the config"):
         load_model(f"hf:{folder}")
     monkeypatch.setitem(sys.modules, "transformers", None)
-    with pytest.raises(Error, match=r"npucc\[hf\]"):
+    with pytest.raises(Error, match=r"pip install transformers"):
         load_model(f"hf:{folder}")
 
 

@@ -85,7 +85,8 @@ def test_commands_write_pages_and_layers(cli, program):
     ("text", "words"),
     [
         ("{", "is not JSON"),
-        ("[]", "no report of a kind"),
+        ("[]", "is no report"),
+        ('{"kind": "dram"}', "no report of a kind"),
         ('{"kind": "run", "format_version": 2}', "format version 2"),
         ('{"kind": "run"}', "has no field"),
     ],

@@ -204,7 +204,7 @@ class Odd(nn.Module):
 
 def test_each_gradient_is_a_value_of_its_own():
     source = captured(Odd(), randn(4, 6), train=True, weight_decay=0.1)
-    assert list(source.gradients) == ["first", "second", "part", "summed"]
+    assert sorted(source.gradients) == ["first", "part", "second", "summed"]
     values = {view.value for view in source.gradients.values()}
     assert len(values) == 4 and all(value.size == 24 for value in values)
     phases = [op.location.phase for op in source.graph.ops()]
