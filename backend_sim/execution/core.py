@@ -173,7 +173,10 @@ class Core:
             values = values if combiner else convert(values, tile.dtype)
             values = np.broadcast_to(values, extents)
             if combiner:
-                values = combiner.ufunc.reduce(values, axis=reduced, keepdims=True)
+                # Lanes add in a tree. numpy's one long chain would lose far more, so it adds wide.
+                is_sum = combiner is scalar.Combiner.ADD and values.dtype == np.float32
+                wide = np.float64 if is_sum and reduced else None
+                values = combiner.ufunc.reduce(values, reduced, wide, keepdims=True)
                 if accumulate:
                     values = combiner.ufunc(values, tile)
             elif reduced:  # the last write stands

@@ -45,6 +45,11 @@ def test_bf16_sums_in_fp32():
     assert (result == 1000).all()
 
 
+def test_a_long_sum_down_a_column_keeps_its_precision():
+    x = torch.full((20_000, 4), 0.1)
+    torch.testing.assert_close(outputs(lambda x: x.sum(0), x), x.sum(0), atol=0, rtol=5e-7)
+
+
 def test_integers_compare_to_bools():
     result = outputs(lambda ids: ids[:, None] == torch.arange(3), torch.tensor([2, 0]))
     assert result.dtype is torch.bool
