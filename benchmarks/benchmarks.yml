@@ -140,3 +140,9 @@ llm_chips:
   data:
     llama3_70b_ms: {regexp: '^llama3-70b.* ms per token +(\S+)'}
     mixtral_ms: {regexp: '^mixtral.* ms per token +(\S+)'}
+
+startup:
+  description: Time of npucc --help, over that of importing torch.
+  cmd: python3 startup.py
+  data:
+    time_ratio: {regexp: 'ratio (\S+)'}
