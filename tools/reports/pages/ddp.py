@@ -30,7 +30,8 @@ class _Row(NamedTuple):
 
 
 def ddp_page(report: Data) -> Page:
-    cards, cells, rates, efficiencies, bars = [], [], [], [], []
+    cards, cells, rates, bars = [], [], [], []
+    efficiencies: list[Series] = []
     is_ours = "variation" in report
     for benchmark, tone in zip(report["benchmark_results"], cycle(TONES)):
         model, rows = benchmark["model"], _rows(benchmark)
