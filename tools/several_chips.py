@@ -1,10 +1,10 @@
 """What programs for several chips have in common, whether these train or share one model."""
 
-import os
 from collections.abc import Callable, Sequence
 from functools import cached_property
 
 import numpy as np
+import psutil
 
 from npucc.backend_sim.execution.cluster import execute_chips
 from npucc.backend_sim.execution.executor import Execution
@@ -56,10 +56,9 @@ class SeveralChips(Program):
 
 
 def _require_host_memory(chips: int, chip_bytes: int) -> None:
-    if hasattr(os, "sysconf"):
-        host_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-        if chips * chip_bytes > host_bytes:
-            raise Error(
-                f"Executing {chips} chips takes {chips * chip_bytes / 2**30:,.1f} GiB, and this "
-                f"computer has {host_bytes / 2**30:,.1f} GiB. Use fewer, or --no-weights."
-            )
+    host_bytes = psutil.virtual_memory().total
+    if chips * chip_bytes > host_bytes:
+        raise Error(
+            f"Executing {chips} chips takes {chips * chip_bytes / 2**30:,.1f} GiB, and this "
+            f"computer has {host_bytes / 2**30:,.1f} GiB. Use fewer, or --no-weights."
+        )

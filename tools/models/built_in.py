@@ -1,10 +1,10 @@
 """Building the models of the catalogue."""
 
-import os
 import pkgutil
 import re
 from collections.abc import Mapping
 
+import psutil
 import torch
 
 from npucc.errors import Error, suggestion
@@ -70,9 +70,7 @@ def realise(blueprint: Blueprint, request: Request, options: Mapping[str, int]) 
 
 
 def _refuse_if_beyond_host_memory(spec: str, needed_bytes: int) -> None:
-    if not hasattr(os, "sysconf"):
-        return
-    host_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    host_bytes = psutil.virtual_memory().total
     if needed_bytes > host_bytes:
         raise Error(
             f"The weights and inputs of {spec} take {needed_bytes / 2**30:,.1f} GiB, and this "
