@@ -8,8 +8,8 @@ import numpy as np
 
 from npucc.backend_sim.timing.engine import Job, Requests, TimeSlicing, simulate
 from npucc.configs.load import load_config
-from npucc.tools.capture import capture_named
-from npucc.tools.options import Options
+from npucc.tools.run.options import Options
+from npucc.tools.workloads.capture import capture_named
 
 CHIP = load_config("tpuv3")
 RECORD_BYTES = 24

@@ -14,11 +14,11 @@ import numpy as np
 
 from npucc.configs.load import load_config
 from npucc.configs.topology import load_topology
-from npucc.tools.cluster import Cluster
-from npucc.tools.options import Options
-from npucc.tools.scaling import study
-from npucc.tools.scaling.variation import slowest_of
-from npucc.tools.validation import v100
+from npucc.tools.run.options import Options
+from npucc.tools.run.system import Cluster
+from npucc.tools.studies.scaling import study
+from npucc.tools.studies.scaling.variation import slowest_of
+from npucc.tools.studies.validation import v100
 
 CLUSTERS = (  # topology, its overrides, algorithm, and the most that it may cost
     ("dgx-1v", {}, "ring", 20),

@@ -5,8 +5,8 @@ from time import process_time
 from npucc.backend_sim.hazards.checker import require_no_hazards
 from npucc.backend_sim.timing.engine import Job, simulate
 from npucc.configs.load import load_config
-from npucc.tools.capture import capture_named
-from npucc.tools.options import Options
+from npucc.tools.run.options import Options
+from npucc.tools.workloads.capture import capture_named
 
 CASES = (
     ("gemm:8x8x8", "edge"),  # loads the compiled code, and is not shown

@@ -20,7 +20,7 @@ from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any, NamedTuple
 
-from npucc.tools.models.catalogue import LANGUAGE_MODELS
+from npucc.tools.workloads.catalogue import LANGUAGE_MODELS
 
 MODEL, ELEMENT_BYTES = "llama3-8b", 2
 SHAPE: Any = LANGUAGE_MODELS[MODEL].arguments
@@ -50,7 +50,7 @@ def run(model: str, phase: str, context: int, *more: str) -> tuple[dict[str, Any
 def export_seconds(phase: str) -> float:
     """Of `torch.export.export` and `run_decompositions` alone, with nothing imported meanwhile."""
     from npucc.compiler.frontend.export import export
-    from npucc.tools.models.resolve import load_model
+    from npucc.tools.workloads.models.resolve import load_model
 
     model = load_model(MODEL, phase=phase, context=CONTEXTS[phase], dtype="bf16", weights=False)
     start = time.process_time()

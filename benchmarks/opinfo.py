@@ -24,7 +24,7 @@ from npucc.compiler.frontend.tracing import trace
 from npucc.configs.load import load_config
 from npucc.ir.view import View
 from npucc.tools.checking.outputs import check_outputs
-from npucc.tools.program import Program
+from npucc.tools.run.program import Program
 
 CHIP = {"cores": 3, "array.rows": 3, "array.cols": 2, "vector.lanes": 3, "scratchpad.size": "2KiB"}
 REFUSALS = ("The model uses what the NPU cannot run", "PyTorch cannot export")

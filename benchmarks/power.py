@@ -2,8 +2,8 @@
 
 import npucc
 from npucc.configs.load import load_config
-from npucc.tools.capture import capture_named
-from npucc.tools.options import Options
+from npucc.tools.run.options import Options
+from npucc.tools.workloads.capture import capture_named
 
 PUBLISHED_WATTS = {"tpuv3": "123 / 220 / 262", "tpuv4": "90 / 170 / 192"}  # least, mean, most
 WORKLOADS = {"gemm:4096x4096x4096": None, "resnet18": 32, "gemm:8x8192x8192": None}

@@ -24,9 +24,9 @@ from npucc.compiler.scheduling import bounds
 from npucc.compiler.scheduling.stage import Stage
 from npucc.configs.load import load_config
 from npucc.ir.cycles import array_rate
-from npucc.tools.capture import capture, capture_named
-from npucc.tools.models.request import Model
-from npucc.tools.options import Options
+from npucc.tools.run.options import Options
+from npucc.tools.workloads.capture import capture, capture_named
+from npucc.tools.workloads.request import Model
 
 CHIPS = ("tpuv3-core", "tpuv3", "edge")
 MODELS = {"resnet50": {"batch": 8}, "bert-base": {"seq": 512}, "vit-base": {"batch": 8}}

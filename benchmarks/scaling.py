@@ -45,9 +45,9 @@ def _steps(layers: int, config_name: str) -> dict[str, float]:
     from npucc.compiler.frontend.importer import import_program
     from npucc.compiler.pipeline import PASSES, run_passes
     from npucc.configs.load import load_config
-    from npucc.tools.models.resolve import load_model
-    from npucc.tools.program import Program
-    from npucc.tools.running import time_program
+    from npucc.tools.run.program import Program
+    from npucc.tools.studies.single_run import time_program
+    from npucc.tools.workloads.models.resolve import load_model
 
     with tempfile.TemporaryDirectory() as folder:
         transformers.LlamaConfig(

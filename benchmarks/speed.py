@@ -20,9 +20,9 @@ from torch import nn
 
 import npucc
 from npucc.configs.load import load_config
-from npucc.tools.capture import capture, capture_named
-from npucc.tools.models.request import Model
-from npucc.tools.options import Options
+from npucc.tools.run.options import Options
+from npucc.tools.workloads.capture import capture, capture_named
+from npucc.tools.workloads.request import Model
 
 SCALESIM_HOME = Path(__file__).parents[1] / "build" / "scalesim"
 

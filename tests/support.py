@@ -4,10 +4,10 @@ import torch
 from hypothesis import strategies as st
 
 from npucc.configs.load import load_config
-from npucc.tools.capture import capture
-from npucc.tools.models.request import Model
-from npucc.tools.options import Options
-from npucc.tools.running import time_program
+from npucc.tools.run.options import Options
+from npucc.tools.studies.single_run import time_program
+from npucc.tools.workloads.capture import capture
+from npucc.tools.workloads.request import Model
 
 # Non-square, odd and cramped, so that every loop is tiled and every edge is ragged.
 TINY = {

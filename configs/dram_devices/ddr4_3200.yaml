@@ -1,5 +1,5 @@
 # One DDR4-3200 channel.
-# Set up like the Ramulator 2.1 runs in tools/validation/dram_cases.yaml.
+# Set up like the Ramulator 2.1 runs in tools/studies/validation/dram_cases.yaml.
 model: banked
 standard: ddr4
 channels: 1

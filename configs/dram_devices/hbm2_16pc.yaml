@@ -1,5 +1,5 @@
 # A stack of 16 independent HBM2 pseudo-channels, interleaved every 128 bytes.
-# Set up like the Ramulator 2.1 runs in tools/validation/dram_cases.yaml.
+# Set up like the Ramulator 2.1 runs in tools/studies/validation/dram_cases.yaml.
 model: banked
 standard: hbm2-pc
 channels: 16

@@ -1,5 +1,5 @@
 # One LPDDR5-6400 channel.
-# Set up like the Ramulator 2.1 runs in tools/validation/dram_cases.yaml.
+# Set up like the Ramulator 2.1 runs in tools/studies/validation/dram_cases.yaml.
 model: banked
 standard: lpddr5
 channels: 1

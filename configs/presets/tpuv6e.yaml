@@ -2,7 +2,7 @@
 #   [C] Google Cloud TPU documentation
 #   [J] JAX, jax/_src/tpu_info.py at 046c7bd
 #   [S] PyTorchSim, experiments/tpu_validation/configs/tpuv6e_mxu.yml at 03803e3
-#   [M] The measurements marked as fitted in tools/validation/data/tpuv6e_*.csv
+#   [M] The measurements marked as fitted in tools/studies/validation/data/tpuv6e_*.csv
 # The vector lanes and scratchpad are those of TPU v5e [J]. Its guesses are inherited.
 format_version: 1
 extends: tpuv5e

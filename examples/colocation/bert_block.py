@@ -2,7 +2,7 @@
 
 import torch
 
-from npucc.tools.models.transformer import EncoderLayer
+from npucc.tools.workloads.models.transformer import EncoderLayer
 
 
 def block(batch=1, seq=512):

@@ -13,9 +13,9 @@ from pathlib import Path
 import npucc
 from npucc.configs.load import load_config
 from npucc.files import read_text, write_text
-from npucc.tools.capture import capture_named
-from npucc.tools.options import Options
 from npucc.tools.reports.bars import Panel, bar_chart
+from npucc.tools.run.options import Options
+from npucc.tools.workloads.capture import capture_named
 
 HERE = Path(__file__).resolve().parent
 DOCS = HERE.parent.parent / "docs"

@@ -2,7 +2,7 @@
 
 import sys
 
-from npucc.tools.graphs.flags import main
+from mpnn.flags import main
 
 if __name__ == "__main__" and (status := main(sys.argv[1:])):
     sys.exit(status)

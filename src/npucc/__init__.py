@@ -11,11 +11,11 @@ from npucc.version import VERSION as __version__
 
 if TYPE_CHECKING:
     from npucc.compiler.frontend.custom import register_op
-    from npucc.tools.api import colocate, compile, compile_llm, load, simulate
-    from npucc.tools.program import Program
+    from npucc.tools.api.calls import colocate, compile, compile_llm, load, simulate
+    from npucc.tools.api.trainer import Trainer
     from npucc.tools.reports.run import Report
+    from npucc.tools.run.program import Program
     from npucc.tools.torch_compile.recording import record
-    from npucc.tools.training.trainer import Trainer
 
 __all__ = [
     "Error",
@@ -33,24 +33,24 @@ __all__ = [
 ]
 
 # Imported on first use, so that `import npucc` stays instant.
-_HOMES = {
-    "colocate": "tools.api",
-    "compile": "tools.api",
-    "compile_llm": "tools.api",
-    "load": "tools.api",
+_MODULES = {
+    "colocate": "tools.api.calls",
+    "compile": "tools.api.calls",
+    "compile_llm": "tools.api.calls",
+    "load": "tools.api.calls",
     "record": "tools.torch_compile.recording",
     "register_op": "compiler.frontend.custom",
-    "simulate": "tools.api",
-    "Program": "tools.program",
+    "simulate": "tools.api.calls",
+    "Program": "tools.run.program",
     "Report": "tools.reports.run",
-    "Trainer": "tools.training.trainer",
+    "Trainer": "tools.api.trainer",
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module 'npucc' has no attribute '{name}'")
-    return getattr(import_module(f"npucc.{_HOMES[name]}"), name)
+    return getattr(import_module(f"npucc.{_MODULES[name]}"), name)
 
 
 def __dir__() -> list[str]:

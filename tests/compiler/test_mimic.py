@@ -8,7 +8,7 @@ from torch.nn import functional
 import npucc
 from npucc.backend_sim.hazards.checker import require_no_hazards
 from npucc.compiler.optimizations import Optimization, chosen
-from npucc.tools.tuning import mapping_saver
+from npucc.tools.run.compilation import mapping_saver
 from tests.support import captured, checked_report, chip, randn, tiny_chip
 
 SPILLING = {"xla.tensor_share": 0, "xla.tile_size": "4KiB"}

@@ -207,7 +207,7 @@ def test_switches_that_make_no_sense_are_refused(options, message):
 
 
 def test_a_saved_mapping_gives_the_same_program(mixed, tmp_path):
-    from npucc.tools.tuning import mapping_saver
+    from npucc.tools.run.compilation import mapping_saver
 
     for config in (tiny_chip(scratchpad__size="12KiB"), chip("edge")):
         first = mixed.compile(config, mapping_saver(tmp_path / "m.yaml"))

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from npucc.tools.running import time_program
+from npucc.tools.studies.single_run import time_program
 from tests.support import captured, chips, randn
 
 sizes = st.sampled_from([1, 2, 3, 5, 7, 8, 13, 16, 23, 31])

@@ -10,8 +10,8 @@ from npucc.compiler.context import Context
 from npucc.compiler.frontend.importer import Stored, import_graph
 from npucc.compiler.frontend.tracing import trace
 from npucc.compiler.optimizations import chosen
-from npucc.tools.program import Program
-from npucc.tools.running import time_program
+from npucc.tools.run.program import Program
+from npucc.tools.studies.single_run import time_program
 from tests.compiler.random_programs import RandomProgram, random_chip
 
 

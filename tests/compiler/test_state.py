@@ -12,7 +12,7 @@ import npucc
 from npucc.compiler.frontend.importer import Stored, import_graph
 from npucc.compiler.frontend.tracing import trace
 from npucc.compiler.pipeline import compile_graph
-from npucc.tools.program import Program
+from npucc.tools.run.program import Program
 from tests.support import TINY, Function, captured, chip, chips, randn, run_checked, tiny_chip
 
 

@@ -17,9 +17,9 @@ from npucc.ir.graph import Graph
 from npucc.ir.schedule import Engine, Nest, Schedule
 from npucc.ir.text.document import parse_ir, print_ir
 from npucc.ir.text.source import SourceError
-from npucc.tools.capture import capture_named
-from npucc.tools.ir_tools.storage import header_for, read_ir
-from npucc.tools.options import Options
+from npucc.tools.run.options import Options
+from npucc.tools.workloads.capture import capture_named
+from npucc.tools.workloads.ir_text.storage import header_for, read_ir
 from tests.support import captured, chip, randn
 
 PASSES = Path(__file__).parent / "passes"

@@ -2,8 +2,8 @@
 
 import pytest
 
-from npucc.tools.capture import capture_named
-from npucc.tools.options import Options
+from npucc.tools.run.options import Options
+from npucc.tools.workloads.capture import capture_named
 from tests.support import checked_report, chip
 
 long = pytest.mark.long

@@ -6,11 +6,11 @@ from npucc import Error
 from npucc.compiler.mapping import read_mapping
 from npucc.configs.load import load_config
 from npucc.configs.topology import load_topology
-from npucc.tools.bench.suite import load_variants
-from npucc.tools.colocation.arrivals import read_times
-from npucc.tools.colocation.scenario import load_scenario
-from npucc.tools.dram_traces import read_trace
-from npucc.tools.models.layer_tables import read_topology
+from npucc.tools.studies.bench.suite import load_variants
+from npucc.tools.studies.colocation.arrivals import read_times
+from npucc.tools.studies.colocation.scenario import load_scenario
+from npucc.tools.studies.dram_traces import read_trace
+from npucc.tools.workloads.models.layer_tables import read_topology
 
 CFG = "ArrayHeight: 8\nArrayWidth: 4\nDataflow: os\n" + "".join(
     f"{buffer}SramSzkB: 64\n" for buffer in ("Ifmap", "Filter", "Ofmap")

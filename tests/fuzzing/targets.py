@@ -22,16 +22,16 @@ from npucc.ir.container import load_binary, save_binary
 from npucc.ir.encoding import encode
 from npucc.ir.text.document import parse_ir, print_ir
 from npucc.ir.text.source import Source
-from npucc.tools.archives import open_arrays
-from npucc.tools.bench.suite import load_variants
-from npucc.tools.colocation.arrivals import read_times
-from npucc.tools.colocation.scenario import load_scenario
-from npucc.tools.dram_traces import read_trace
-from npucc.tools.ir_tools.storage import read_ir
-from npucc.tools.models.layer_tables import read_topology
-from npucc.tools.program import Program
 from npucc.tools.reports.pages import page_of_file
-from npucc.tools.running import time_program
+from npucc.tools.run.archives import open_arrays
+from npucc.tools.run.program import Program
+from npucc.tools.studies.bench.suite import load_variants
+from npucc.tools.studies.colocation.arrivals import read_times
+from npucc.tools.studies.colocation.scenario import load_scenario
+from npucc.tools.studies.dram_traces import read_trace
+from npucc.tools.studies.single_run import time_program
+from npucc.tools.workloads.ir_text.storage import read_ir
+from npucc.tools.workloads.models.layer_tables import read_topology
 from tests.fuzzing.mutations import mutated_bytes, mutated_json, mutated_record, mutated_text
 
 ROOT = Path(__file__).parents[2]

@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 import yaml
 
+from mpnn.checkpoints import read_checkpoint
+from mpnn.datasets import read_graphs
 from npucc import Error
-from npucc.tools.graphs.checkpoints import read_checkpoint
-from npucc.tools.graphs.graphs import read_graphs
 
 MODEL = "net.py:build -c edge"
 CHECKED = "--inputs inputs.npz --expect outputs.npz"

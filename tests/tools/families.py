@@ -12,8 +12,8 @@ from torch import nn
 from torch.nn import functional
 
 from npucc.compiler.frontend.export import quietly
-from npucc.tools.models.request import Model
-from npucc.tools.models.resolve import load_model
+from npucc.tools.workloads.models.resolve import load_model
+from npucc.tools.workloads.request import Model
 
 PAGE = Path(__file__).parents[2] / "docs" / "tested-models.md"
 

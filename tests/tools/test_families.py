@@ -2,8 +2,8 @@
 
 import pytest
 
-from npucc.tools.capture import capture
-from npucc.tools.options import Options
+from npucc.tools.run.options import Options
+from npucc.tools.workloads.capture import capture
 from tests.support import checked_report, chip
 from tests.tools import families
 

@@ -3,8 +3,8 @@ from xml.etree import ElementTree
 
 import pytest
 
-from npucc.tools.validation import suites, v100
-from npucc.tools.validation.comparison import Case, Claim, Mean, Suite
+from npucc.tools.studies.validation import suites, v100
+from npucc.tools.studies.validation.comparison import Case, Claim, Mean, Suite
 
 
 def test_a_few_rows_are_close_and_judge_no_target(cli, tmp_path):

@@ -17,8 +17,8 @@ from torch import nn
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from npucc.compiler.frontend.user_code import copy_with, tensors_of, user_code
 from npucc.errors import Error
-from npucc.tools.models.user_code import copy_with, tensors_of, user_code
 
 Convert = Callable[[torch.Tensor], torch.Tensor]
 

@@ -7,7 +7,7 @@ from npucc.errors import Error
 from npucc.tools.cli.reporting import Destinations, report_options
 
 if TYPE_CHECKING:
-    from npucc.tools.bench.suite import Variant
+    from npucc.tools.studies.bench.suite import Variant
 
 
 @click.command("bench")
@@ -42,12 +42,12 @@ def command(
 
     Results go to the log folder as each variant ends. The exit status is 1 if any fails.
     """
-    from npucc.tools.bench.records import verdict
-    from npucc.tools.bench.results import BenchReport
-    from npucc.tools.bench.running import make_log_folder, run_variants
-    from npucc.tools.bench.suite import load_variants
     from npucc.tools.cli import output
     from npucc.tools.reports.terminal import literal
+    from npucc.tools.studies.bench.records import verdict
+    from npucc.tools.studies.bench.results import BenchReport
+    from npucc.tools.studies.bench.running import make_log_folder, run_variants
+    from npucc.tools.studies.bench.suite import load_variants
 
     timeout_seconds = None if timeout is None else _seconds(timeout)
     with output.plain_warnings():

@@ -3,7 +3,7 @@ import click
 from npucc.errors import Error
 from npucc.tools.cli import options as shared
 from npucc.tools.cli.reporting import Destinations, report_options, require_distinct, trace_options
-from npucc.tools.reports.tracing import Tracing
+from npucc.tools.run.tracing.settings import Tracing
 
 
 @click.command("colocate")
@@ -36,8 +36,8 @@ def command(
     """
     from npucc.configs.load import parse_overrides
     from npucc.tools.cli import output
-    from npucc.tools.colocation.running import colocate
-    from npucc.tools.colocation.scenario import load_scenario
+    from npucc.tools.studies.colocation.running import colocate
+    from npucc.tools.studies.colocation.scenario import load_scenario
 
     if plot and not plot.lower().endswith(".svg"):
         raise Error(f"--plot {plot}: the chart is drawn as SVG. Name a file that ends in .svg.")

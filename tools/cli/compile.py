@@ -1,7 +1,7 @@
 import click
 
 from npucc.tools.cli import options as shared
-from npucc.tools.options import Options
+from npucc.tools.run.options import Options
 
 
 @click.command("compile", epilog=shared.MODEL_HELP)
@@ -21,13 +21,13 @@ def command(
     mapping_path: str | None,
 ) -> None:
     """Compile a model to a binary that stands alone."""
+    from npucc.quantities import size
     from npucc.tools.cli import output
-    from npucc.tools.reports.quantities import size
 
     config = shared.resolve_config(config_name, settings)
     with output.working():
-        from npucc.tools.capture import capture_named
-        from npucc.tools.tuning import mapping_saver
+        from npucc.tools.run.compilation import mapping_saver
+        from npucc.tools.workloads.capture import capture_named
 
         program = capture_named(model, options, config).compile(config, mapping_saver(mapping_path))
         program.save(path)

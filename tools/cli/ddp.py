@@ -6,7 +6,7 @@ import click
 from npucc.errors import Error
 from npucc.tools.cli import options as shared
 from npucc.tools.cli.reporting import Destinations, report_options
-from npucc.tools.options import Options
+from npucc.tools.run.options import Options
 
 DEFAULT_TOPOLOGY = "dgx-1v"
 
@@ -72,7 +72,7 @@ def command(
     the batch is 32 for each chip, and the topology is dgx-1v. No values are computed.
     """
     from npucc.tools.cli import output
-    from npucc.tools.scaling.variation import Variation
+    from npucc.tools.studies.scaling.variation import Variation
 
     shares = {"jitter": jitter, "stragglers": stragglers, "spread": spread}
     given = {name: share / 100 for name, share in shares.items() if share}
@@ -83,8 +83,8 @@ def command(
     config = shared.resolve_config(config_name, settings)
     options = options.with_cluster_defaults()
     with output.working():
-        from npucc.tools.scaling.report import scaling_report
-        from npucc.tools.scaling.study import MODELS
+        from npucc.tools.studies.scaling.report import scaling_report
+        from npucc.tools.studies.scaling.study import MODELS
 
         names = tuple(dict.fromkeys(models)) or MODELS
         report = scaling_report(names, config, options, Variation(**given), iterations)

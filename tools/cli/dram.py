@@ -26,10 +26,10 @@ def command(trace: str, device: str, settings: tuple[str, ...], json_path: str |
     """
     from npucc.backend_sim.dram.replay import replay
     from npucc.configs.load import load_dram, parse_overrides
+    from npucc.quantities import duration, percent, size
     from npucc.tools.cli import output
-    from npucc.tools.dram_traces import read_trace
-    from npucc.tools.reports.quantities import duration, percent, size
     from npucc.tools.reports.terminal import facts
+    from npucc.tools.studies.dram_traces import read_trace
 
     dram = load_dram(device, parse_overrides(settings))
     with output.working():

@@ -11,7 +11,7 @@ from npucc.tools.cli import options as shared
 if TYPE_CHECKING:
     from npucc.compiler.pipeline import Program
     from npucc.configs.schema import Config
-    from npucc.tools.ir_tools.storage import Examples
+    from npucc.tools.workloads.ir_text.storage import Examples
 
 # The first pattern that matches gives the colour. They serve for the assembly too.
 _COLORS = {
@@ -58,7 +58,7 @@ def write_program(
     color: bool | None,
 ) -> None:
     from npucc.ir.text.document import print_ir
-    from npucc.tools.ir_tools.storage import header_for, write_ir
+    from npucc.tools.workloads.ir_text.storage import header_for, write_ir
 
     header = header_for(program, config)
     if path == "-":

@@ -6,7 +6,7 @@ Listing = tuple[Sequence[str], Sequence[Sequence[object]]]
 
 
 def _models() -> Listing:
-    from npucc.tools.models.catalogue import BUILT_INS, LANGUAGE_MODELS
+    from npucc.tools.workloads.catalogue import BUILT_INS, LANGUAGE_MODELS
 
     rows = [
         (model.name, model.description, " ".join(f"--{option}" for option in model.options))
@@ -43,7 +43,7 @@ def _ops() -> Listing:
 
 def _passes() -> Listing:
     from npucc.compiler.pipeline import PASSES
-    from npucc.tools.ir_tools.passes import levels, options_of
+    from npucc.tools.studies.inspection.passes import levels, options_of
 
     rows = [
         (

@@ -27,8 +27,8 @@ def command(
 ) -> None:
     """Parse IR from a file or standard input, verify it, run passes and print it."""
     from npucc.tools.cli import output
-    from npucc.tools.ir_tools.passes import parse_pass, run_named
-    from npucc.tools.ir_tools.storage import read_ir
+    from npucc.tools.studies.inspection.passes import parse_pass, run_named
+    from npucc.tools.workloads.ir_text.storage import read_ir
 
     passes = [parse_pass(spec) for spec in specs]
     config = shared.resolve_config(config_name, settings)

@@ -9,7 +9,7 @@ import click
 
 from npucc import files
 from npucc.compiler.optimizations import MAX_LEVEL, MIMICS
-from npucc.tools.options import ALGORITHMS, DTYPES, OPTIMIZERS, PHASES, WEIGHT_DTYPES, Options
+from npucc.tools.run.options import ALGORITHMS, DTYPES, OPTIMIZERS, PHASES, WEIGHT_DTYPES, Options
 
 if TYPE_CHECKING:
     from npucc.configs.schema import Config
@@ -208,7 +208,7 @@ def _with_topology_settings(arguments: dict[str, Any]) -> dict[str, Any]:
     if not own:
         return arguments
     from npucc.configs.load import parse_overrides
-    from npucc.tools.cluster import topology_for
+    from npucc.tools.run.system import topology_for
 
     overrides = {key.removeprefix(prefix): value for key, value in parse_overrides(own).items()}
     topology = topology_for(arguments["topology"], arguments["chips"], overrides).to_dict()

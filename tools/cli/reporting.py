@@ -10,7 +10,7 @@ import click
 from npucc.errors import Error
 from npucc.files import PathLike
 from npucc.tools.cli.options import Handler, OutputFile, json_option, stacked
-from npucc.tools.reports.tracing import DEFAULT_MAX_SLICES, Tracing
+from npucc.tools.run.tracing.settings import DEFAULT_MAX_SLICES, Tracing
 
 
 @dataclass(frozen=True)

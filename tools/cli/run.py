@@ -3,8 +3,8 @@ import click
 from npucc.tools.cli import options as shared
 from npucc.tools.cli.hazards import hazards_option
 from npucc.tools.cli.reporting import Destinations, report_options, trace_options, what_if_option
-from npucc.tools.options import Options
-from npucc.tools.reports.tracing import Tracing
+from npucc.tools.run.options import Options
+from npucc.tools.run.tracing.settings import Tracing
 
 
 @click.command("run", epilog=shared.MODEL_HELP)
@@ -32,9 +32,9 @@ def command(
 
     config = shared.resolve_config(config_name, settings)
     with output.working():
-        from npucc.tools.capture import capture_named
-        from npucc.tools.running import time_program
-        from npucc.tools.tuning import mapping_saver
+        from npucc.tools.run.compilation import mapping_saver
+        from npucc.tools.studies.single_run import time_program
+        from npucc.tools.workloads.capture import capture_named
 
         capture = capture_named(model, options, config)
         program = capture.compile(config, mapping_saver(mapping_path))

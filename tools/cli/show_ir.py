@@ -5,7 +5,7 @@ import click
 from npucc.errors import Error
 from npucc.tools.cli import ir_output
 from npucc.tools.cli import options as shared
-from npucc.tools.options import Options
+from npucc.tools.run.options import Options
 
 if TYPE_CHECKING:
     from npucc.compiler.pipeline import Program
@@ -44,9 +44,9 @@ def command(
     """Print a model's graph, its tile program or its instructions."""
     from npucc.ir.binary import Binary
     from npucc.tools.cli import output
-    from npucc.tools.ir_tools.layers import only_layers, to_dot
-    from npucc.tools.ir_tools.passes import pass_named
-    from npucc.tools.ir_tools.stages import IMPORT, snapshots
+    from npucc.tools.studies.inspection.layers import only_layers, to_dot
+    from npucc.tools.studies.inspection.passes import pass_named
+    from npucc.tools.studies.inspection.stages import IMPORT, snapshots
 
     if stage and after:
         raise Error("--stage and --after both say where to stop. Give one of them.")
@@ -58,7 +58,7 @@ def command(
         pass_named(after or "")
     config = shared.resolve_config(config_name, settings)
     with output.working():
-        from npucc.tools.capture import capture_named
+        from npucc.tools.workloads.capture import capture_named
 
         capture = capture_named(model, options)
         taken = snapshots(capture, config, stage, after)
@@ -82,8 +82,8 @@ def _text(program: "Program | Binary", config: "Config", pattern: str | None, ge
     from npucc.ir.assembly.disassemble import disassemble
     from npucc.ir.binary import Binary
     from npucc.ir.text.document import print_ir
-    from npucc.tools.ir_tools.layers import matching, only_layers
-    from npucc.tools.ir_tools.storage import header_for
+    from npucc.tools.studies.inspection.layers import matching, only_layers
+    from npucc.tools.workloads.ir_text.storage import header_for
 
     if isinstance(program, Binary):
         names = [[layer.name] for layer in program.manifest.layers]

@@ -7,7 +7,7 @@ from npucc.errors import Error
 from npucc.tools.cli import options as shared
 from npucc.tools.cli.hazards import hazards_option
 from npucc.tools.cli.reporting import Destinations, report_options, trace_options, what_if_option
-from npucc.tools.reports.tracing import Tracing
+from npucc.tools.run.tracing.settings import Tracing
 
 if TYPE_CHECKING:
     import numpy as np
@@ -57,12 +57,12 @@ def command(
     Arrays go by the program's names for them, or by position (arr_0, arr_1, ...). Another config
     may change timing, such as the clock or DRAM, but not the architecture.
     """
-    from npucc.tools import archives
-    from npucc.tools.api import load
+    from npucc.tools.api.calls import load
     from npucc.tools.checking.compare import compare_arrays
     from npucc.tools.cli import output
-    from npucc.tools.dram_traces import writing_trace
-    from npucc.tools.running import time_program
+    from npucc.tools.run import archives
+    from npucc.tools.studies.dram_traces import writing_trace
+    from npucc.tools.studies.single_run import time_program
 
     if inputs is None and (outputs is not None or expect is not None):
         raise Error("--outputs and --expect need values. Give --inputs IN.npz too.")

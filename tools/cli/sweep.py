@@ -5,7 +5,7 @@ import click
 from npucc.errors import Error
 from npucc.tools.cli import options as shared
 from npucc.tools.cli.reporting import Destinations, report_options
-from npucc.tools.options import Options
+from npucc.tools.run.options import Options
 
 if TYPE_CHECKING:
     from npucc.tools.reports.run import Report
@@ -58,10 +58,10 @@ def command(
     from npucc import files
     from npucc.configs.load import parse_overrides
     from npucc.tools.cli import output
-    from npucc.tools.sweep.plan import Sweep, parse_vary
-    from npucc.tools.sweep.pools import dask_pool, local_pool
-    from npucc.tools.sweep.results import saved_outcomes
-    from npucc.tools.sweep.running import run_sweep
+    from npucc.tools.studies.sweep.plan import Sweep, parse_vary
+    from npucc.tools.studies.sweep.pools import dask_pool, local_pool
+    from npucc.tools.studies.sweep.results import saved_outcomes
+    from npucc.tools.studies.sweep.running import run_sweep
 
     varied = parse_vary(vary)
     if jobs and scheduler is not None:

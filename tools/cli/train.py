@@ -7,11 +7,11 @@ from npucc.errors import Error
 from npucc.tools.cli import EXIT_CHECK_FAILED
 from npucc.tools.cli import options as shared
 from npucc.tools.cli.reporting import Destinations, report_options
-from npucc.tools.options import Options
-from npucc.tools.training.schedules import SCHEDULES, learning_rates
+from npucc.tools.run.options import Options
+from npucc.tools.studies.training.schedules import SCHEDULES, learning_rates
 
 if TYPE_CHECKING:
-    from npucc.tools.training.session import StepRecord
+    from npucc.tools.studies.training.session import StepRecord
 
 
 @click.command("train", epilog=shared.MODEL_HELP)
@@ -56,8 +56,8 @@ def command(
 
     config = shared.resolve_config(config_name, settings)
     with output.working():
-        from npucc.tools.capture import capture_named
-        from npucc.tools.training import session as sessions
+        from npucc.tools.studies.training import session as sessions
+        from npucc.tools.workloads.capture import capture_named
 
         capture = capture_named(model, options)
         example: Any = capture.example_inputs
@@ -87,7 +87,7 @@ def command(
 
 
 def _line(record: "StepRecord", steps: int) -> str:
-    from npucc.tools.reports.quantities import duration
+    from npucc.quantities import duration
 
     loss = "not executed" if record.loss is None else f"{record.loss:.6f}"
     scale = "" if record.loss_scale is None else f"  loss scale: {record.loss_scale:g}"

@@ -25,8 +25,8 @@ def command(
     exit status is 1 if a mean misses its target.
     """
     from npucc.tools.cli import EXIT_CHECK_FAILED, output
-    from npucc.tools.validation.suites import validate
-    from npucc.tools.validation.views import plot, summary
+    from npucc.tools.studies.validation.suites import validate
+    from npucc.tools.studies.validation.views import plot, summary
 
     with output.working():
         report = validate(suites, patterns)

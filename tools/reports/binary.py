@@ -9,7 +9,7 @@ from npucc.ir.assembly.values import spell_enum
 from npucc.ir.binary import Binary
 from npucc.ir.manifest import Allocation, Manifest
 from npucc.ir.space import Space
-from npucc.tools.reports.quantities import percent, size
+from npucc.quantities import percent, size
 from npucc.tools.reports.terminal import facts, table
 
 

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from npucc.configs.schema import Config
-from npucc.tools.cluster import Cluster
+from npucc.quantities import duration, joules, percent, size
 from npucc.tools.reports.energy import energy
-from npucc.tools.reports.quantities import duration, joules, percent, size
+from npucc.tools.run.system import Cluster
 
 if TYPE_CHECKING:
     from npucc.backend_sim.timing.cluster import ClusterTiming

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from npucc.tools.reports.quantities import percent, size
+from npucc.quantities import percent, size
 
 NOUNS = {
     "matrix": "the arrays",

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from npucc.ir.manifest import Manifest
-from npucc.tools.reports.quantities import duration, joules, size
+from npucc.quantities import duration, joules, size
 
 
 def llm_figures(manifest: Manifest, report: Mapping[str, Any]) -> dict[str, Any] | None:

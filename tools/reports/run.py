@@ -17,7 +17,6 @@ from npucc.configs.schema import Config
 from npucc.ir import cycles
 from npucc.ir.manifest import Layer, Manifest
 from npucc.tools.checking.compare import Check
-from npucc.tools.cluster import Cluster
 from npucc.tools.reports.cluster import cluster_figures
 from npucc.tools.reports.energy import area, energy, events, per_item
 from npucc.tools.reports.limit import limit
@@ -25,7 +24,8 @@ from npucc.tools.reports.llm import llm_figures
 from npucc.tools.reports.sheets import csv_text
 from npucc.tools.reports.terminal import plain_text, run_summary
 from npucc.tools.reports.training import training_figures
-from npucc.tools.stopwatch import PHASES
+from npucc.tools.run.stopwatch import PHASES
+from npucc.tools.run.system import Cluster
 from npucc.version import VERSION
 
 FORMAT_VERSION = 1

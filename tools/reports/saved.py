@@ -7,7 +7,7 @@ from typing import Any
 from npucc import files
 from npucc.configs.documents import parse_json
 from npucc.errors import Error, require_version
-from npucc.tools.bench.records import is_bench_report, records_of
+from npucc.tools.studies.bench.records import is_bench_report, records_of
 
 NEWEST_FORMAT = 1
 ADVICE = "Give a file that --json wrote."

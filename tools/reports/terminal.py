@@ -9,11 +9,11 @@ from rich.console import Console, Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from npucc.tools.options import Options
+from npucc.quantities import count, duration, joules, percent, size, watts
 from npucc.tools.reports.cluster import cluster_facts
 from npucc.tools.reports.llm import llm_facts
-from npucc.tools.reports.quantities import count, duration, joules, percent, size, watts
 from npucc.tools.reports.training import training_facts
+from npucc.tools.run.options import Options
 
 LAYERS_SHOWN = 10
 PLAIN_WIDTH = 120

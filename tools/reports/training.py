@@ -6,7 +6,7 @@ from typing import Any
 
 from npucc.ir.manifest import Manifest
 from npucc.ir.space import Space
-from npucc.tools.reports.quantities import duration, percent, size
+from npucc.quantities import duration, percent, size
 
 STEP_PHASES = ("forward", "backward", "update")
 

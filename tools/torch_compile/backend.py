@@ -20,15 +20,15 @@ from npucc.compiler.codegen.link import Provenance
 from npucc.compiler.frontend.importer import import_graph
 from npucc.compiler.frontend.tensors import to_array, to_tensor
 from npucc.compiler.frontend.tracing import trace
+from npucc.compiler.frontend.user_code import user_code
 from npucc.compiler.pipeline import compile_graph
 from npucc.configs.load import DEFAULT_PRESET, load_config
 from npucc.configs.schema import Config
 from npucc.errors import Error, suggestion
 from npucc.ir.manifest import Origin
 from npucc.ir.view import View
-from npucc.tools.models.user_code import user_code
-from npucc.tools.program import Program
-from npucc.tools.stopwatch import HostSeconds, timed
+from npucc.tools.run.program import Program
+from npucc.tools.run.stopwatch import HostSeconds, timed
 from npucc.tools.torch_compile import recording
 
 _OPTIONS = ("config", "overrides")

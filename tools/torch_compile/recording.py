@@ -12,9 +12,9 @@ import numpy as np
 from npucc.backend_sim.timing.engine import Job, simulate
 from npucc.backend_sim.timing.results import Counts, JobTiming
 from npucc.errors import Error
-from npucc.tools.program import Program
 from npucc.tools.reports.run import Report, run_report
-from npucc.tools.stopwatch import PHASES, HostSeconds, timed
+from npucc.tools.run.program import Program
+from npucc.tools.run.stopwatch import PHASES, HostSeconds, timed
 
 # Not a context variable: autograd may run a backward graph on another thread.
 _OPEN: list["Recording"] = []

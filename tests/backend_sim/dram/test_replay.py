@@ -11,7 +11,7 @@ from npucc.backend_sim.dram.state import new_memory
 from npucc.configs.dram import device_names, load_device, standard_names
 from npucc.configs.load import load_config
 from npucc.errors import Error
-from npucc.tools.validation.dram import cases
+from npucc.tools.studies.validation.dram import cases
 
 MIB = 2**20
 DDR4 = load_device("ddr4_3200")

@@ -20,11 +20,11 @@ from npucc.ir.dtypes import DType
 from npucc.ir.manifest import Layer
 from npucc.ir.scalar import Body, Step
 from npucc.ir.text.source import Source
-from npucc.tools.capture import capture_named
-from npucc.tools.models.catalogue import BUILT_INS, LANGUAGE_MODELS
-from npucc.tools.options import Options
-from npucc.tools.program import Program
-from npucc.tools.running import time_program
+from npucc.tools.run.options import Options
+from npucc.tools.run.program import Program
+from npucc.tools.studies.single_run import time_program
+from npucc.tools.workloads.capture import capture_named
+from npucc.tools.workloads.catalogue import BUILT_INS, LANGUAGE_MODELS
 from tests.backend_sim.hazards.models import NAMES, small_model
 from tests.support import chip, tiny_chip
 

@@ -8,11 +8,11 @@ from xdsl.xdsl_opt_main import xDSLOptMain
 
 from npucc.compiler.pipeline import compile_graph
 from npucc.ir.text.document import parse_ir, print_ir
-from npucc.tools.capture import capture_named
-from npucc.tools.models.catalogue import BUILT_INS, LANGUAGE_MODELS
-from npucc.tools.options import Options
-from npucc.tools.program import Program
-from npucc.tools.running import time_program
+from npucc.tools.run.options import Options
+from npucc.tools.run.program import Program
+from npucc.tools.studies.single_run import time_program
+from npucc.tools.workloads.capture import capture_named
+from npucc.tools.workloads.catalogue import BUILT_INS, LANGUAGE_MODELS
 from tests.support import chip
 
 GRAPH = (Path(__file__).parent / "every_field.mlir").read_text(encoding="utf-8")

@@ -11,7 +11,7 @@ from torch import nn
 from npucc.compiler import pipeline
 from npucc.compiler.tile_passes.lower import Lower
 from npucc.ir import isa, scalar
-from npucc.tools.running import time_program
+from npucc.tools.studies.single_run import time_program
 from tests.support import captured, chip, randn, tiny_chip
 
 

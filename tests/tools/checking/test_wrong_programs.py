@@ -7,7 +7,7 @@ import pytest
 
 from npucc.ir import isa
 from npucc.ir.affine import Affine
-from npucc.tools import capture
+from npucc.tools.workloads import capture
 
 MODEL = """
 import torch

@@ -10,12 +10,12 @@ import yaml
 
 import npucc
 from npucc.backend_sim.timing import layout
-from npucc.tools.colocation import running
-from npucc.tools.colocation.arrivals import read_times
-from npucc.tools.colocation.scenario import load_scenario
-from npucc.tools.colocation.schema import Tenant
-from npucc.tools.options import Options
-from npucc.tools.program import Program
+from npucc.tools.run.options import Options
+from npucc.tools.run.program import Program
+from npucc.tools.studies.colocation import running
+from npucc.tools.studies.colocation.arrivals import read_times
+from npucc.tools.studies.colocation.scenario import load_scenario
+from npucc.tools.studies.colocation.schema import Tenant
 from tests.backend_sim.timing.programs import binary, load, negate, paper_chip
 from tests.support import chip
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from npucc.tools.graphs.graphs import read_graphs
+from mpnn.datasets import read_graphs
 
 # Nodes and edges: among them an empty graph, and nodes without edges.
 SIZES = [(5, 8), (0, 0), (3, 0), (6, 11), (1, 2), (4, 6), (2, 7), (6, 3)]

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
+from mpnn.evaluation import Scores
 from npucc import Error
-from npucc.tools.graphs.evaluation import Scores
-from npucc.tools.graphs.generation import generate_graphs
-from npucc.tools.graphs.packing import EMPTY, Packs, Size
+from npucc.tools.workloads.graphs.generation import generate_graphs
+from npucc.tools.workloads.graphs.packing import EMPTY, Packs, Size
 from tests.tools.graphs.data import graphs_of
 
 

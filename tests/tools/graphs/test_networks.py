@@ -9,12 +9,12 @@ import pytest
 import torch
 
 import npucc
-from npucc.tools.graphs.networks import build_network
-from npucc.tools.graphs.packing import EMPTY, Packs, Size
-from npucc.tools.graphs.settings import CHOICES, Architecture
-from npucc.tools.graphs.training import Training
-from npucc.tools.models.resolve import load_model
-from npucc.tools.options import Options
+from mpnn.training import Training
+from npucc.tools.run.options import Options
+from npucc.tools.workloads.graphs.networks import build_network
+from npucc.tools.workloads.graphs.packing import EMPTY, Packs, Size
+from npucc.tools.workloads.graphs.settings import CHOICES, Architecture
+from npucc.tools.workloads.models.resolve import load_model
 from tests.support import TINY, chip
 from tests.tools.graphs.data import SIZES, graphs_of
 

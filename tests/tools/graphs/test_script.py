@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from npucc.tools.graphs.flags import main
+from mpnn.flags import main
 from tests.conftest import Outcome
 from tests.tools.graphs.data import arrays_of
 

@@ -10,7 +10,7 @@ import torch
 
 import npucc
 from npucc.backend_sim.execution import cluster
-from npucc.tools.models.resolve import load_model
+from npucc.tools.workloads.models.resolve import load_model
 from tests.tools.llm.families import SMALL, saved, transformers
 
 

@@ -9,12 +9,12 @@ import pytest
 import torch
 
 import npucc
-from npucc.tools.capture import capture_named
-from npucc.tools.llm.decoder import Decoder, Shape
-from npucc.tools.llm.experts import _sorted_into_blocks, block_shape
-from npucc.tools.llm.step import Step
-from npucc.tools.llm.weights import Quantized
-from npucc.tools.options import Options
+from npucc.tools.run.options import Options
+from npucc.tools.workloads.capture import capture_named
+from npucc.tools.workloads.llm.decoder import Decoder, Shape
+from npucc.tools.workloads.llm.experts import _sorted_into_blocks, block_shape
+from npucc.tools.workloads.llm.step import LanguageStep
+from npucc.tools.workloads.llm.weights import Quantized
 from tests.support import checked_report, chip
 from tests.tools.llm.families import FAMILIES, saved, transformers
 
@@ -49,7 +49,7 @@ def test_the_built_in_decoder_computes_what_transformers_does(family, tmp_path):
     base, experts = model.config.rope_parameters["rope_theta"], 4 * (family == "mixtral")
     decoder = Decoder(Shape(2, 64, 96, 4, 2, 101, base, experts, 2))
     decoder.load_state_dict({k.removeprefix("model."): v for k, v in model.state_dict().items()})
-    step, tokens = Step(decoder, 200), torch.randint(101, (2, 151))
+    step, tokens = LanguageStep(decoder, 200), torch.randint(101, (2, 151))
     with torch.no_grad():
         got = torch.stack([step(tokens[:, :150]), step(tokens[:, 150:], torch.tensor(150))], 1)
         torch.testing.assert_close(got, model(tokens).logits[:, -2:], atol=1e-3, rtol=1e-3)

@@ -9,7 +9,7 @@ import transformers
 from safetensors.torch import load_file, save_file
 
 from npucc import Error
-from npucc.tools.models.resolve import load_model
+from npucc.tools.workloads.models.resolve import load_model
 
 TEXT = {
     "hidden_size": 16,

@@ -6,7 +6,7 @@ from torch.utils._pytree import tree_leaves
 
 from npucc import Error
 from npucc.tools.checking.outputs import check_outputs
-from npucc.tools.models.resolve import load_model
+from npucc.tools.workloads.models.resolve import load_model
 
 # The parameter counts of the published architectures
 PARAMETERS = {

@@ -6,11 +6,11 @@ from torch.nn import functional
 
 import npucc
 from npucc.compiler.frontend.ops import int8
-from npucc.tools.capture import capture_named
-from npucc.tools.models.precision import refuse_unquantized, with_dtype
-from npucc.tools.models.request import Model
-from npucc.tools.options import Options
-from npucc.tools.running import time_program
+from npucc.tools.run.options import Options
+from npucc.tools.studies.single_run import time_program
+from npucc.tools.workloads.capture import capture_named
+from npucc.tools.workloads.precision import refuse_unquantized, with_dtype
+from npucc.tools.workloads.request import Model
 from tests.support import Function, captured, checked_report, chip, randn, run_checked, tiny_chip
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from npucc import Error
 from npucc.configs.load import load_config
-from npucc.tools.models.layer_tables import Layer, read_topology
+from npucc.tools.workloads.models.layer_tables import Layer, read_topology
 
 HEADER = "Layer name, IFMAP Height, IFMAP Width, Filter Height, Filter Width, Channels, Num Filter, Strides,\n"  # noqa: E501
 CFG = """[general]

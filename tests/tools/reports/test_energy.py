@@ -10,9 +10,9 @@ from npucc.configs.schema import Config
 from npucc.configs.validation import leaf_fields
 from npucc.ir.dtypes import DType
 from npucc.ir.space import Space
-from npucc.tools.capture import capture_named
-from npucc.tools.options import Options
-from npucc.tools.program import Program
+from npucc.tools.run.options import Options
+from npucc.tools.run.program import Program
+from npucc.tools.workloads.capture import capture_named
 from tests.backend_sim.timing.programs import binary, load, matmul, negate, store
 
 KEYS = [dotted(path) for path, _ in leaf_fields(Config) if path[0] in ("energy", "area")]

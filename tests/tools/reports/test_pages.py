@@ -12,8 +12,8 @@ import torch
 import npucc
 from npucc.tools.cli import main
 from npucc.tools.reports.pages import page
-from npucc.tools.reports.pages.sweep import pareto_front
 from npucc.tools.reports.plots import Point
+from npucc.tools.studies.sweep.page import pareto_front
 
 SCRIPT, FORMULA = "</script><script>alert(1)</script>", "=cmd()"
 KINDS = ("run", "layers only", "colocate", "sweep", "ddp")

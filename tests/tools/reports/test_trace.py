@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 import npucc
 from npucc.backend_sim.timing import build
-from npucc.tools.reports.series import Bins
+from npucc.tools.run.tracing.series import Bins
 from tests.support import captured, chips, tiny_chip
 
 FIELDS = {

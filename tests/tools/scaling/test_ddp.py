@@ -10,11 +10,11 @@ import pytest
 from npucc.backend_sim.timing.cluster import simulate_chips
 from npucc.backend_sim.timing.engine import Job
 from npucc.configs.load import load_config
-from npucc.tools.cluster import Cluster
-from npucc.tools.options import Options
 from npucc.tools.reports.cluster import link_joules
-from npucc.tools.scaling import study
-from npucc.tools.scaling.variation import Iteration, Variation, slowest_of
+from npucc.tools.run.options import Options
+from npucc.tools.run.system import Cluster
+from npucc.tools.studies.scaling import study
+from npucc.tools.studies.scaling.variation import Iteration, Variation, slowest_of
 
 SOURCE = """
 import torch

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from npucc.configs.topology import load_topology
-from npucc.tools.scaling.text import topology_lines
+from npucc.tools.studies.scaling.text import topology_lines
 from tests.backend_sim.links.test_collectives import MB, collective, timed
 
 SAMPLES = Path(__file__).parents[4] / "shared" / "samples" / "topology"

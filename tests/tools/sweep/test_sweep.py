@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from npucc.tools.sweep import work
+from npucc.tools.studies.sweep import work
 
 GRID = ("--vary", "array.rows=16,32", "--vary", "clock=1GHz,1.5GHz,2GHz")
 SMALL = ("sweep", "gemm:96x64x80", "-c", "edge", "-j", "1")

@@ -4,7 +4,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from npucc.tools.models.resnet import Block
+from npucc.tools.workloads.models.resnet import Block
 
 
 class Classifier(nn.Module):

@@ -14,9 +14,9 @@ import npucc
 from npucc.backend_sim.execution import cluster
 from npucc.compiler.frontend.buckets import assign_buckets
 from npucc.ir.dtypes import DType
-from npucc.tools.capture import capture
-from npucc.tools.models.request import Model
-from npucc.tools.options import Options
+from npucc.tools.run.options import Options
+from npucc.tools.workloads.capture import capture
+from npucc.tools.workloads.request import Model
 from tests.tools.training.gloo_ddp import trained_by_ddp
 from tests.tools.training.models import Classifier, mlp, small_resnet, small_transformer
 

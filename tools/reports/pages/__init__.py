@@ -8,13 +8,13 @@ import jinja2
 
 from npucc import files
 from npucc.errors import Error
-from npucc.tools.reports.pages.bench import bench_page
-from npucc.tools.reports.pages.colocation import colocation_page
-from npucc.tools.reports.pages.ddp import ddp_page
 from npucc.tools.reports.pages.parts import Page
 from npucc.tools.reports.pages.run import run_page
-from npucc.tools.reports.pages.sweep import sweep_page
 from npucc.tools.reports.saved import ADVICE, kind_of, read_report, using_report
+from npucc.tools.studies.bench.page import bench_page
+from npucc.tools.studies.colocation.page import colocation_page
+from npucc.tools.studies.scaling.page import ddp_page
+from npucc.tools.studies.sweep.page import sweep_page
 from npucc.version import VERSION
 
 PAGES: dict[str, Callable[[Mapping[str, Any]], Page]] = {

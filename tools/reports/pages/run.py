@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from npucc.quantities import count, duration, joules, percent, size, watts
 from npucc.tools.reports.cluster import cluster_facts
 from npucc.tools.reports.pages.parts import (
     Bar,
@@ -18,7 +19,6 @@ from npucc.tools.reports.pages.parts import (
     settings_of,
 )
 from npucc.tools.reports.plots import Axis, Plot, Point, Series
-from npucc.tools.reports.quantities import count, duration, joules, percent, size, watts
 from npucc.tools.reports.terminal import run_title, verdict, what_if_note
 
 Data = Mapping[str, Any]

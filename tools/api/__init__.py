@@ -1,0 +1,1 @@
+"""The Python calls: thin layers over the studies, as the commands are."""

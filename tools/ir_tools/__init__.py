@@ -1,1 +1,0 @@
-"""Reading, showing and transforming IR files, for `npucc ir`, `npucc opt` and MODEL."""

@@ -1,0 +1,1 @@
+"""Each study drives launches in its own way, and declares the kind of report that it gives."""

@@ -1,0 +1,168 @@
+"""The report of a scenario: each tenant alone and shared, and the chip."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from rich.console import RenderableType
+
+from npucc.backend_sim.timing.results import JobTiming
+from npucc.configs.schema import Config
+from npucc.tools.checking.compare import Check
+from npucc.tools.reports.run import Report, figures
+from npucc.tools.reports.sheets import csv_text
+from npucc.tools.run.program import Program
+from npucc.tools.studies.colocation.scenario import Scenario
+from npucc.tools.studies.colocation.schema import Tenant
+from npucc.tools.studies.colocation.views import MODES, chart, summary
+from npucc.version import VERSION
+
+FORMAT_VERSION = 1
+WINDOW = "from the tenant's first arrival to the end of its last complete round of requests"
+
+
+@dataclass(frozen=True)
+class Outcome:
+    program: Program
+    alone: JobTiming
+    shared: JobTiming
+    check: Check | None
+
+
+class ColocationReport(Report):
+    """What `npucc.colocate` found. `cycles` and `seconds` are those of the shared run."""
+
+    def to_csv(self) -> str:
+        """A row for each tenant, alone and shared. The first ends with the scenario."""
+        rows = [
+            {"tenant": tenant["name"], "model": tenant["model"], "run": mode}
+            | {"slowdown": tenant["slowdown"] if mode == "shared" else 1.0}
+            | tenant[mode]
+            for tenant in self._data["tenants"]
+            for mode in MODES
+        ]
+        rows[0] |= {"chip": self._data["chip"]}
+        rows[0] |= {
+            "format_version": FORMAT_VERSION,
+            "scenario": json.dumps(self._data["scenario"]),
+        }
+        return csv_text(rows)
+
+    def to_svg(self) -> str:
+        """A chart of alone against shared."""
+        return chart(self._data)
+
+    def summary(self) -> RenderableType:
+        return summary(self._data)
+
+
+def colocation_report(
+    scenario: Scenario,
+    outcomes: Sequence[Outcome],
+    host_seconds: Mapping[str, float],
+    timeline: dict[str, Any] | None = None,
+) -> ColocationReport:
+    chip, resolved = scenario.config, scenario.to_dict()
+    tenants = [
+        _tenant(*each, scenario) for each in zip(scenario.file.tenants, outcomes, strict=True)
+    ]
+    for given, tenant in zip(resolved["tenants"], tenants, strict=True):
+        if "weights" in given:  # it is no binary, so the model's defaults can be spelt out
+            options = tenant["options"]
+            given |= {
+                key: options[key]
+                for key in ("batch", "seq", "weights")
+                if options.get(key) is not None
+            }
+    totals = [outcome.shared.total for outcome in outcomes]
+    cycles = max(total.end_cycle for total in totals)
+    overlap_cycles = min(t.end_cycle for t in totals) - max(t.start_cycle for t in totals)
+    dram_bytes = sum(t["shared"]["dram_bytes"] + t["shared"]["cut_off_bytes"] for t in tenants)
+    slowdowns = sorted(tenant["slowdown"] for tenant in tenants)
+    return ColocationReport(
+        {
+            "format_version": FORMAT_VERSION,
+            "kind": "colocate",
+            "npucc_version": VERSION,
+            "cycles": cycles,
+            "seconds": cycles / chip.clock_hz,
+            "window": WINDOW,
+            "tenants": tenants,
+            "chip": {
+                "dram_bytes": dram_bytes,
+                "dram_gb_per_s": dram_bytes / max(cycles, 1) * chip.clock_hz / 1e9,
+                "dram_peak_gb_per_s": chip.dram.peak_bytes_per_second / 1e9,
+                "overlap_seconds": max(overlap_cycles, 0) / chip.clock_hz,
+                "system_throughput": sum(1 / slowdown for slowdown in slowdowns),
+                "fairness": slowdowns[0] / slowdowns[-1],
+            },
+            "scenario": resolved,
+            "timeline": timeline,
+            "host": {f"{phase}_seconds": seconds for phase, seconds in host_seconds.items()},
+        }
+    )
+
+
+def _tenant(tenant: Tenant, outcome: Outcome, scenario: Scenario) -> dict[str, Any]:
+    origin = outcome.program.binary.manifest.origin
+    batch = origin.options.get("batch")
+    samples = batch if isinstance(batch, int) else 1
+    alone = _run_figures(outcome.alone, scenario.alone or scenario.config, tenant, samples)
+    shared = _run_figures(outcome.shared, scenario.config, tenant, samples)
+    before, after = (run["latency_seconds"]["mean"] for run in (alone, shared))
+    return {
+        "name": tenant.name,
+        "model": tenant.model,
+        "options": origin.options,
+        "cores": list(outcome.shared.cores),
+        "channels": list(outcome.shared.channels),
+        "slowdown": after / before if before and after else 1.0,
+        "check": outcome.check and outcome.check.to_dict(),
+        "guessed_indices": outcome.shared.guessed_indices,
+        "alone": alone,
+        "shared": shared,
+    }
+
+
+def _run_figures(timing: JobTiming, chip: Config, tenant: Tenant, samples: int) -> dict[str, Any]:
+    total, clock_hz = timing.total, chip.clock_hz
+    cycles = total.end_cycle - total.start_cycle
+    part = chip.model_copy(update={"cores": len(timing.cores)})
+    run = figures(replace(total, cycles=cycles), part)
+    latencies = np.subtract(timing.served.end_cycles, timing.served.arrival_cycles)
+    services = np.asarray(timing.served.service_cycles)
+    requests_per_s = len(latencies) / max(cycles, 1) * clock_hz
+    deadline = tenant.deadline
+    return {
+        "cycles": cycles,
+        "seconds": run["seconds"],
+        "start_seconds": total.start_cycle / clock_hz,
+        "rounds": timing.rounds,
+        "requests": len(latencies),
+        "requests_per_s": requests_per_s,
+        "samples_per_s": requests_per_s * samples,
+        "latency_seconds": _spread(latencies / clock_hz),
+        "queueing_seconds": _spread((latencies - services) / clock_hz),
+        "service_seconds": _spread(services / clock_hz),
+        "deadline_misses": None
+        if deadline is None
+        else int((latencies > round(deadline * clock_hz)).sum()),
+        "dram_bytes": total.read_bytes + total.write_bytes,
+        "dram_gb_per_s": run["dram"]["gb_per_s"],
+        "row_hit_rate": run["dram"]["row_hit_rate"],
+        "cut_off_bytes": timing.cut_off_bytes,
+        "macs": total.macs,
+        "mac_utilization": run["mac_utilization"],
+        "joules_per_request": run["energy"]["total_joules"] / len(latencies),
+        "core_share": total.cycles / max(cycles, 1),
+        "switches": timing.switches,
+        "switch_seconds": timing.switch_cycles / clock_hz,
+    }
+
+
+def _spread(values: np.ndarray) -> dict[str, float]:
+    """Percentiles are by nearest rank, so each is the figure of a real request."""
+    p50, p95, p99, most = np.percentile(values, [50, 95, 99, 100], method="inverted_cdf").tolist()
+    return {"mean": float(values.mean()), "p50": p50, "p95": p95, "p99": p99, "max": most}

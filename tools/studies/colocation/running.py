@@ -1,0 +1,44 @@
+"""Timing a scenario's tenants together, and each alone."""
+
+from contextlib import chdir
+from dataclasses import replace
+
+from npucc.backend_sim.timing.engine import TimeSlicing, simulate
+from npucc.backend_sim.timing.job import check_jobs
+from npucc.backend_sim.timing.layout import place
+from npucc.tools.run.stopwatch import HostSeconds, timed
+from npucc.tools.run.tracing.settings import Tracing, simulate_traced
+from npucc.tools.studies.colocation.report import ColocationReport, Outcome, colocation_report
+from npucc.tools.studies.colocation.scenario import Scenario, errors_at
+from npucc.tools.studies.colocation.tenants import prepare
+from npucc.tools.studies.colocation.values import check_together
+
+
+def colocate(
+    scenario: Scenario, weights: bool = True, tracing: Tracing | None = None
+) -> ColocationReport:
+    """Without `weights`, no tenant's values are computed. `tracing` is of the shared run."""
+    file, chip, other = scenario.file, scenario.config, scenario.alone
+    seconds: HostSeconds = {}
+    tenants, jobs = [], []
+    for number, tenant in enumerate(file.tenants):
+        with timed("compile", seconds), errors_at(scenario.document, "tenants", number):
+            with chdir(scenario.folder):
+                tenants.append(prepare(scenario, number, weights))
+            jobs.append(replace(tenants[-1].shared, channels=tenant.channels))
+            check_jobs(jobs[-1:], chip, None)
+            check_jobs([tenants[-1].alone], other or chip, None)
+    quantum_cycles = round((file.quantum or 0) * chip.clock_hz)
+    slicing = TimeSlicing(file.time_slicing or "first_come", quantum_cycles)
+    with errors_at(scenario.document, "tenants"):
+        placements = place(jobs, chip, slicing.can_preempt)
+    with timed("execute", seconds):
+        checks = check_together(tenants, placements)
+    with timed("simulate", seconds):
+        together, timeline = simulate_traced(jobs, chip, tracing, slicing)
+        outcomes = []
+        for number, (prepared, shared) in enumerate(zip(tenants, together.jobs, strict=True)):
+            job = prepared.alone if other else replace(prepared.alone, channels=shared.channels)
+            (alone,) = simulate([job], other or chip).jobs
+            outcomes.append(Outcome(prepared.program, alone, shared, checks.get(number)))
+    return colocation_report(scenario, outcomes, seconds, timeline)

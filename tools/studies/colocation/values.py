@@ -1,0 +1,65 @@
+"""Executing tenants together, in one image of the chip's memories."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from npucc.backend_sim.execution.executor import execute
+from npucc.backend_sim.execution.memory import Memories, Memory
+from npucc.backend_sim.timing.layout import Placement
+from npucc.tools.checking.compare import Check
+from npucc.tools.checking.watching import Watcher
+from npucc.tools.studies.colocation.tenants import Prepared
+
+
+def check_together(
+    tenants: Sequence[Prepared], placements: Sequence[Placement]
+) -> dict[int, Check | None]:
+    """Execute a request of each tenant that has values, at the addresses where it is timed.
+
+    Each is interrupted halfway by the next, so all have live values in memory at once.
+    """
+    running = [
+        (placement, tenant, tenant.capture)
+        for placement in placements
+        if (tenant := tenants[placement.number]).capture is not None
+        and tenant.capture.provenance.example_inputs is not None
+    ]
+    memories = _in_one_image([placement for placement, _, _ in running])
+    checks: dict[int, Check | None] = {}
+
+    def run_next() -> None:
+        placement, tenant, capture = running.pop()
+        assert capture is not None and capture.provenance.example_inputs is not None
+        binary = tenant.program.binary
+        watcher = Watcher(binary.manifest, tenant.program.watched)
+
+        def observe(layer: int, own: Memories) -> None:
+            watcher(layer, own)
+            if running and layer >= (len(binary.manifest.layers) - 1) // 2:
+                run_next()
+
+        inputs = capture.provenance.example_inputs
+        outputs = execute(binary, inputs, observe, memories[placement.number]).outputs
+        checks[placement.number] = capture.check(outputs, watcher.arrays)
+
+    while running:
+        run_next()
+    return checks
+
+
+def _in_one_image(placements: Sequence[Placement]) -> dict[int, Memories]:
+    dram_ends: dict[tuple[int, ...], int] = {}
+    shared_end = 0
+    for each in placements:
+        manifest = each.job.binary.manifest
+        end = each.base_address + manifest.dram_bytes
+        dram_ends[each.channels] = max(dram_ends.get(each.channels, 0), end)
+        shared_end = max(shared_end, each.shared_address + manifest.shared_bytes)
+    drams = {channels: Memory.fresh("DRAM", end).data for channels, end in dram_ends.items()}
+    shared = np.empty(shared_end, np.uint8)
+    memories = {}
+    for each in placements:
+        memories[each.number] = own = Memories(each.job.binary)
+        own.move_into(drams[each.channels][each.base_address :], shared[each.shared_address :])
+    return memories

@@ -1,0 +1,1 @@
+"""Showing and transforming IR, for `npucc ir` and `npucc opt`."""

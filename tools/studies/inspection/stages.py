@@ -1,0 +1,52 @@
+"""What a model is at each point of its compilation."""
+
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from npucc.compiler.context import Pass
+from npucc.compiler.pipeline import Program
+from npucc.configs.schema import Config
+from npucc.errors import Error
+from npucc.ir.binary import Binary
+from npucc.ir.graph import Graph
+from npucc.tools.workloads.ir_text.capture import TextCapture
+
+if TYPE_CHECKING:
+    from npucc.tools.workloads.capture import Capture
+
+IMPORT = "import"  # stands for a pass, to name the program before the first one
+
+Snapshot = tuple[str, Program | Binary]
+
+
+class _FarEnough(Exception):
+    """Ends a compilation whose later stages nobody asked for."""
+
+
+def snapshots(
+    capture: "Capture | TextCapture", config: Config, stage: str | None, after: str | None
+) -> list[Snapshot]:
+    """The program after each pass, up to the pass `after` or else to the end of `stage`."""
+    taken: list[Snapshot] = [(IMPORT, capture.graph)]
+    if isinstance(capture, TextCapture):
+        capture.file.verify(config)
+    is_graph = isinstance(capture.graph, Graph)
+    stage = stage or ("graph" if is_graph and after is None else "tile")
+    if stage == "graph" and not is_graph:
+        raise Error("A tile-level file has no graph stage. Use --stage tile or --stage isa.")
+
+    def keep(each: Pass, program: Program) -> None:
+        if stage == "graph" and not isinstance(program, Graph):
+            raise _FarEnough
+        taken.append((each.name, program))
+        if each.name == after:
+            raise _FarEnough
+
+    with suppress(_FarEnough):
+        if after != IMPORT:
+            binary = capture.compile(config, keep).binary
+            taken += [("link", binary)] if stage == "isa" else []
+    if after not in (None, taken[-1][0]):
+        ran = ", ".join(name for name, _ in taken)
+        raise Error(f"The pass '{after}' does not run here. Use one of {ran}.")
+    return taken

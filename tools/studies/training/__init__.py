@@ -1,0 +1,1 @@
+"""Running many steps of a compiled training step."""

@@ -1,0 +1,97 @@
+"""Every suite that `npucc validate` runs, with its targets. A new suite is one more entry."""
+
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+from functools import partial
+from typing import Any
+
+from npucc.errors import Error, suggestion
+from npucc.tools.studies.validation import dram, tpu, v100
+from npucc.tools.studies.validation.comparison import Case, Mean, Suite, compare, report_of
+
+
+def _is_peer_reported(case: Case) -> bool:
+    return not case.name.startswith(("layernorm", "softmax"))
+
+
+def _fitted_and_held_out(target: float) -> tuple[Mean, ...]:
+    return (
+        Mean("fitted", lambda case: case.is_fitted),
+        Mean("held out", lambda case: not case.is_fitted, target),
+        Mean("all", target=target),
+    )
+
+
+SUITES = (
+    Suite(
+        "ramulator",
+        "DRAM against Ramulator 2",
+        "DRAM cycles",
+        dram.cases,
+        (Mean("all", target=0.04, worst_target=0.25),),
+    ),
+    Suite(
+        "tpuv3",
+        "TPU v3",
+        "cycles",
+        tpu.v3_cases,
+        (
+            Mean(
+                "PyTorchSim's, less the unexplained",
+                lambda case: _is_peer_reported(case) and case.is_fitted,
+                target=0.08,
+            ),
+            Mean("PyTorchSim's", _is_peer_reported, target=0.115),
+            Mean("all"),
+        ),
+    ),
+    Suite(
+        "tpuv6e-gemm",
+        "TPU v6e, GEMMs",
+        "ns",
+        partial(tpu.v6e_cases, "tpuv6e_gemm.csv"),
+        _fitted_and_held_out(0.10),
+    ),
+    Suite(
+        "tpuv6e-layers",
+        "TPU v6e, feed-forward and attention",
+        "ns",
+        partial(tpu.v6e_cases, "tpuv6e_layers.csv"),
+        _fitted_and_held_out(0.15),
+    ),
+    Suite(
+        "v100-ddp",
+        "Data-parallel training on V100s",
+        "µs",
+        v100.cases,
+        (
+            Mean("ResNets, fitted", lambda case: case.is_fitted and v100.NO_DDP not in case.name),
+            Mean("ResNeXts, held out", lambda case: not case.is_fitted, target=0.015),
+        ),
+        v100.claims,
+    ),
+)
+
+
+def validate(names: Sequence[str] = (), patterns: Sequence[str] = ()) -> dict[str, Any]:
+    """The report of the suites named, on the rows that match a pattern; by default, all of both."""
+    known = {suite.name: suite for suite in SUITES}
+    for name in names:
+        if name.lower() not in known:
+            raise Error(
+                f"There is no suite '{name}'.{suggestion(name, known)} Use {', '.join(known)}."
+            )
+    suites = [known[name] for name in dict.fromkeys(map(str.lower, names or list(known)))]
+    rows = [case.name for suite in suites for case in suite.cases()]
+    for pattern in patterns:
+        if not any(_matches(row, [pattern]) for row in rows):
+            raise Error(
+                f"No row matches '{pattern}'.{suggestion(pattern, rows)} "
+                f"Give a row's name, such as {rows[0]}; * stands for any text."
+            )
+    results = (compare(suite, partial(_matches, patterns=patterns or ["*"])) for suite in suites)
+    return report_of([result for result in results if result["rows"]])
+
+
+def _matches(name: str, patterns: Sequence[str]) -> bool:
+    return any(fnmatchcase(name.lower(), pattern.lower()) for pattern in patterns)

@@ -1,0 +1,117 @@
+"""PyTorch's DDP benchmark on V100s, against `npucc ddp` on a chip that is as fast without DDP.
+
+Two constants are fitted, on the ResNets alone (`python benchmarks/ddp.py fit`): the `issue_time` of
+the topology, and `SPREAD`.
+"""
+
+from collections.abc import Iterator
+from functools import cache, partial
+from statistics import median
+from typing import TYPE_CHECKING, Any
+
+from npucc.configs.load import load_config
+from npucc.configs.schema import Config
+from npucc.tools.run.options import Options
+from npucc.tools.run.system import Cluster
+from npucc.tools.studies.scaling.variation import Variation
+from npucc.tools.studies.validation.comparison import Case, Claim, measured_rows
+
+if TYPE_CHECKING:
+    from npucc.tools.studies.scaling.study import Timed
+
+TOPOLOGY = "dgx-1v"
+SPREAD = 0.021
+NO_DDP = "no ddp"
+
+_PRESET = "tpuv3-core"
+_MEMORY = {
+    "dram.model": "ideal",
+    "dram.bandwidth": "900GB/s",
+    "dram.capacity": "32GiB",
+    "network.link_bytes_per_cycle": 16384,  # so that a slow clock does not hold the DRAM back
+}
+_BUCKET_MIB, _SMALL_BUCKET_MIB = 25, 1
+_CLOCK_TOLERANCE, _CLOCK_TRIALS = 5e-4, 8
+
+
+def rows() -> list[dict[str, str]]:
+    return measured_rows("ddp_v100.csv")
+
+
+def cases() -> list[Case]:
+    """In microseconds."""
+    return [
+        Case(
+            name=f"{row['model']} {row['row']}",
+            reference=round(float(row["seconds"]) * 1e6),
+            simulate=partial(_microseconds, row, _BUCKET_MIB),
+            is_fitted=row["fitted"] == "yes",
+        )
+        for row in rows()
+    ]
+
+
+def claims() -> Iterator[Claim]:
+    """The benchmark's README gives only the differences for small buckets; all are negative."""
+    most = max(int(row["gpus"]) for row in rows())
+    for row in rows():
+        if int(row["gpus"]) == most:
+            name = f"{row['model']} {row['row']}"
+            label = f"{name} is slower with {_SMALL_BUCKET_MIB} MB buckets"
+            yield Claim(label, name, partial(_microseconds, row, _SMALL_BUCKET_MIB))
+
+
+def _microseconds(row: dict[str, str], bucket_mib: float) -> float:
+    step, chips = timed(row, bucket_mib).iteration, int(row["gpus"])
+    return median(Variation(spread=SPREAD).measurements(step, chips, 1, 0)) * 1e6
+
+
+def timed(row: dict[str, str], bucket_mib: float = _BUCKET_MIB) -> "Timed":
+    from npucc.tools.studies.scaling import study  # which imports torch
+
+    chip, alone = _calibrated(row["model"])
+    if row["row"] == NO_DDP:
+        return alone
+    cluster = Cluster.of({"topology": TOPOLOGY, "chips": int(row["gpus"])})
+    assert cluster
+    return study.time_together(_binary(row["model"], bucket_mib), chip, cluster)
+
+
+@cache
+def _calibrated(model: str) -> tuple[Config, "Timed"]:
+    """The chip at the clock that gives the measured time without DDP, found by secants."""
+    from npucc.tools.studies.scaling import study
+
+    (wanted,) = (float(r["seconds"]) for r in rows() if (r["model"], r["row"]) == (model, NO_DDP))
+    binary = _binary(model, None)
+    period, before = 1 / binary.config.clock_hz, (0.0, 0.0)
+    for _ in range(_CLOCK_TRIALS):
+        chip = load_config(binary.config, {"clock": f"{round(1 / period)}Hz"})
+        alone = study.time_alone(binary, chip)
+        if abs((seconds := sum(alone.iteration)) / wanted - 1) < _CLOCK_TOLERANCE:
+            break
+        slope, before = (seconds - before[1]) / (period - before[0]), (period, seconds)
+        period = max(period + (wanted - seconds) / slope, period / 4)
+    return chip, alone
+
+
+@cache
+def _binary(model: str, bucket_mib: float | None) -> Any:
+    step = _step(model)
+    if bucket_mib:
+        step = step.replicated(topology=TOPOLOGY, bucket_size=bucket_mib)
+    return _compiler()(step)
+
+
+@cache
+def _step(model: str) -> Any:
+    from npucc.tools.studies.scaling import study
+
+    return study.benchmark_step(model, Options(batch=study.BATCH))
+
+
+@cache
+def _compiler() -> Any:
+    from npucc.tools.studies.scaling import study
+
+    return study.compiler(load_config(_PRESET, _MEMORY))

@@ -1,0 +1,1 @@
+"""IR text as a workload, and the files that hold it."""

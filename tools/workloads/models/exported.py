@@ -1,0 +1,73 @@
+"""Models saved by `torch.export.save`. Loading one can run any code, as a Python file can."""
+
+import os
+import zipfile
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+from torch.export.graph_signature import ConstantArgument, InputKind
+from torch.utils import _pytree as pytree
+
+from npucc.compiler.frontend.export import runnable
+from npucc.compiler.frontend.tracing import quietly
+from npucc.compiler.frontend.user_code import tensors_of, user_code, without_values
+from npucc.errors import Error
+from npucc.files import os_errors
+from npucc.tools.workloads.request import Model, Request
+
+
+def load_exported(request: Request) -> Model:
+    """`FILE.pt2`, on the example inputs that it was saved with."""
+    request.refuse_options_but((), ", and export the model with the shapes that you want")
+    path = os.path.expanduser(request.spec)
+    with os_errors("read", path), open(path, "rb") as file:
+        if not zipfile.is_zipfile(file):
+            raise Error(f"{path} is not a .pt2 archive. Write one with torch.export.save.")
+        file.seek(0)
+        with user_code(f"Loading {path}"), quietly():
+            exported = torch.export.load(file)
+    with user_code(f"Loading {path}"):
+        for name in exported.graph_signature.buffers:  # meta ones come back wanting gradients
+            if name in exported.state_dict:
+                exported.state_dict[name] = exported.state_dict[name].detach()
+        args, kwargs = exported.example_inputs or _placeholders(exported, request)
+        parts = (runnable(exported), tuple(args), dict(kwargs))
+        if not request.weights or any(tensor.is_meta for tensor in tensors_of(parts)):
+            parts = without_values(parts)
+            _move_to_meta(parts[0])
+    return Model(*parts)
+
+
+def _placeholders(exported: ExportedProgram, request: Request) -> Sequence[Any]:
+    """Inputs of the right shapes, for an archive that has no example."""
+    if request.weights:
+        raise Error(
+            f"{request.spec} holds no example inputs. Save it with them, or use --no-weights."
+        )
+    examples = {node.name: node.meta["val"] for node in exported.graph.find_nodes(op="placeholder")}
+    leaves = [
+        spec.arg.value
+        if isinstance(spec.arg, ConstantArgument)
+        else torch.empty(
+            [*map(int, examples[spec.arg.name].shape)],
+            dtype=examples[spec.arg.name].dtype,
+            device="meta",
+        )
+        for spec in exported.graph_signature.input_specs
+        if spec.kind is InputKind.USER_INPUT
+    ]
+    return pytree.tree_unflatten(leaves, exported.call_spec.in_spec)
+
+
+def _move_to_meta(module: Any) -> None:
+    """A saved graph names the device of each tensor that it makes."""
+    for graph_module in module.modules():
+        if isinstance(graph_module, torch.fx.GraphModule):
+            for node in graph_module.graph.nodes:
+                node.args, node.kwargs = torch.fx.node.map_aggregate(
+                    (node.args, node.kwargs),
+                    lambda each: torch.device("meta") if isinstance(each, torch.device) else each,
+                )
+            graph_module.recompile()

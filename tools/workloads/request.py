@@ -1,0 +1,66 @@
+"""What is asked of a model loader, and what it gives back."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from torch import Tensor, nn
+
+from npucc.errors import Error
+
+
+@dataclass(frozen=True)
+class Request:
+    """MODEL with its options."""
+
+    spec: str
+    options: Mapping[str, Any]
+    """Those of `batch`, `seq` and a language model's options that the user gave."""
+    seed: int
+    weights: bool
+    dtype: str | None = None
+    chips: int = 1  # to split the model over
+
+    def refuse_options_but(self, taken: Collection[str], advice: str = "") -> None:
+        """An option that the model cannot take is an error, not ignored."""
+        for option in self.options:
+            if option not in taken:
+                raise Error(f"{self.spec} takes no --{option}. Leave the option out{advice}.")
+
+
+@dataclass(frozen=True)
+class Objective:
+    """How a built-in model trains: its loss is `loss(module, output, *labels)`."""
+
+    loss: Callable[..., Tensor]
+    labels: tuple[Tensor, ...]
+
+
+class Sharded(Protocol):
+    """A module as it is split over several chips."""
+
+    @property
+    def chips(self) -> int: ...
+
+    @property
+    def cache_parts(self) -> int:
+        """The number of parts into which the second axis of its state is cut."""
+
+    def of(self, rank: int) -> nn.Module:
+        """Give the module that the chip of this rank runs."""
+
+
+@dataclass(frozen=True)
+class Model:
+    """A module with its example call, `module(*inputs, **kwargs)`."""
+
+    module: nn.Module
+    inputs: tuple[Any, ...]
+    kwargs: Mapping[str, Any] = field(default_factory=dict)
+    options: Mapping[str, Any] = field(default_factory=dict)
+    """The `batch` and `seq` that it was built with, where it takes them."""
+    objective: Objective | None = None
+    argument: int | None = None
+    """If set, the last input is the program's launch argument, and this is its value."""
+    parts: Sharded | None = None
+    """If it is split over several chips."""
