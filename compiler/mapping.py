@@ -17,6 +17,7 @@ from npucc.errors import Error, suggestion
 from npucc.files import PathLike
 from npucc.ir.graph import Graph, Kernel
 from npucc.ir.schedule import Engine, Nest, Schedule
+from npucc.ir.taps import tap_loops
 
 FORMAT_VERSION = 1
 MAX_FILE_BYTES = 2**23  # a large model has thousands of layers
@@ -35,7 +36,8 @@ class LayerMapping(Section):
     pack: list[str] = Field(default_factory=list)
     slide: list[str] = Field(default_factory=list)
     skip_masked: bool = False
-    per_tap: bool = False
+    step: list[str] = Field(default_factory=list)
+    per_tap: bool = False  # short for stepping all of a convolution's taps
 
 
 class _File(Section):
@@ -75,7 +77,7 @@ def _described(kernel: Kernel) -> dict[str, Any]:
         "engines": [engine.value for engine, op in engines if op.is_contraction],
         **{key: [names[n] for n in getattr(schedule, field)] for key, field in _LOAD_LISTS.items()},
         "skip_masked": schedule.skips_masked,
-        "per_tap": schedule.per_tap,
+        "step": list(schedule.stepped),
     }
     return {key: value for key, value in entry.items() if value or key == "tiles"}
 
@@ -93,7 +95,7 @@ def schedule_of(entry: LayerMapping, kernel: Kernel) -> Schedule:
     if entry.loops is not None and entry.loops != structure.extents:
         raise Error(f"its loops are now {structure.extents}; save the mapping again")
     order = list(entry.tiles) if entry.order is None else entry.order
-    for loop in (*entry.tiles, *order, *entry.cores):
+    for loop in (*entry.tiles, *order, *entry.cores, *entry.step):
         _position(loop, list(structure.extents), "loop")
     # A loop that is ordered or split but given no size is one tile.
     tiles = entry.tiles | {x: structure.extents[x] for x in order if x not in entry.tiles}
@@ -123,7 +125,7 @@ def schedule_of(entry: LayerMapping, kernel: Kernel) -> Schedule:
         packed=packed,
         sliding=sliding,
         skips_masked=entry.skip_masked,
-        per_tap=entry.per_tap,
+        stepped=tuple(sorted({*entry.step, *(tap_loops(kernel.stages) if entry.per_tap else ())})),
     )
 
 

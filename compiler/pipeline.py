@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 
 from npucc.compiler.codegen.link import Provenance, link
-from npucc.compiler.context import Context, Pass
+from npucc.compiler.context import Context, Pass, Pipeline
 from npucc.compiler.graph_passes.apply_mapping import ApplyMapping
 from npucc.compiler.graph_passes.bufferize import Bufferize
 from npucc.compiler.graph_passes.choose_indexing import ChooseIndexing
@@ -14,7 +14,6 @@ from npucc.compiler.graph_passes.keep_on_chip import KeepOnChip
 from npucc.compiler.graph_passes.rematerialize import Rematerialize
 from npucc.compiler.graph_passes.schedule import ChooseSchedules
 from npucc.compiler.graph_passes.split_reductions import SplitReductions
-from npucc.compiler.mimic.whole_tensors import WholeTensors
 from npucc.compiler.tile_passes.allocate import AllocateDram, AllocateScratchpad
 from npucc.compiler.tile_passes.lower import Lower
 from npucc.compiler.tile_passes.synchronize import Synchronize
@@ -24,22 +23,23 @@ from npucc.ir.binary import Binary
 from npucc.ir.graph import Graph
 from npucc.ir.tile import TileProgram
 
-PASSES: tuple[Pass, ...] = (
-    ChooseIndexing(),
-    Rematerialize(),
-    FoldConstants(),
-    RemoveDeadCode(),
-    Fuse(),
-    SplitReductions(),
-    Bufferize(),
-    WholeTensors(),
-    ApplyMapping(),
-    KeepOnChip(),
-    ChooseSchedules(),
-    Lower(),
-    Synchronize(),
-    AllocateScratchpad(),
-    AllocateDram(),
+PASSES = Pipeline(
+    (
+        ChooseIndexing(),
+        Rematerialize(),
+        FoldConstants(),
+        RemoveDeadCode(),
+        Fuse(),
+        SplitReductions(),
+        Bufferize(),
+        ApplyMapping(),
+        KeepOnChip(),
+        ChooseSchedules(),
+        Lower(),
+        Synchronize(),
+        AllocateScratchpad(),
+        AllocateDram(),
+    )
 )
 
 
@@ -97,6 +97,6 @@ def compile_graph(
 ) -> Binary:
     """Compile from either level, at any point between two passes."""
     context = _context(target)
-    program = run_passes(graph, passes_left(graph), context, observe)
+    program = run_passes(graph, passes_left(graph, context.pipeline or PASSES), context, observe)
     assert isinstance(program, TileProgram)
     return link(program, context.config, provenance or Provenance())

@@ -31,7 +31,8 @@ class Schedule:
     packed: tuple[int, ...] = ()  # loads of constants that are stored tile by tile
     sliding: tuple[int, ...] = ()  # loads that take a window's overlap from the tile before
     skips_masked: bool = False  # tiles that a mask hides entirely are not visited
-    per_tap: bool = False  # a convolution is one product for each tap
+    # Summed loops that the sequencer steps through, with one product on the array for each tap.
+    stepped: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         sizes = dict(self.tiles)
@@ -43,5 +44,5 @@ class Schedule:
         parts = [f"tiles {' > '.join(nests)}, depth {self.depth}" if nests else "one tile"]
         uses = {"retained": self.retained, "packed": self.packed, "sliding": self.sliding}
         parts += [f"{len(loads)} {use}" for use, loads in uses.items() if loads]
-        parts += ["tap by tap"] * self.per_tap
+        parts += ["tap by tap"] * bool(self.stepped)
         return ", ".join(parts + ["skips masked tiles"] * self.skips_masked)

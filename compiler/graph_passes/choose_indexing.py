@@ -6,7 +6,7 @@ from typing import ClassVar
 from npucc.compiler.context import Context
 from npucc.compiler.frontend.builder import Builder
 from npucc.compiler.gather_scatter import AUTO, DMA, ONE_HOT
-from npucc.compiler.graph_passes.cluster import clusters, readers_of
+from npucc.compiler.graph_passes.fusion_groups import fusion_groups, readers_of
 from npucc.compiler.graph_passes.inline import inline_stages
 from npucc.compiler.graph_passes.one_hot import Indexed, Selection
 from npucc.compiler.optimizations import Optimization
@@ -142,5 +142,5 @@ class _Chooser:
         graph = Graph((), (), {}, tuple(map(Kernel.of, self._builder.ops)))
         return sum(
             self._scheduler.cycles(inline_stages(Kernel(each.stages, (each.stages[-1].result,))))
-            for each in clusters(graph)
+            for each in fusion_groups(graph)
         )

@@ -5,9 +5,8 @@ from typing import ClassVar
 
 from npucc import progress
 from npucc.compiler.context import Context
-from npucc.compiler.graph_passes.cluster import clusters, readers_of
+from npucc.compiler.graph_passes.fusion_groups import FusionGroup, fusion_groups, readers_of
 from npucc.compiler.graph_passes.inline import inline_stages
-from npucc.compiler.mimic.multi_pass import in_passes
 from npucc.compiler.optimizations import Optimization
 from npucc.compiler.scheduling import bounds, estimates
 from npucc.compiler.scheduling.scheduler import Scheduler
@@ -34,16 +33,18 @@ class Fuse:
     switches: ClassVar = {Optimization.FUSE}
 
     def run(self, graph: Graph, context: Context) -> Graph:
-        found = clusters(graph)
-        if Optimization.MULTI_PASS in context.enabled:
-            graph, found = in_passes(graph, found, context.config)
+        graph, found = self.groups(graph, context)
         cutter = _Cutter(graph, context)
         kernels: list[Kernel] = []
         with progress.task("Fusing", total=len(found)) as advance:
-            for cluster in found:
-                kernels += [cluster.decided] if cluster.decided else cutter.best(cluster.stages)[0]
+            for group in found:
+                kernels += [group.decided] if group.decided else cutter.best(group.stages)[0]
                 advance()
         return replace(graph, kernels=tuple(kernels))
+
+    def groups(self, graph: Graph, context: Context) -> tuple[Graph, list[FusionGroup]]:
+        """Return the largest groups that may become kernels, and the graph of their ops."""
+        return graph, fusion_groups(graph)
 
 
 class _Cutter:

@@ -19,7 +19,7 @@ from npucc.ir.view import Value
 _ROOM_STEPS = 8  # tiles get a whole number of eighths of the scratchpad, so that searches repeat
 _MAX_LIFETIME = 32  # kernels; bounds the work for each tensor
 _MIN_PREFETCH_BYTES = 4096
-_MAX_SCRATCHPADS = 8  # that are tried as homes
+_MAX_SCRATCHPADS = 8  # that are tried for each tensor
 
 
 @dataclass(frozen=True)

@@ -1,1 +1,1 @@
-"""The habits of XLA, as compiler options, for predicting what a real TPU takes."""
+"""A client of the compiler that makes XLA's choices, for predicting what a real TPU takes."""

@@ -2,10 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence, Set
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from math import prod
 
-from npucc.compiler.graph_passes.cluster import Cluster
+from npucc.compiler.context import Context
+from npucc.compiler.graph_passes.fuse import Fuse
+from npucc.compiler.graph_passes.fusion_groups import FusionGroup
 from npucc.compiler.mimic.bodies import can_split, converted, split
 from npucc.configs.schema import Config
 from npucc.ir.graph import Generic, Graph, Kernel
@@ -17,22 +19,24 @@ _MOST_SCORE_PASSES = 4
 Ops = Sequence[Generic]
 
 
-def in_passes(
-    graph: Graph, clusters: Sequence[Cluster], config: Config
-) -> tuple[Graph, list[Cluster]]:
-    """The clusters cut into passes, and the graph of their ops."""
-    shared = graph.lasting_values() | {
-        value for cluster in clusters for value in Kernel(cluster.stages, ()).operands
-    }
-    parts = [
-        replace(cluster, stages=tuple(ops))
-        for cluster in clusters
-        for ops in (
-            [cluster.stages] if cluster.decided else _passes(cluster.stages, shared, config)
-        )
-    ]
-    kernels = (Kernel.of(op) for part in parts for op in part.stages)
-    return replace(graph, kernels=tuple(kernels)), parts
+@dataclass(frozen=True)
+class FuseInPasses(Fuse):
+    """Fuse ops as usual, but never across two passes of a norm, a softmax or an attention."""
+
+    def groups(self, graph: Graph, context: Context) -> tuple[Graph, list[FusionGroup]]:
+        graph, groups = super().groups(graph, context)
+        shared = graph.lasting_values() | {
+            value for group in groups for value in Kernel(group.stages, ()).operands
+        }
+        cut = [
+            replace(group, stages=tuple(ops))
+            for group in groups
+            for ops in (
+                [group.stages] if group.decided else _passes(group.stages, shared, context.config)
+            )
+        ]
+        kernels = (Kernel.of(op) for group in cut for op in group.stages)
+        return replace(graph, kernels=tuple(kernels)), cut
 
 
 def _passes(ops: Ops, shared: set[Value], config: Config) -> Sequence[Ops]:

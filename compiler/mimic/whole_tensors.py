@@ -6,7 +6,6 @@ from typing import ClassVar
 from npucc.compiler.context import Context
 from npucc.compiler.graph_passes.keep_on_chip import Heap, activations, in_steps, scheduled_bytes
 from npucc.compiler.mimic.multi_pass import SPILLED
-from npucc.compiler.optimizations import Optimization
 from npucc.compiler.scheduling.scheduler import Scheduler
 from npucc.compiler.scheduling.search import least_bytes
 from npucc.compiler.scheduling.stage import Stage
@@ -30,7 +29,6 @@ class WholeTensors:
     """
 
     name: ClassVar[str] = "whole-tensors"
-    switches: ClassVar = {Optimization.WHOLE_TENSORS}
 
     def run(self, graph: Graph, context: Context) -> Graph:
         config = context.config

@@ -96,10 +96,8 @@ class CostModel:
         self._latency_cycles: Any = estimates.dram_latency_cycles(config)
         for number, stage in enumerate(structure.stages):
             if on_array := problem.on_array[number]:
-                busy, latency = estimates.array_cycles(stage, sizes, config, swapped=False)
-                busy = np.minimum(
-                    busy, estimates.array_cycles(stage, sizes, config, swapped=True)[0]
-                )
+                busy, latency = problem.array_cycles(stage, sizes, swapped=False)
+                busy = np.minimum(busy, problem.array_cycles(stage, sizes, swapped=True)[0])
             else:
                 busy = estimates.vector_cycles(stage, sizes, structure.extents, config)
                 latency = config.vector.latency_cycles

@@ -3,7 +3,7 @@
 Sizes may be numbers, or arrays with one element for each candidate.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from math import log, prod
 from typing import Any
 
@@ -52,15 +52,17 @@ def product_shape(stage: Stage, sizes: Sizes, swapped: bool) -> list[Any]:
     ]
 
 
-def array_cycles(stage: Stage, sizes: Sizes, config: Config, swapped: bool) -> tuple[Any, Any]:
-    """Busy cycles and latency of one tile of a contraction."""
+def array_cycles(
+    stage: Stage, sizes: Sizes, config: Config, swapped: bool, stepped: Iterable[str] = ()
+) -> tuple[Any, Any]:
+    """Return the busy cycles and the latency of one tile of a contraction."""
     batch, m, n, k = product_shape(stage, sizes, swapped)
     array = config.array
     dataflow = cycles.DATAFLOWS.index(array.dataflow)
     rate = cycles.sustained_rate(config, stage.inputs[0].value.dtype)
-    if stage.per_tap:  # which takes as long as a batch of products, one for each tap
-        taps = prod(sizes[loop] for loop in stage.taps)
-        batch, k = batch * taps, k / taps
+    if loops := stage.reduced.intersection(stepped):  # as long as a batch of shorter products
+        products = prod(sizes[loop] for loop in loops)
+        batch, k = batch * products, k / products
     return cycles.matmul_cycles(
         batch, m, n, k, array.rows, array.cols, array.count, dataflow, array.overlap_loads, rate
     )

@@ -30,6 +30,9 @@ def schedule_faults(
             f"this schedule takes {cores} cores and '{config.name}' has {config.cores}; choose "
             "another chip, or delete the schedule to have one chosen"
         )
+    summed = {loop for s in structure.stages if s.op.is_contraction for loop in s.reduced}
+    for loop in (loop for loop in schedule.stepped if loop not in summed):
+        yield f"no contraction sums over '{loop}', so it cannot be stepped"
     loads = structure.loads
     for number in (*schedule.retained, *schedule.packed, *schedule.sliding):
         if not 0 <= number < len(loads):

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from npucc.compiler.optimizations import Optimization
+from npucc.compiler.optimizations import Optimization, Switch
 from npucc.compiler.scheduling import estimates
 from npucc.compiler.scheduling.candidates import Tilings
 from npucc.compiler.scheduling.stage import Stage
@@ -23,18 +23,39 @@ from npucc.ir.view import Value
 
 
 @dataclass(frozen=True)
+class SearchSpace:
+    """A search space says which schedules may be chosen: by default, all that fit."""
+
+    def stepped_loops(self, kernel: Kernel) -> tuple[str, ...]:
+        """Return what `Schedule.stepped` must be for this kernel."""
+        return ()
+
+    def allowed(self, problem: "Problem", tilings: Tilings, fitting: np.ndarray) -> np.ndarray:
+        """Return the numbers of the tilings to consider, out of those that fit."""
+        return fitting
+
+
+@dataclass(frozen=True)
 class Problem:
     kernel: Kernel  # anonymous, so that equal layers are one problem
     config: Config = field(hash=False)
-    enabled: frozenset[Optimization]
+    enabled: frozenset[Switch]
     capacity_bytes: int  # of the scratchpad, for tiles
     prefetch_bytes: int
     own_weights: frozenset[Value]  # constants that nothing else reads
+    search_space: SearchSpace
 
     @cached_property
     def structure(self) -> Structure:
-        online = Optimization.ONLINE_SOFTMAX in self.enabled
-        return Structure(self.kernel, online, per_tap=Optimization.PER_TAP in self.enabled)
+        return Structure(self.kernel, online=Optimization.ONLINE_SOFTMAX in self.enabled)
+
+    @cached_property
+    def stepped(self) -> tuple[str, ...]:
+        return self.search_space.stepped_loops(self.kernel)
+
+    def array_cycles(self, stage: Stage, sizes: estimates.Sizes, swapped: bool) -> tuple[Any, Any]:
+        """Return the busy cycles and the latency of one tile of a contraction."""
+        return estimates.array_cycles(stage, sizes, self.config, swapped, self.stepped)
 
     @cached_property
     def on_array(self) -> tuple[bool, ...]:
@@ -48,9 +69,7 @@ class Problem:
         rate = cycles.array_rate(config, stage.inputs[0].value.dtype)
         if stage.op.is_one_hot or Role.BATCH not in map(stage.role, stage.loops):
             return True
-        busy = min(
-            estimates.array_cycles(stage, extents, config, swap)[0] for swap in (False, True)
-        )
+        busy = min(self.array_cycles(stage, extents, swap)[0] for swap in (False, True))
         # Utilization is measured against the arrays' peak, so nothing may outrun that.
         peak_macs = config.array.rows * config.array.cols * config.array.count * rate
         peak_cycles = prod(extents[loop] for loop in stage.loops) / peak_macs
@@ -73,13 +92,6 @@ class Problem:
             return 1
         pairs = zip(self.structure.groups, tilings.counts, strict=True)
         return np.minimum(prod(n for group, n in pairs if group.loops[0] in box.loops), depth)
-
-    def has_small_tiles(self, tilings: Tilings) -> np.ndarray:
-        """Which tilings keep to `xla.tile_size`; if none does, which come closest."""
-        boxes = (*self.structure.loads, *self.structure.producers)
-        sizes = np.broadcast_arrays(*(estimates.tile_bytes(box, tilings.sizes) for box in boxes))
-        largest = np.atleast_1d(np.max(sizes, axis=0))
-        return largest <= max(self.config.xla.tile_size_bytes, largest.min())
 
     def footprint_bytes(self, tilings: Tilings, depth: int) -> Any:
         """The scratchpad that each tiling needs at most, with nothing retained."""

@@ -31,6 +31,7 @@ class Scheduler:
             else capacity_bytes,
             prefetch_bytes=sum(constant.size_bytes for constant, _ in kernel.prefetches),
             own_weights=frozenset(new for old, new in names.items() if old in self._own_weights),
+            search_space=self._context.search_space,
         )
 
     def choose(self, kernel: Kernel, capacity_bytes: int | None = None) -> Choice | None:

@@ -13,7 +13,6 @@ from npucc.compiler.scheduling.candidates import Tilings, all_tilings, core_spli
 from npucc.compiler.scheduling.cost import CostModel, Estimate
 from npucc.compiler.scheduling.problem import Problem
 from npucc.compiler.scheduling.stage import Stage
-from npucc.configs.schema import Config
 from npucc.ir.schedule import Engine, Nest, Schedule
 
 _MAX_ESTIMATES = 3000  # tilings times core splits; those with the fewest tiles are kept
@@ -56,8 +55,7 @@ def _best(
     needed_bytes = np.ravel(problem.footprint_bytes(every_tiling, depth))
     if not len(fitting := np.flatnonzero(needed_bytes <= problem.capacity_bytes)):
         return
-    if Optimization.SMALL_TILES in problem.enabled:
-        fitting = fitting[problem.has_small_tiles(every_tiling.pick(fitting))]
+    fitting = problem.search_space.allowed(problem, every_tiling, fitting)
     tile_counts = np.ravel(prod(every_tiling.counts))[fitting]
     fewest = np.argsort(
         np.maximum(tile_counts, problem.config.cores**2 / tile_counts), kind="stable"
@@ -97,7 +95,7 @@ def _choice(
         tiles=tuple(tiles.items()),
         nests=tuple(nest for nest in nests if nest.loops),
         engines=tuple(
-            _orientation(stage, sizes, problem.config) if on_array else Engine.VECTOR
+            _orientation(stage, sizes, problem) if on_array else Engine.VECTOR
             for stage, on_array in zip(structure.stages, problem.on_array, strict=True)
         ),
         depth=depth if tiles else 1,
@@ -111,13 +109,11 @@ def _choice(
         ),
         sliding=tuple(n for n, slides in enumerate(estimate.sliding) if picked(slides)),
         skips_masked=any(problem.skipping(g) and g.loops[0] in tiles for g in structure.groups),
-        per_tap=Optimization.PER_TAP in problem.enabled and any(s.taps for s in structure.stages),
+        stepped=problem.stepped,
     )
     return Choice(schedule, float(picked(estimate.cycles)), float(picked(estimate.traffic_cycles)))
 
 
-def _orientation(stage: Stage, sizes: Mapping[str, int], config: Config) -> Engine:
-    straight, swapped = (
-        estimates.array_cycles(stage, sizes, config, swap) for swap in (False, True)
-    )
+def _orientation(stage: Stage, sizes: Mapping[str, int], problem: Problem) -> Engine:
+    straight, swapped = (problem.array_cycles(stage, sizes, swap) for swap in (False, True))
     return Engine.ARRAY_SWAPPED if swapped[0] < straight[0] else Engine.ARRAY

@@ -15,14 +15,13 @@ class Stage:
     inputs: tuple[Box, ...]
     output: Box
     is_stored: bool
-    per_tap: bool = False  # whether estimates take its taps one at a time
 
     @staticmethod
-    def of(op: Generic, is_stored: bool, per_tap: bool = False) -> "Stage":
+    def of(op: Generic, is_stored: bool) -> "Stage":
         extents = dict(op.loops)
         loops = tuple(loop for loop, extent in op.loops if extent > 1)
         inputs = tuple(box_of(access, extents).in_whole_runs() for access in op.inputs)
-        return Stage(op, loops, inputs, box_of(op.output, extents), is_stored, per_tap)
+        return Stage(op, loops, inputs, box_of(op.output, extents), is_stored)
 
     @cached_property
     def reduced(self) -> frozenset[str]:
@@ -33,13 +32,6 @@ class Stage:
         """The tiles that it needs, indices ahead of what they look up."""
         indices = [box.indices for box in (*self.inputs, self.output) if box.indices]
         return (*indices, *self.inputs)
-
-    @cached_property
-    def taps(self) -> frozenset[str]:
-        """The loops that move a convolution's window, if it sums over channels too."""
-        windows = (axis for box in self.inputs for axis in box.axes if axis.is_window)
-        taps = self.reduced & {loop for axis in windows for loop in axis.coord.variables}
-        return taps if self.op.is_contraction and taps < self.reduced else frozenset()
 
     def role(self, loop: str, swapped: bool = False) -> Role:
         """What `loop` is to this contraction."""

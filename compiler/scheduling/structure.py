@@ -32,12 +32,10 @@ class Group:
 
 
 class Structure:
-    def __init__(self, kernel: Kernel, online: bool = True, per_tap: bool = False) -> None:
+    def __init__(self, kernel: Kernel, online: bool = True) -> None:
         self.kernel, self._online = kernel, online
         self.extents = {loop: extent for loop, extent in kernel.extents.items() if extent > 1}
-        self.stages = tuple(
-            Stage.of(op, op.result in kernel.results, per_tap) for op in kernel.stages
-        )
+        self.stages = tuple(Stage.of(op, op.result in kernel.results) for op in kernel.stages)
         self.producers = {stage.output: number for number, stage in enumerate(self.stages)}
         self.readers: dict[Box, list[int]] = {}
         for number, stage in enumerate(self.stages):

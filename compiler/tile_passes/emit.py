@@ -5,11 +5,10 @@ from dataclasses import replace
 from itertools import dropwhile, takewhile
 from math import prod
 
-from npucc.compiler.mimic.taps import per_tap
 from npucc.compiler.scheduling.online import Online
 from npucc.compiler.scheduling.stage import Stage
 from npucc.compiler.scheduling.structure import Structure
-from npucc.compiler.tile_passes.loops import PART, Block, Grid, Loop, Names
+from npucc.compiler.tile_passes.loops import PART, Block, Grid, Loop, Names, stepping
 from npucc.compiler.tile_passes.rescale import Rescaler
 from npucc.compiler.tile_passes.window import Window
 from npucc.ir import isa
@@ -136,9 +135,9 @@ class _Emitter:
         steps_done = Affine.sum(x.step_number for x in outer if x.nest.loops[0] in stage.reduced)
         if engine is not Engine.VECTOR:
             product = self._window.matmul(stage, engine is Engine.ARRAY_SWAPPED, steps_done)
-            if self._schedule.per_tap:
-                return [per_tap(product, stage, self._window.moving_loops(stage), self._names)]
-            return [product]
+            loops, stepped = self._window.moving_loops(stage), self._schedule.stepped
+            axes = [n for n, loop in enumerate(loops) if loop in stepped and loop in stage.reduced]
+            return [stepping(product, axes, self._names)]
         for online in (loop.group.online for loop in outer):
             if online and online.peak == number:
                 return self._running_maximum(stage, online, steps_done)

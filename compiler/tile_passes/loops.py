@@ -165,3 +165,32 @@ class Grid:
 
     def _tile_count(self, loops: Sequence[str]) -> int:
         return prod(-(-self._structure.extents[loop] // self.tiles[loop]) for loop in loops)
+
+
+def stepping(product: isa.Matmul, axes: Sequence[int], names: Names) -> Statement:
+    """Take some summed `axes` out of a product, and put it inside a hardware loop for each."""
+    if not axes:
+        return product
+    counters = {number: names.fresh("tap") for number in axes}
+    kept = [number for number in range(len(product.extents)) if number not in counters]
+
+    def at_step(operand: isa.Operand) -> isa.Operand:
+        offset = Affine.sum(Affine.of(name) * operand.strides[n] for n, name in counters.items())
+        return replace(
+            operand,
+            address=operand.address + offset * operand.dtype.size_bytes,
+            strides=tuple(operand.strides[number] for number in kept),
+        )
+
+    statement: Statement = replace(
+        product,
+        extents=tuple(product.extents[number] for number in kept),
+        roles=tuple(product.roles[number] for number in kept),
+        result=at_step(product.result),
+        lhs=at_step(product.lhs),
+        rhs=at_step(product.rhs),
+        accumulate=product.accumulate + Affine.sum(map(Affine.of, counters.values())),
+    )
+    for number, name in reversed(counters.items()):
+        statement = For(name, Affine(), product.extents[number], 1, (statement,))
+    return statement

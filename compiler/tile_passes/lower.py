@@ -26,7 +26,7 @@ class Lower:
     name: ClassVar[str] = "lower"
 
     def run(self, graph: Graph, context: Context) -> TileProgram:
-        homes, packer = _homes(graph), Packer(graph.constants)
+        storage, packer = _shared_storage(graph), Packer(graph.constants)
         inputs = [port.view.value for port in graph.inputs]
         models_own = {*graph.constants, *inputs, *graph.lasting_values()}
         functions: dict[Kernel, Function] = {}
@@ -44,11 +44,11 @@ class Lower:
                 )
             structure = Structure(kernel)
             packed = packer.pack(structure, kernel.schedule)
-            values = [packed.get(value) or homes.get(value, value) for value in kernel.parameters]
+            values = [packed.get(value) or storage.get(value, value) for value in kernel.parameters]
             used.update(dict.fromkeys(values))
             layer = _layer(name, structure, models_own, context.config)
             launches.append(Launch(functions[shared].name, tuple(v.name for v in values), layer))
-        outputs = tuple(_at_home(port, homes) for port in graph.outputs)
+        outputs = tuple(_in_storage(port, storage) for port in graph.outputs)
         used.update(dict.fromkeys(port.view.value for port in outputs))
         constants = {value: data for value, data in packer.constants.items() if value in used}
         values = list(dict.fromkeys([*constants, *inputs, *used]))
@@ -59,30 +59,30 @@ class Lower:
             buffers=tuple(Buffer(value, graph.addresses.get(value)) for value in values),
             functions=tuple(functions.values()),
             launches=tuple(launches),
-            exchanges=_exchanges(graph, homes),
+            exchanges=_exchanges(graph, storage),
         )
 
 
-def _homes(graph: Graph) -> dict[Value, Value]:
-    """For each value that is updated in place, the input or last value of its chain of updates."""
-    homes = graph.updates
+def _shared_storage(graph: Graph) -> dict[Value, Value]:
+    """Map each value that is updated in place to the value whose buffer its whole chain uses."""
+    storage = graph.updates
     for op in reversed(list(graph.ops())):
         if op.init:
-            homes[op.init] = homes.get(op.result, op.result)
-    return {value: home for value, home in homes.items() if value != home}
+            storage[op.init] = storage.get(op.result, op.result)
+    return {value: owner for value, owner in storage.items() if value != owner}
 
 
-def _exchanges(graph: Graph, homes: Mapping[Value, Value]) -> tuple[Exchange, ...]:
-    moved = {value.name: home.name for value, home in homes.items()}
+def _exchanges(graph: Graph, storage: Mapping[Value, Value]) -> tuple[Exchange, ...]:
+    moved = {value.name: owner.name for value, owner in storage.items()}
     return tuple(
         replace(each, values=tuple(moved.get(name, name) for name in each.values))
         for each in graph.exchanges
     )
 
 
-def _at_home(port: Port, homes: Mapping[Value, Value]) -> Port:
+def _in_storage(port: Port, storage: Mapping[Value, Value]) -> Port:
     value = port.view.value
-    return replace(port, view=replace(port.view, value=homes.get(value, value)))
+    return replace(port, view=replace(port.view, value=storage.get(value, value)))
 
 
 def _layer(name: str, structure: Structure, models_own: set[Value], config: Config) -> Layer:

@@ -8,6 +8,7 @@ from npucc.ir.affine import Affine
 from npucc.ir.dtypes import DType
 from npucc.ir.graph import Access, Generic, Graph, Kernel, LazyArray, Location, Port
 from npucc.ir.scalar import Body, Combiner, Step
+from npucc.ir.taps import tap_loops
 from npucc.ir.text.body_form import index_feed, input_feed, read_body, write_body
 from npucc.ir.text.constant_form import constant_term, read_constant
 from npucc.ir.text.reading import Reader, check_shape, expected, finish, shaped, take
@@ -226,6 +227,9 @@ class GraphReader:
             parts = [reader.dispatch(each, readers) for each in inner]
             values = [reader.use(term, Value) for term in yielded.items]
         prefetches = tuple(part for part in parts if isinstance(part, tuple))
+        schedule = op.arguments.named.get("schedule")
+        # This is short for stepping all of a convolution's taps.
+        per_tap = isinstance(schedule, Group) and reader.option(schedule, "per_tap", bool)
         kernel = reader.record(
             Kernel,
             op.arguments,
@@ -233,10 +237,19 @@ class GraphReader:
             results=tuple(v for v in values if all(v != copy for _, copy in prefetches)),
             prefetches=prefetches,
         )
+        if per_tap and kernel.schedule:
+            kernel = replace(kernel, schedule=replace(kernel.schedule, stepped=_taps(kernel, op)))
         for name, value in zip(op.results, values, strict=True):
             _check_type(name, value)
             reader.define(name, value)
         self._kernels.append(reader.place(kernel, op))
+
+
+def _taps(kernel: Kernel, op: Op) -> tuple[str, ...]:
+    try:
+        return tap_loops(kernel.stages)
+    except (KeyError, IndexError, ValueError):  # the ops have not been verified yet
+        raise Misread(op.offset, "per_tap needs one coordinate, of known loops, per axis") from None
 
 
 def _own(view: View, value: Value, op: Op) -> View:

@@ -1,5 +1,8 @@
 """`--mimic xla` changes how long a model takes, and neither its values nor its MACs."""
 
+import json
+from pathlib import Path
+
 import pytest
 import torch
 from torch import nn
@@ -7,12 +10,19 @@ from torch.nn import functional
 
 import npucc
 from npucc.backend_sim.hazards.checker import require_no_hazards
-from npucc.compiler.optimizations import Optimization, chosen
+from npucc.compiler.mimic.switches import Heuristic, enabled_switches
+from npucc.compiler.optimizations import Optimization
 from npucc.tools.run.compilation import mapping_saver
 from tests.support import captured, checked_report, chip, randn, tiny_chip
 
 SPILLING = {"xla.tensor_share": 0, "xla.tile_size": "4KiB"}
 KEEPING = {"xla.tensor_share": 0.75, "xla.tile_size": "4KiB"}
+CONVOLUTION = """
+import torch
+def build():
+    return torch.nn.Conv2d(3, 8, 3, bias=False), (torch.randn(1, 3, 12, 12),)
+"""
+MAPPED = ("net.py:build", "--mapping")
 
 
 def both(source, config):
@@ -105,15 +115,38 @@ def test_a_saved_mapping_gives_the_same_time(tmp_path):
     source = captured(Mixed().eval(), randn(2, 3, 11, 9), mimic="xla")
     config, path = chip("edge", KEEPING), tmp_path / "mapping.yaml"
     saved = npucc.simulate(source.compile(config, mapping_saver(path))).to_dict()
-    assert "per_tap: true" in path.read_text()
     assert checked_report(source.tuned(mapping=str(path)), config)["cycles"] == saved["cycles"]
 
 
-def test_each_habit_is_a_switch():
-    assert Optimization.PER_TAP not in chosen()
-    assert chosen(enable=["per-tap"]) - chosen() == {Optimization.PER_TAP}
-    changed = chosen(enable=["retain"], disable=["per-tap"], mimic="xla") ^ chosen(mimic="xla")
-    assert changed == {Optimization.RETAIN, Optimization.PER_TAP}
+def test_per_tap_in_a_file_steps_through_the_taps(cli):
+    Path("net.py").write_text(CONVOLUTION)
+
+    def cycles(*arguments):
+        result = cli("run", *arguments, "-c", "edge", "--json", "-")
+        assert result.status == 0, result.err
+        return json.loads(result.out)["cycles"]
+
+    stepped = cycles("net.py:build", "--enable", "per-tap", "--save-mapping", "map.yaml")
+    assert stepped > cycles("net.py:build")
+    text = cli("ir", "net.py:build", "--enable", "per-tap", "-c", "edge").out
+    for name, given, new, old, arguments in (
+        ("map.yaml", Path("map.yaml").read_text(), "step: [r, s]", "per_tap: true", MAPPED),
+        ("net.mlir", text, "stepped = [r, s]", "per_tap = true", ()),
+    ):
+        assert new in given
+        Path(name).write_text(given.replace(new, old))
+        assert cycles(*arguments, name) == stepped
+
+    Path("map.yaml").write_text("layers: [{name: convolution, step: [h]}]")
+    assert "no contraction sums over 'h'" in cli("run", *MAPPED, "map.yaml", "-c", "edge").err
+
+
+def test_each_heuristic_is_a_switch():
+    usual, xla = enabled_switches(), enabled_switches(mimic="xla")
+    assert Heuristic.PER_TAP not in usual
+    assert enabled_switches(enable=["per-tap"]) - usual == {Heuristic.PER_TAP}
+    changed = enabled_switches(enable=["retain"], disable=["per-tap"], mimic="xla") ^ xla
+    assert changed == {Optimization.RETAIN, Heuristic.PER_TAP}
 
 
 def test_only_xla_can_be_mimicked():

@@ -42,7 +42,7 @@ def _ops() -> Listing:
 
 
 def _passes() -> Listing:
-    from npucc.compiler.pipeline import PASSES
+    from npucc.compiler.mimic.xla import NAMED_PASSES
     from npucc.tools.studies.inspection.passes import levels, options_of
 
     rows = [
@@ -52,18 +52,15 @@ def _passes() -> Listing:
             (each.__doc__ or "").partition("\n")[0],
             " ".join(f"{key}={str(value).lower()}" for key, value in options_of(each).items()),
         )
-        for each in PASSES
+        for each in NAMED_PASSES
     ]
     return ("Pass", "Level", "What it does", "Options"), rows
 
 
 def _optimizations() -> Listing:
-    from npucc.compiler.optimizations import XLA_LEVEL, Optimization
+    from npucc.compiler.mimic.switches import SWITCHES
 
-    rows = [
-        (o.label, "--mimic xla" if o.level == XLA_LEVEL else f"-O{o.level}", o.description)
-        for o in Optimization
-    ]
+    rows = [(each.label, each.turned_on_by, each.description) for each in SWITCHES]
     return ("Optimisation", "From", "What it does"), rows
 
 

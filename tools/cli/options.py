@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from npucc import files
-from npucc.compiler.optimizations import MAX_LEVEL, MIMICS
+from npucc.compiler.mimic.switches import MIMICS
+from npucc.compiler.optimizations import MAX_LEVEL
 from npucc.tools.run.options import ALGORITHMS, DTYPES, OPTIMIZERS, PHASES, WEIGHT_DTYPES, Options
 
 if TYPE_CHECKING:

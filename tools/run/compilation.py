@@ -9,7 +9,8 @@ from npucc.compiler.context import Context, Pass
 from npucc.compiler.gather_scatter import parse_rules
 from npucc.compiler.graph_passes.schedule import ChooseSchedules
 from npucc.compiler.mapping import mapping_text, read_mapping
-from npucc.compiler.optimizations import chosen
+from npucc.compiler.mimic.switches import enabled_switches
+from npucc.compiler.mimic.xla import with_heuristics
 from npucc.compiler.pipeline import Observer, Program, compile_graph
 from npucc.configs.schema import Config
 from npucc.errors import Error
@@ -18,13 +19,14 @@ from npucc.tools.run.options import Options
 
 
 def context_for(config: Config, options: Options) -> Context:
-    return Context(
+    context = Context(
         config,
-        enabled=chosen(options.optimize, options.enable, options.disable, options.mimic),
+        enabled=enabled_switches(options.optimize, options.enable, options.disable, options.mimic),
         gather_scatter=parse_rules(options.gather_scatter),
         mapping=None if options.mapping is None else read_mapping(options.mapping),
         measure=partial(_measure, config) if options.autotune else None,
     )
+    return with_heuristics(context)
 
 
 def _measure(config: Config, graph: Graph) -> int:

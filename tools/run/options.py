@@ -5,7 +5,8 @@ from numbers import Real
 from typing import Any
 
 from npucc.compiler.gather_scatter import parse_rules
-from npucc.compiler.optimizations import MAX_LEVEL, chosen
+from npucc.compiler.mimic.switches import enabled_switches
+from npucc.compiler.optimizations import MAX_LEVEL
 from npucc.errors import Error, suggestion
 
 DTYPES = ("fp32", "bf16", "fp16", "int8")
@@ -59,7 +60,7 @@ class Options:
     bucket_size: float | None = None  # MiB of gradients that chips exchange at once
 
     def __post_init__(self) -> None:
-        chosen(self.optimize, self.enable, self.disable, self.mimic)
+        enabled_switches(self.optimize, self.enable, self.disable, self.mimic)
         parse_rules(self.gather_scatter)
         for noun, given, known in (
             ("dtype", self.dtype, DTYPES),

@@ -9,7 +9,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from npucc.compiler import pipeline
 from npucc.compiler.context import Context, Pass
-from npucc.compiler.optimizations import chosen
+from npucc.compiler.mimic.xla import NAMED_PASSES
 from npucc.compiler.pipeline import Program
 from npucc.compiler.verify import verify
 from npucc.configs.schema import Config
@@ -35,7 +35,7 @@ def options_of(each: Any) -> dict[str, Any]:
 
 
 def pass_named(name: str) -> Pass:
-    known = {each.name: each for each in pipeline.PASSES}
+    known = {each.name: each for each in NAMED_PASSES}
     if name not in known:
         raise Error(f"There is no pass '{name}'.{suggestion(name, known)} See `npucc list passes`.")
     return known[name]
@@ -69,7 +69,7 @@ def run_named(program: Program, passes: Sequence[Pass], config: Config) -> Progr
             raise Error(
                 f"The pass '{each.name}' takes the {taken} level, not the {level} level.{advice}"
             )
-        context = Context(config, chosen().union(getattr(each, "switches", ())))
+        context = Context(config)
         program = pipeline.run_passes(program, [each], context)
         verify(program, config, f"<after {each.name}>")
     return program

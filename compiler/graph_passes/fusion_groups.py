@@ -22,42 +22,45 @@ def readers_of(graph: Graph) -> Mapping[Value, set[Value]]:
 
 
 @dataclass(frozen=True, eq=False)
-class Cluster:
+class FusionGroup:
+    """A fusion group is a list of ops that could run tile by tile as one kernel."""
+
     stages: tuple[Generic, ...]  # over one set of loops
     position: int  # where it runs
     decided: Kernel | None = None  # a kernel that has a schedule stays as it is
 
 
-def clusters(graph: Graph) -> list[Cluster]:
-    clusterer = _Clusterer(graph)
+def fusion_groups(graph: Graph) -> list[FusionGroup]:
+    """Join each op with as many of its producers as it can be, and return the groups in order."""
+    grouper = _Grouper(graph)
     for position, kernel in enumerate(graph.kernels):
-        clusterer.add(Cluster(kernel.stages, position, kernel if kernel.schedule else None))
-    return [cluster for _, cluster in sorted(clusterer.by_position.items())]
+        grouper.add(FusionGroup(kernel.stages, position, kernel if kernel.schedule else None))
+    return [group for _, group in sorted(grouper.by_position.items())]
 
 
-class _Clusterer:
+class _Grouper:
     def __init__(self, graph: Graph) -> None:
         self._constants, self._readers = graph.constants, readers_of(graph)
         self._exchanged = graph.exchanged_values()
-        self._homes: dict[Value, Cluster] = {}
-        self.by_position: dict[int, Cluster] = {}
+        self._group_of: dict[Value, FusionGroup] = {}
+        self.by_position: dict[int, FusionGroup] = {}
 
-    def add(self, cluster: Cluster) -> None:
-        for producer in self._producers(cluster.stages):
-            if merged := self._merge(producer, cluster):
+    def add(self, group: FusionGroup) -> None:
+        for producer in self._producers(group.stages):
+            if merged := self._merge(producer, group):
                 del self.by_position[producer.position]
-                self._homes.update((op.result, merged) for op in merged.stages)
-                cluster = merged
-        self.by_position[cluster.position] = cluster
-        self._homes.update((op.result, cluster) for op in cluster.stages)
+                self._group_of.update((op.result, merged) for op in merged.stages)
+                group = merged
+        self.by_position[group.position] = group
+        self._group_of.update((op.result, group) for op in group.stages)
 
-    def _producers(self, stages: tuple[Generic, ...]) -> list[Cluster]:
-        """The other clusters that feed these stages, the latest first."""
+    def _producers(self, stages: tuple[Generic, ...]) -> list[FusionGroup]:
+        """The other groups that feed these stages, the latest first."""
         operands = {value for op in stages for value in op.reads()} - {op.result for op in stages}
-        found = {self._homes[value] for value in operands if value in self._homes}
-        return sorted(found, key=lambda cluster: -cluster.position)
+        found = {self._group_of[value] for value in operands if value in self._group_of}
+        return sorted(found, key=lambda group: -group.position)
 
-    def _merge(self, producer: Cluster, consumer: Cluster) -> Cluster | None:
+    def _merge(self, producer: FusionGroup, consumer: FusionGroup) -> FusionGroup | None:
         together = producer.stages + consumer.stages
         if producer.decided or consumer.decided or len(together) > _MAX_OPS:
             return None
@@ -69,9 +72,9 @@ class _Clusterer:
         ):
             return None
         stages = join(producer.stages, consumer.stages)
-        return Cluster(stages, position) if stages else None
+        return FusionGroup(stages, position) if stages else None
 
-    def _position(self, producer: Cluster, consumer: Cluster) -> int | None:
+    def _position(self, producer: FusionGroup, consumer: FusionGroup) -> int | None:
         """Where both can run, with every value still written before it is read."""
         # An exchange parts a value from its readers, and they do not come forward into it.
         awaited = self._exchanged.intersection(v for op in consumer.stages for v in op.reads())
@@ -83,7 +86,7 @@ class _Clusterer:
             return producer.position
         inside = {op.result for op in producer.stages + consumer.stages}
         readers = (reader for op in producer.stages for reader in self._readers[op.result])
-        if all(reader in inside or reader not in self._homes for reader in readers):
+        if all(reader in inside or reader not in self._group_of for reader in readers):
             return consumer.position
         return None
 
