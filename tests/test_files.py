@@ -3,7 +3,7 @@ import os
 import pytest
 
 from npucc import Error
-from npucc.files import atomic_write, check_writable, read_text, write_text
+from npucc.files import atomic_write, check_writable, decode_text, read_text, write_text
 
 
 def test_an_interrupted_write_keeps_the_old_file(tmp_path):
@@ -37,6 +37,31 @@ def test_bad_paths_give_the_cause(use, tmp_path):
         use(tmp_path / "absent" / "file")
     with pytest.raises(Error, match="is a folder"):
         use(tmp_path)
+
+
+TEXTS = ["1\n2\n", "# 5 µs, 4×4 – “x”\ncores: 2\n", "a,\u00a01\nb,\u00a02\n", "Größe;;;,,,\n0;1\n"]
+
+
+@pytest.mark.parametrize(
+    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
+)
+@pytest.mark.parametrize("text", TEXTS)
+def test_text_reads_the_same_in_every_promised_encoding(text, encoding):
+    assert decode_text(text.replace("\n", "\r\n").encode(encoding), "f") == text
+
+
+@pytest.mark.parametrize(
+    "text", ["", "\x1b[1mµ×\x1b[0m", "\u200b1\u00a02", "# 🚀 ──→ ≤", "層,畳込"]
+)
+def test_valid_utf8_is_never_read_as_anything_else(text):
+    assert decode_text(text.encode(), "f") == text
+    assert decode_text(text.encode() + b"\x1a", "f") == text
+
+
+@pytest.mark.parametrize("data", [b"PK\3\4\0\0\0\0", b"\0" * 9, b"\x81\x8d\xff"])
+def test_binary_data_is_not_text(data):
+    with pytest.raises(Error, match="f is not a text file"):
+        decode_text(data, "f")
 
 
 def test_checking_leaves_nothing_behind(tmp_path):

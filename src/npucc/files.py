@@ -1,7 +1,7 @@
 """Reading and writing users' files: clear errors, and never a half-written file."""
 
-import codecs
 import errno
+import math
 import os
 import secrets
 import shutil
@@ -9,7 +9,9 @@ import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
+
+import charset_normalizer
 
 from npucc.errors import Error
 
@@ -20,13 +22,10 @@ _PROBE_BYTES = 2**12  # a disk with less room than this counts as full
 
 _unfinished: set[Path] = set()
 
-# UTF-32's little-endian mark begins with UTF-16's, so it comes first.
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+# The encodings that a file may have. Only the wide ones put zero bytes in text. A sample of one
+# byte leaves the library nothing to weigh, so that valid UTF-8 is never taken for Windows-1252.
+_NARROW: dict[str, Any] = {"cp_isolation": ["utf_8", "cp1252"], "steps": 1, "chunk_size": 1}
+_WIDE: dict[str, Any] = {"cp_isolation": ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]}
 
 
 @contextmanager
@@ -46,7 +45,7 @@ def os_errors(verb: str, path: PathLike) -> Iterator[None]:
 
 
 def read_bytes(path: PathLike, *, limit_bytes: int = MAX_FILE_BYTES) -> bytes:
-    """The file's contents, refused if longer than `limit_bytes`."""
+    """Read a whole file, and refuse one that is longer than `limit_bytes`."""
     with os_errors("read", path), open(path, "rb") as file:
         require_short(os.fstat(file.fileno()).st_size, limit_bytes, path)
         data = file.read(limit_bytes + 1)  # a pipe has no size
@@ -60,32 +59,22 @@ def require_short(size_bytes: int, limit_bytes: int, path: PathLike) -> None:
 
 
 def read_text(path: PathLike, *, limit_bytes: int = MAX_FILE_BYTES) -> str:
-    """The file's text with `\\n` line ends, from UTF-8, UTF-16, UTF-32 or Windows-1252."""
+    """Read a text file in UTF-8, UTF-16, UTF-32 or Windows-1252, with `\\n` line ends."""
     return decode_text(read_bytes(path, limit_bytes=limit_bytes), path)
 
 
 def decode_text(data: bytes, path: PathLike) -> str:
-    """What `read_text` makes of these bytes."""
-    for encoding in _likely_encodings(data):
-        try:
-            text = data.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-        text = text.removesuffix("\x1a")  # the end-of-file mark of old Windows tools
-        if "\0" not in text:
-            return text.replace("\r\n", "\n").replace("\r", "\n")
-    raise Error(f"{path} is not a text file. Check the name, or save it as UTF-8.")
-
-
-def _likely_encodings(data: bytes) -> tuple[str, ...]:
-    for mark, encoding in _BYTE_ORDER_MARKS:
-        if data.startswith(mark):
-            return (encoding,)
-    if len(data) >= 4 and not any(data[1:4:2]):
-        return ("utf-16-le",)
-    if len(data) >= 4 and not any(data[0:4:2]):
-        return ("utf-16-be",)
-    return ("utf-8-sig", "cp1252")
+    """Decode a file's bytes, and give its lines `\\n` ends. `path` names it in the error."""
+    match = charset_normalizer.from_bytes(
+        data,
+        threshold=math.inf,  # tables and traces are text, however little they look like prose
+        preemptive_behaviour=False,
+        **(_WIDE if b"\0" in data else _NARROW),
+    ).best()
+    if match is None or "\0" in (text := str(match)):
+        raise Error(f"{path} is not a text file. Check the name, or save it as UTF-8.")
+    # Old Windows tools end a file with Ctrl-Z.
+    return text.removesuffix("\x1a").replace("\r\n", "\n").replace("\r", "\n")
 
 
 @contextmanager
