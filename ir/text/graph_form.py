@@ -125,6 +125,7 @@ class GraphReader:
         self._kernels: list[Kernel] = []
         self._addresses: dict[Value, int] = {}
         self._properties = Group()
+        self._names: set[str] = set()  # of the graph's tensors
 
     def read(self, ops: list[Op]) -> Graph:
         readers: dict[str, Callable[[Op], None]] = {
@@ -136,6 +137,7 @@ class GraphReader:
             "output": lambda op: self._outputs.append(read_output(op, self._reader)),
             "properties": self._keep_properties,
         }
+        self._names = {name.text[1:] for op in ops if op.name != "kernel" for name in op.results}
         for op in ops:
             self._reader.dispatch(op, readers)
         return self._reader.record(
@@ -155,10 +157,21 @@ class GraphReader:
 
     def _result(self, op: Op, has_body: bool = False) -> Value:
         check_shape(op, results=1, has_body=has_body)
-        value = self._reader.place(shaped(op.results[0]), op)
+        value = shaped(op.results[0])
+        if self._reader.is_nested:
+            value = replace(value, name=self._unique(value.name))
+        self._reader.place(value, op)
         if (address := self._reader.option(op.arguments, "address", int)) is not None:
             self._addresses[value] = address
         return value
+
+    def _unique(self, name: str) -> str:
+        """Name a kernel's tensor. MLIR lets kernels reuse each other's names; a graph does not."""
+        unique = name if name not in self._names else f"{name}_{len(self._names)}"
+        while unique in self._names:
+            unique += "_"
+        self._names.add(unique)
+        return unique
 
     def _input(self, op: Op) -> None:
         value, reader = self._result(op), self._reader

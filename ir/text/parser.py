@@ -3,7 +3,7 @@
 import re
 from functools import cache
 from importlib.resources import files
-from typing import Any
+from typing import Any, NamedTuple
 
 from lark import Lark, Token, Transformer, v_args
 
@@ -37,11 +37,22 @@ _TERMINALS = {
     "SYMBOL": "a @function",
     "TYPE": "a type",
     "_LABEL": "a ^label",
+    "ALIAS": "a #loc alias",
 }
+_MAX_ALIAS_DEPTH = 64
+
+
+class _Place(NamedTuple):
+    """A location as it is written: names around a file's line, or around an alias for the rest."""
+
+    names: tuple[str, ...] = ()
+    file: str = ""
+    line: int = 0
+    alias: Token | None = None
 
 
 def parse_tree(source: Source) -> Op:
-    """The one op that the text holds. Raises a SourceError, or a Misread."""
+    """Parse the one op that the text holds. Raises a SourceError, or a Misread."""
     return source.parse(_parser(), _TERMINALS)
 
 
@@ -71,6 +82,26 @@ def _unquoted(token: Token) -> str:
     return _ESCAPE.sub(unescaped, quoted).decode(errors="replace")
 
 
+def _value_name(text: str) -> str:
+    """Spell MLIR's `%x#1`, one result of several, as the plain name `%x.1`. `%x#0` is `%x`."""
+    name, _, number = text.partition("#")
+    return f"{name}.{int(number)}" if number.strip("0") else name
+
+
+def _location(place: _Place, aliases: dict[str, _Place]) -> Location:
+    names = list(place.names)
+    for _ in range(_MAX_ALIAS_DEPTH):
+        if (alias := place.alias) is None:
+            phase = names.pop()[1:] if names[1:] and names[-1].startswith("@") else ""
+            return Location("".join(names[:1]), "+".join(names[1:]), place.file, place.line, phase)
+        if alias not in aliases:
+            raise Misread(_at(alias), f"{alias} is not defined", len(alias))
+        place = aliases[alias]
+        names += place.names
+    assert alias is not None
+    raise Misread(_at(alias), f"{alias} is defined by itself", len(alias))
+
+
 def _typed(names: list[Name] | None, types: list[Token] | None, what: str, at: int) -> list[Name]:
     names, types = names or [], types or []
     if len(names) != len(types):
@@ -90,8 +121,21 @@ def _group(opening: Token, group: Group | None) -> Group:
 class _Builder(Transformer):
     """One method for each rule of the grammar. It runs as the parser reduces, with no recursion."""
 
-    def start(self, op: Op, _: Location | None = None) -> Op:
+    def start(self, before: dict[str, _Place], root: Op, after: dict[str, _Place]) -> Op:
+        """Settle the ops' locations, which may name aliases that stand at the end of the text."""
+        aliases, pending = before | after, [root]
+        while pending:
+            op = pending.pop()
+            pending += op.body or ()
+            if isinstance(place := op.location, _Place):
+                op.location = _location(place, aliases)
+        return root
+
+    def outermost(self, op: Op, _: _Place | None = None) -> Op:
         return op
+
+    def aliases(self, *children: Any) -> dict[str, _Place]:
+        return dict(zip(children[::2], children[1::2], strict=True))
 
     def custom(
         self,
@@ -100,7 +144,7 @@ class _Builder(Transformer):
         arguments: Group | None,
         types: list[Token] | None,
         body: list[Op] | None,
-        location: Location | None,
+        location: Any,
     ) -> Op:
         offset = results[0].offset if results else _at(name)
         results = _typed(results, types, "results", offset) if types else results or []
@@ -113,6 +157,8 @@ class _Builder(Transformer):
     ) -> Op:
         arguments = Group("", [start, stop], {"step": step} if step else {}, _at(name))
         parameters = [Name(str(counter), INDEX_TYPE, _at(counter))]
+        if ":" in counter:
+            raise Misread(_at(counter), "a loop has one counter", len(counter))
         return Op("for", arguments, [], body, parameters, offset=_at(name))
 
     def function(self, name: Token, symbol: Token, parameters: list | None, body: list) -> Op:
@@ -128,7 +174,7 @@ class _Builder(Transformer):
         attributes: Group | None,
         operand_types: list[Token],
         result_types: list[Token],
-        location: Location | None,
+        location: Any,
     ) -> Op:
         offset = results[0].offset if results else _at(name)
         parameters, body = region or ([], None)
@@ -148,9 +194,15 @@ class _Builder(Transformer):
         return op
 
     def results(self, *tokens: Token) -> list[Name]:
-        return [Name(str(token), "", _at(token)) for token in tokens]
+        return [
+            Name(_value_name(f"{name}#{number}"), "", _at(token))
+            for token in tokens
+            for name, _, count in [token.partition(":")]
+            for number in range(int(count or 1))
+        ]
 
-    values = results
+    def values(self, *tokens: Token) -> list[Name]:
+        return [Name(_value_name(token), "", _at(token)) for token in tokens]
 
     def types(self, *children: Any) -> list[Any]:
         return list(children)
@@ -187,7 +239,7 @@ class _Builder(Transformer):
 
     def element(self, name: Token, *groups: Group | None) -> Element:
         by_bracket = {group.opening: group for group in groups if group}
-        head = Atom(Affine.of(str(name)), _at(name))
+        head = Atom(Affine.of(_value_name(name)), _at(name))
         return Element(head, by_bracket.get("<"), by_bracket.get("["), head.offset)
 
     def sum(self, *children: Any) -> Atom:
@@ -198,7 +250,7 @@ class _Builder(Transformer):
 
     def addend(self, *tokens: Token) -> Atom:
         factor = next((_integer(token) for token in tokens if token.type == "INTEGER"), 1)
-        name = next((str(token) for token in tokens if token.type != "INTEGER"), 1)
+        name = next((_value_name(token) for token in tokens if token.type != "INTEGER"), 1)
         return Atom(Affine.of(name) * factor, _at(tokens[0]))
 
     def integer(self, minus: Token | None, digits: Token, _: Token | None) -> Atom:
@@ -213,20 +265,21 @@ class _Builder(Transformer):
     def symbol(self, token: Token) -> Atom:
         return Atom(Symbol(_unquoted(token) if '"' in token else token[1:]), _at(token))
 
-    def location(self, place: tuple[list[str], str, int]) -> Location:
-        names, file, line = place
-        phase = names.pop()[1:] if names[1:] and names[-1].startswith("@") else ""
-        return Location("".join(names[:1]), "+".join(names[1:]), file, line, phase)
+    def location(self, place: _Place) -> _Place:
+        return place
 
-    def named_place(self, name: Token, inner: tuple[list[str], str, int] | None) -> tuple:
-        names, file, line = inner or self.unknown_place()
-        return [_unquoted(name), *names], file, line
+    def named_place(self, name: Token, inner: _Place | None) -> _Place:
+        inner = inner or _Place()
+        return inner._replace(names=(_unquoted(name), *inner.names))
 
-    def file_place(self, file: Token, line: Token, _: Token) -> tuple[list[str], str, int]:
-        return [], _unquoted(file), _integer(line)
+    def file_place(self, file: Token, line: Token, _: Token) -> _Place:
+        return _Place((), _unquoted(file), _integer(line))
 
-    def unknown_place(self) -> tuple[list[str], str, int]:
-        return [], "", 0
+    def unknown_place(self) -> _Place:
+        return _Place()
+
+    def aliased_place(self, alias: Token) -> _Place:
+        return _Place(alias=alias)
 
     def region(self, parameters: list[Name] | None, *ops: Op) -> tuple[list[Name], list[Op]]:
         return parameters or [], list(ops)
@@ -234,8 +287,8 @@ class _Builder(Transformer):
     def label(self, *parameters: Name | None) -> list[Name]:
         return [parameter for parameter in parameters if parameter]
 
-    def argument(self, value: Token, type: Token, _: Location | None) -> Name:
-        return Name(str(value), str(type), _at(value), _at(type))
+    def argument(self, value: Token, type: Token, _: _Place | None) -> Name:
+        return Name(_value_name(value), str(type), _at(value), _at(type))
 
     def type_list(self, types: list[Token] | None) -> list[Token]:
         return types or []

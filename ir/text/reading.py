@@ -131,6 +131,10 @@ class Reader:
         yield
         self._scope = outer
 
+    @property
+    def is_nested(self) -> bool:
+        return len(self._scope.maps) > 1
+
     def define(self, name: Name, meaning: object) -> None:
         if name.text in self._scope:
             raise Misread(name.offset, f"{name.text} is defined twice", len(name.text))

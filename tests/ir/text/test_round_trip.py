@@ -1,12 +1,15 @@
 """Printing and parsing are inverses, in both forms and at both levels."""
 
+import re
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from xdsl.xdsl_opt_main import xDSLOptMain
 
+from npucc import Error
 from npucc.compiler.pipeline import compile_graph
+from npucc.ir.graph import Location
 from npucc.ir.text.document import parse_ir, print_ir
 from npucc.tools.run.options import Options
 from npucc.tools.run.program import Program
@@ -66,6 +69,60 @@ def test_xdsl_parses_the_generic_form_and_we_parse_its_output(text, tmp_path):
     again = print_ir(parse_ir(theirs.read_text(encoding="utf-8")).program)
     # It renumbers values, so only the ops can be compared.
     assert [w for w in again.split() if "npu." in w] == [w for w in text.split() if "npu." in w]
+
+
+# As LLVM's mlir-opt prints: results in packs, names used again in each region, aliased locations.
+FROM_MLIR_OPT = """\
+#loc1 = loc("net.py":7:0)
+module {
+  "npu.graph"() ({
+    %0 = "npu.input"() {arguments = ["x"]} : () -> tensor<4xf32> loc(#loc1)
+    %1:2 = "npu.kernel"() ({
+      %3 = npu.generic (i = 4), out[i] : tensor<4xf32> { BODY(%0, exp) } loc(#loc3)
+      %4 = npu.generic (i = 4), out[i] : tensor<4xf32> { BODY(%3, tanh) }
+      "npu.yield"(%3, %4) {arguments = [#npu.term<$0>, #npu.term<$1>]} : (TWO) -> ()
+    }) : () -> (TWO)
+    %2 = npu.kernel {
+      %3 = npu.generic (i = 4), out[i] : tensor<4xf32> { BODY(%1#1, neg) }
+      npu.yield %3
+    }
+    "npu.output"(%1#0) {arguments = ["a", #npu.term<$0>]} : (tensor<4xf32>) -> ()
+    "npu.output"(%2) {arguments = ["b", #npu.term<$0>]} : (tensor<4xf32>) -> ()
+  }) {version = 1 : i64} : () -> ()
+} loc(#loc)
+#loc = loc(unknown)
+#loc2 = loc("exp"(#loc1))
+#loc3 = loc("layer"(#loc2))
+""".replace("TWO", "tensor<4xf32>, tensor<4xf32>")
+FROM_MLIR_OPT = re.sub(
+    r"BODY\((.*), (\w+)\)",
+    r"%5 = npu.read \1[i] : f32 %6 = npu.\2 %5 : f32 npu.yield %6",
+    FROM_MLIR_OPT,
+)
+
+
+def test_what_mlir_opt_prints_is_read():
+    graph = parse_ir(FROM_MLIR_OPT).program
+    first, second, third = graph.ops()
+    assert third.inputs[0].value == second.result
+    assert [port.view.value for port in graph.outputs] == [first.result, third.result]
+    assert first.result != third.result
+    assert first.location == Location("layer", "exp", "net.py", 7)
+    assert parse_ir(print_ir(graph)).program == graph
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("%1#1", "%1#2", "is not defined here"),
+        ("%1:2", "%1:3", "3 results but 2 types"),
+        ("loc(#loc3)", "loc(#loc9)", "#loc9 is not defined"),
+        ('"exp"(#loc1)', '"exp"(#loc3)', "is defined by itself"),
+    ],
+)
+def test_bad_result_numbers_and_aliases_are_refused(old, new, message):
+    with pytest.raises(Error, match=message):
+        parse_ir(FROM_MLIR_OPT.replace(old, new))
 
 
 XDSL_MAX_LAYERS = 200  # it takes minutes on the language models
