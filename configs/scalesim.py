@@ -14,12 +14,13 @@ _BASE_PRESET = "edge"  # for what SCALE-Sim does not model, such as the clock an
 _BASE_CLOCK_HZ = 10**9
 _UNLIMITED_BYTES_PER_CYCLE = 2**20
 _BUFFERS = ("IfmapSramSzkB", "FilterSramSzkB", "OfmapSramSzkB")
+_READ_PORTS = ("IfmapSRAMBankBandwidth", "FilterSRAMBankBandwidth")
 _ENTRY = re.compile(r"([A-Za-z][\w .-]*+)\s*+[:=]\s*(.*)")
 _COMMENT = re.compile(r"(^|\s)[#;].*")
 
 
 def read_cfg(path: PathLike) -> Document:
-    """The file in the keys of our own configs. A warning lists the keys that it ignores."""
+    """Translate the file into the keys of a config, and warn of the keys that are ignored."""
     file = _File(path)
     rows, cols = file.number("ArrayHeight"), file.number("ArrayWidth")
     data: dict[str, Any] = {
@@ -36,6 +37,9 @@ def read_cfg(path: PathLike) -> Document:
             "size": 1024 * sum(map(file.number, _BUFFERS)),
             "bytes_per_cycle": 16 * (rows + cols),  # never holds the array back
         },
+        # Only the DRAM's bandwidth holds a transfer back, as in SCALE-Sim.
+        "network": {"link_bytes_per_cycle": None},
+        "dma": {"in_flight": 64 * _UNLIMITED_BYTES_PER_CYCLE},
         "dram": {"model": "ideal", "bandwidth": f"{_bytes_per_cycle(file) * _BASE_CLOCK_HZ}B/s"},
     }
     if file.has("run_name") and (name := file.take("run_name").cell(0)):
@@ -50,20 +54,30 @@ def read_cfg(path: PathLike) -> Document:
 
 
 def _bytes_per_cycle(file: "_File") -> int:
-    """A word is a byte. With CALC, SCALE-Sim assumes whatever bandwidth avoids a stall."""
-    if (
-        file.has("InterfaceBandwidth")
-        and file.choice("InterfaceBandwidth", ("user", "calc")) == "user"
-    ):
-        return file.number("Bandwidth")
-    return _UNLIMITED_BYTES_PER_CYCLE
+    """Find the DRAM bandwidth that stands for SCALE-Sim's three ports. A word is a byte.
+
+    With CALC, SCALE-Sim assumes whatever avoids a stall. With USER, version 3 gives the input, the
+    filter and the output a key each. Earlier versions have the one key `Bandwidth`.
+    """
+    if not file.has("InterfaceBandwidth"):
+        return _UNLIMITED_BYTES_PER_CYCLE
+    if file.choice("InterfaceBandwidth", ("user", "calc")) == "calc":
+        return _UNLIMITED_BYTES_PER_CYCLE
+    keys = (*(_READ_PORTS if any(map(file.has, _READ_PORTS)) else ()), "Bandwidth")
+    total = sum(map(file.number, keys))
+    warnings.warn(
+        f"{file.path}: SCALE-Sim gives the input, the filter and the output a port each. Here they "
+        f"share {total:,} bytes a cycle ({' + '.join(keys)}); dram.bandwidth changes that.",
+        stacklevel=2,
+    )
+    return total
 
 
 class _File:
     """The entries of an INI file. No key occurs in two sections, so sections do not matter."""
 
     def __init__(self, path: PathLike) -> None:
-        self._path = path
+        self.path = path
         self._entries: dict[str, tuple[str, Row]] = {}
         self._taken: set[str] = set()
         lines = tidy(read_text(path, limit_bytes=MAX_FILE_BYTES)).split("\n")
@@ -84,9 +98,9 @@ class _File:
 
     def take(self, key: str) -> Row:
         if not self.has(key):
-            others = [other for other in self.untaken() if other not in _BUFFERS]
+            others = [other for other in self.untaken() if other not in _BUFFERS + _READ_PORTS]
             near = suggestion(key, others).replace("Did you mean", "Is it misspelt as")
-            raise Error(f"{self._path}: a SCALE-Sim config needs the key {key}.{near}")
+            raise Error(f"{self.path}: a SCALE-Sim config needs the key {key}.{near}")
         self._taken.add(_identity(key))
         return self._entries[_identity(key)][1]
 

@@ -115,6 +115,19 @@ def test_a_cfg_becomes_a_chip(cfg):
     assert config.dram.peak_bytes_per_second == 10 * config.clock_hz
 
 
+def test_version_3_gives_reads_bandwidths_of_their_own(cfg, tmp_path):
+    layout = "[layout]\nIfmapSRAMBankBandwidth: 300\nFilterSRAMBankBandwidth: 200\n"
+    config = cfg(CFG + layout)
+    assert config.dram.peak_bytes_per_second == 510 * config.clock_hz
+    assert config.network.link_bytes_per_cycle is None
+    with pytest.warns() as warned:
+        load_config(tmp_path / "chip.cfg")
+    assert ["share 510 bytes" in str(each.message) for each in warned] == [True, False]
+    assert str(warned[1].message).endswith("ignored IfmapOffset.")
+    with pytest.raises(Error, match="needs the key FilterSRAMBankBandwidth"):
+        cfg(CFG + layout.partition("Filter")[0])
+
+
 def test_calc_and_version_1_leave_the_bandwidth_unlimited(cfg):
     for text in (CFG.replace("USER", "CALC"), CFG.partition("[run_presets]")[0]):
         assert cfg(text).dram.peak_bytes_per_second > 1e15
