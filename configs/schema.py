@@ -7,7 +7,17 @@ from pydantic import Field, field_validator, model_validator
 
 from npucc.configs.costs import Area, Energy
 from npucc.configs.dram import Dram
-from npucc.configs.units import SIZE, AnyCase, Bytes, Count, Hertz, Number, Section
+from npucc.configs.units import (
+    SIZE,
+    AnyCase,
+    Bytes,
+    BytesPerSecond,
+    Count,
+    Hertz,
+    Number,
+    Seconds,
+    Section,
+)
 
 FORMAT_VERSION = 1
 ArrayDtype = Literal["fp32", "bf16", "fp16", "int8"]
@@ -127,6 +137,33 @@ class Network(Section):
         return dict.fromkeys(keys, "chiplets")
 
 
+class Links(Section):
+    """The links that join this chip to others of its kind when no topology is named."""
+
+    bandwidth_bytes_per_second: BytesPerSecond = Field(
+        50e9,
+        alias="bandwidth",
+        ge=1e6,
+        le=1e15,
+        description="What a link to another chip carries each way; 50GB/s if unset",
+    )
+    latency_seconds: Seconds = Field(
+        1e-6, alias="latency", ge=0, le=1, description="Of a hop to another chip; 1us if unset"
+    )
+    dimensions: Count = Field(
+        1, ge=1, le=6, description="Axes of the grid that chips form; 1, a ring, if unset"
+    )
+    wraparound: Count = Field(
+        1,
+        ge=1,
+        le=1024,
+        description="The grid is a torus if all its sides are multiples of this, and else a mesh",
+    )
+
+    def unused_keys(self) -> Mapping[str, str]:
+        return {} if self.dimensions > 1 else {"wraparound": "dimensions"}
+
+
 class Xla(Section):
     """The thresholds of `--mimic xla`. They steer the compiler, and are no part of the chip."""
 
@@ -174,6 +211,7 @@ class Config(Section):
     dma: Dma
     network: Network = Network.model_validate({})
     dram: Dram
+    links: Links = Links.model_validate({})
     energy: Energy = Energy.model_validate({})
     area: Area = Area.model_validate({})
     xla: Xla = Xla.model_validate({})

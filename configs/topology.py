@@ -13,6 +13,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from npucc.configs.documents import MAX_FILE_BYTES, Document, parse_yaml
 from npucc.configs.load import merge_into
 from npucc.configs.nvidia_smi import Matrix, has_matrix, parse_matrix
+from npucc.configs.schema import Config
 from npucc.configs.units import AnyCase, BytesPerSecond, Count, Joules, Seconds, Section
 from npucc.configs.validation import normalise_keys, validate
 from npucc.errors import Error, suggestion
@@ -165,6 +166,37 @@ def load_topology(
             raise Error(f"{document.place(('matrix',))}: in the matrix, {error}.") from None
     places = {**document.places, **changes.places}
     return validate(Topology, Document(document.data, document.source, places))
+
+
+def chip_topology(
+    config: Config, chips: int, overrides: Mapping[str, object] | None = None
+) -> Topology:
+    """Join `chips` chips by the config's own links, and apply overrides by dotted key.
+
+    They form the grid that is nearest to a cube. An odd count, which no ring could cover in a
+    mesh, forms a ring, and so do chips whose arrangement the overrides change.
+    """
+    if chips > MAX_CHIPS:
+        raise Error(f"--chips is {chips:,}. Use at most {MAX_CHIPS:,}.")
+    links = config.links
+    shape = [side for side in _most_even_shape(chips, links.dimensions) if side > 1]
+    data: dict[str, Any] = {"name": f"ring-{chips}", "kind": "ring", "chips": chips}
+    is_rearranged = {"kind", "chips", "one_way"} & set(overrides or ())
+    if len(shape) > 1 and chips % 2 == 0 and not is_rearranged:
+        is_closed = len(shape) == links.dimensions and not any(n % links.wraparound for n in shape)
+        kind = "torus" if is_closed else "mesh"
+        data = {"name": f"{kind}-{'x'.join(map(str, shape))}", "kind": kind, "shape": shape}
+    data["description"] = f"The links of {config.name}"
+    data["link"] = {"bandwidth": links.bandwidth_bytes_per_second, "latency": links.latency_seconds}
+    return load_topology(data, overrides)
+
+
+def _most_even_shape(chips: int, axes: int) -> tuple[int, ...]:
+    """Factor `chips` into `axes` sides with the least sum, shortest first."""
+    if axes == 1:
+        return (chips,)
+    sides = (n for n in range(1, chips + 1) if n**axes <= chips and chips % n == 0)
+    return min(((n, *_most_even_shape(chips // n, axes - 1)) for n in sides), key=sum)
 
 
 def _document(source: TopologySource) -> Document:

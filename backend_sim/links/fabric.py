@@ -112,10 +112,25 @@ class _Grid(Machine):
         return route
 
     def walk_position(self, chip: int) -> int:
-        position, grid = 0, self.topology.grid
-        for at, size in zip(np.unravel_index(chip, grid), grid, strict=True):
-            position = position * size + int(size - 1 - at if position % 2 else at)
-        return position
+        grid = self.topology.grid
+        places = [int(at) for at in np.unravel_index(chip, grid)]
+        even = next((axis for axis, size in enumerate(grid) if size % 2 == 0), None)
+        if self.topology.kind != "mesh" or even is None:
+            return _snake_position(places, grid)
+        # A snake does not close in a mesh. This one leaves the first column free for the way back.
+        row, rows = places.pop(even), grid[even]
+        column = _snake_position(places, grid[:even] + grid[even + 1 :])
+        if column == 0:
+            return self.chips - row if row else -1
+        return _snake_position((row, column - 1), (rows, self.chips // rows - 1))
+
+
+def _snake_position(places: Sequence[int], grid: Sequence[int]) -> int:
+    """Number a grid's points along a walk that turns round at the end of each row."""
+    position = 0
+    for at, size in zip(places, grid, strict=True):
+        position = position * size + (size - 1 - at if position % 2 else at)
+    return position
 
 
 class _Matrix(Machine):

@@ -1,6 +1,7 @@
 # Sources
 #   [P] Jouppi et al., "A Domain-Specific Supercomputer for Training Deep Neural Networks", CACM 2020
 #   [J] JAX, jax/_src/tpu_info.py at 046c7bd
+#   [B] "How to Scale Your Model", tpus.md at 0819a7d
 #   [S] The machine that PyTorchSim compares with its TPU v3 measurements (8faa1088)
 format_version: 1
 name: tpuv3-core
@@ -50,6 +51,9 @@ dram:
   capacity: 16GiB         # half of the chip's 32 GiB (Google Cloud TPU documentation)
   interleave: 1KiB        # guess
   controller_latency: 80ns  # guess
+links:
+  bandwidth: 50GB/s       # half of the chip's 100 GB/s [B], as with its DRAM
+  latency: 1us            # [B]
 energy:                   # the other values are the defaults, for 7 nm; this chip is 16 nm
   static_per_core: 42W    # 84 W for the idle chip: Jouppi et al., "Ten Lessons", ISCA 2021
 xla:

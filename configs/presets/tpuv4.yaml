@@ -22,5 +22,9 @@ dram:
   channels: 32            # guess: as TPU v3
   clock: 1200MHz          # gives the 1,230 GB/s of [J]; [C] states 1,200 GB/s
   capacity: 32GiB         # [C]
+links:
+  bandwidth: 45GB/s       # [B]
+  dimensions: 3           # [C]
+  wraparound: 4           # [B]
 energy:
-  static_per_core: 45W    # 90 W at least for the chip [C]
+  static_per_core: 45W    # 90 W for the idle chip: Jouppi et al., "TPU v4", ISCA 2023, Table 4

@@ -22,6 +22,10 @@ dram:
   channels: 16            # gives the 819 GB/s of [C]
   clock: null             # the standard's
   capacity: 16GiB         # [C]
+links:
+  bandwidth: 50GB/s       # [C]: 400 GB/s over four links, both ways; [B] has 45 GB/s
+  dimensions: 2           # [C]
+  wraparound: 16          # [B]
 xla:                      # guesses: as fitted for TPU v6e, whose scratchpad is as large
   tensor_share: 0.75
   tile_size: 4MiB

@@ -28,7 +28,9 @@ dma:
   in_flight: 1MiB         # guess: keeps all channels busy
 dram:
   channels: 32            # gives the 1,638 GB/s of [C]
-  capacity: 32GB          # [C]
+  capacity: 32GiB         # [J]; [C] writes "32 GB"
+links:
+  bandwidth: 100GB/s      # [C]: 800 GB/s over four links, both ways
 xla:
   tensor_share: 0.75      # fitted to [M]: weights of up to 96 MiB load before their product starts
   tile_size: 4MiB         # fitted to [M]

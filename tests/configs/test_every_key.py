@@ -111,8 +111,8 @@ def outcome(overrides):
     ]
 
 
-# These change no binary's time: see tests/tools/reports/test_energy.py and compiler/test_mimic.py.
-TESTED_APART = ("energy", "area", "xla")
+# These change no one chip's time: see test_energy.py, test_mimic.py and test_topology.py.
+TESTED_APART = ("energy", "area", "xla", "links")
 KEYS = {dotted(path) for path, _ in leaf_fields(Config) if path[0] not in TESTED_APART}
 
 

@@ -1,6 +1,9 @@
 import pytest
 
-from npucc.configs.topology import load_topology, topology_names
+from npucc.backend_sim.links.fabric import Fabric
+from npucc.backend_sim.links.rings import find_rings
+from npucc.configs.load import load_config
+from npucc.configs.topology import chip_topology, load_topology, topology_names
 from npucc.errors import Error
 
 HEADER = "\tGPU0\tGPU1\tGPU2\tmlx5_0\tmlx5_1\tCPU Affinity\tNUMA Affinity\tGPU NUMA ID"
@@ -92,3 +95,41 @@ def test_presets_load_again_from_their_data(name):
     assert load_topology(topology.to_dict()).to_dict() == topology.to_dict()
     with pytest.raises(Error, match=f"Did you mean '{name}'"):
         load_topology(name + "z")
+
+
+@pytest.mark.parametrize(
+    ("chip", "settings", "chips", "name", "gb_per_s"),
+    [
+        ("edge", {}, 8, "ring-8", 50),
+        ("tpuv3-core", {}, 4, "ring-4", 50),
+        ("tpuv2", {}, 4, "mesh-2x2", 62),
+        ("tpuv3", {}, 2, "ring-2", 100),
+        ("tpuv4", {}, 32, "mesh-2x4x4", 45),
+        ("tpuv4", {}, 64, "torus-4x4x4", 45),
+        ("tpuv5e", {}, 64, "mesh-8x8", 50),
+        ("tpuv6e", {}, 8, "mesh-2x4", 100),
+        ("tpuv6e", {}, 9, "ring-9", 100),
+        ("tpuv6e", {"links.wraparound": 2}, 8, "torus-2x4", 100),
+        ("tpuv6e", {"links.dimensions": 1, "links.bandwidth": "7GB/s"}, 8, "ring-8", 7),
+    ],
+)
+def test_chips_are_joined_by_their_own_links(chip, settings, chips, name, gb_per_s):
+    topology = chip_topology(load_config(chip, settings), chips)
+    assert (topology.name, topology.all_chips) == (name, chips)
+    rings = find_rings(Fabric(topology), range(chips))
+    assert {ring.weight for ring in rings} == {gb_per_s * 1e9}
+    assert len(rings) >= min(chips - 1, 2)  # both directions are used
+
+
+def test_a_config_that_names_no_links_has_those_of_the_ring_preset():
+    stored = load_config("tpuv6e").to_dict()
+    del stored["links"]
+    topology = chip_topology(load_config(stored), 8)
+    assert (topology.kind, topology.link) == ("ring", load_topology("ring-8").link)
+
+
+def test_settings_change_a_chips_own_topology():
+    config = load_config("tpuv6e", {"links.latency": "3us"})
+    assert chip_topology(config, 4).link.latency_seconds == 3e-6
+    assert chip_topology(config, 4, {"link.latency": "5us"}).link.latency_seconds == 5e-6
+    assert chip_topology(config, 4, {"kind": "switch"}).chips == 4
