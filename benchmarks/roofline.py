@@ -92,14 +92,14 @@ def matrix_vector_chain():
 
 def layers_of(graph):
     """The ops of each layer, in the graph as it was exported."""
-    layers, homes = [], {}
+    layers, layer_of = [], {}
     for op in graph.ops():
-        feeding = [homes[value] for value in op.reads() if value in homes]
+        feeding = [layer_of[value] for value in op.reads() if value in layer_of]
         if op.is_contraction:
-            homes[op.result] = len(layers)
+            layer_of[op.result] = len(layers)
             layers.append([op])
         elif feeding and not op.combiner and op.result.size == layers[max(feeding)][0].result.size:
-            homes[op.result] = max(feeding)
+            layer_of[op.result] = max(feeding)
             layers[max(feeding)].append(op)
     return layers
 
@@ -116,8 +116,10 @@ def bound_cycles(graph, config):
         stages = [Stage.of(op, op.result in own or not readers[op.result] <= made) for op in ops]
         rate = array_rate(config, ops[0].inputs[0].value.dtype)
         steps = bounds.array_steps(stages[0], config) / (rate * config.cores * config.array.count)
-        moved = bounds.touched_bytes(
-            stages, lambda value: value in own or value.size_bytes > config.scratchpad.size_bytes
+        moved = sum(
+            size_bytes
+            for value, size_bytes in bounds.touched_by_value(stages).items()
+            if value in own or value.size_bytes > config.scratchpad.size_bytes
         )
         return max(steps, moved * config.clock_hz / config.dram.peak_bytes_per_second)
 

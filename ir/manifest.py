@@ -64,6 +64,7 @@ class Layer(_Record):
     least_dram_bytes: int = Field(default=0, ge=0, lt=_MAX_BOUND)
     steers_addresses: bool = False  # it gathers or scatters, or computes indices for one that does
     tensors: dict[str, str] = {}  # the allocation that each of these operand labels stands for
+    vector_slots: int = Field(default=0, ge=0, lt=_MAX_BOUND)  # for its bound: one ALU's cycles
 
     @field_validator("array_steps")
     @classmethod

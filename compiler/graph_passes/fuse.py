@@ -86,9 +86,8 @@ class _Cutter:
     def _least_cycles(self, ops: Ops) -> float:
         config, results = self._config, self._results(ops)
         stages = [Stage.of(op, op.result in results) for op in ops]
-        moving = bounds.touched_bytes(stages, lambda _: True) / estimates.dram_bytes_per_cycle(
-            config
-        )
+        touched_bytes = sum(bounds.touched_by_value(stages).values())
+        moving = touched_bytes / estimates.dram_bytes_per_cycle(config)
         multiplying = sum(
             bounds.unpadded_steps(stage, config)
             / cycles.array_rate(config, stage.inputs[0].value.dtype)

@@ -1,6 +1,6 @@
 """What no schedule can beat, from shapes and the chip alone."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from math import prod
 
 import numpy as np
@@ -17,15 +17,22 @@ _MASK_SAMPLES = 4096
 
 
 def array_steps(stage: Stage, config: Config) -> int:
-    """Cycles of one array at rate 1, in the best orientation, padded only to the array's shape.
+    """Return one array's cycles at rate 1, in the best orientation, padded only to its shape.
 
     That shape also makes a fold last as long as loading its rows, however few vectors it streams.
+    An array that cannot overlap its folds also fills and drains for each.
     """
     batch, m, n, k = estimates.product_shape(stage, dict(stage.op.loops), swapped=False)
     rows, cols = config.array.rows, config.array.cols
     shapes = [(m, n, k), (n, m, k)] if config.array.dataflow == "os" else [(k, n, m), (k, m, n)]
+
+    def fold_steps(streamed: int) -> int:
+        if config.array.overlap_loads:
+            return max(streamed, rows)
+        return streamed + rows + cols - 2 + rows * (config.array.dataflow != "os")
+
     return batch * min(
-        -(-down // rows) * -(-across // cols) * max(streamed, rows)
+        -(-down // rows) * -(-across // cols) * fold_steps(streamed)
         for down, across, streamed in shapes
     )
 
@@ -59,17 +66,16 @@ def argument_loops(structure: Structure) -> set[str]:
     }
 
 
-def touched_bytes(stages: Sequence[Stage], counts: Callable[[Value], bool]) -> int:
-    """The bytes that the stages read from outside or store, of the values that `counts` accepts."""
+def touched_by_value(stages: Sequence[Stage]) -> dict[Value, int]:
+    """Return the bytes of each value that the stages read from outside, or store."""
     made = {stage.output.value for stage in stages}
     most: dict[Value, int] = {}
     for stage in stages:
         reads = [box for box in stage.reads if box.value not in made]
         for box in (*reads, *[stage.output] * stage.is_stored):
-            if counts(box.value):
-                size_bytes = _elements(box, dict(stage.op.loops)) * box.value.dtype.size_bytes
-                most[box.value] = max(most.get(box.value, 0), min(size_bytes, box.value.size_bytes))
-    return sum(most.values())
+            size_bytes = _elements(box, dict(stage.op.loops)) * box.value.dtype.size_bytes
+            most[box.value] = max(most.get(box.value, 0), min(size_bytes, box.value.size_bytes))
+    return most
 
 
 def _elements(box: Box, extents: dict[str, int]) -> int:

@@ -1,20 +1,15 @@
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from npucc.compiler.context import Context
-from npucc.compiler.scheduling import bounds
+from npucc.compiler.scheduling.least_work import LeastWork, WorkCounter
 from npucc.compiler.scheduling.structure import Structure, anonymous
 from npucc.compiler.tile_passes.emit import emit_kernel
 from npucc.compiler.tile_passes.packing import Packer
-from npucc.configs.schema import Config
 from npucc.errors import Error
-from npucc.ir.dtypes import DType
 from npucc.ir.graph import Exchange, Graph, Kernel, Port
 from npucc.ir.manifest import Layer
-from npucc.ir.schedule import Engine
-from npucc.ir.space import Space
 from npucc.ir.tile import Buffer, Function, Launch, TileProgram
 from npucc.ir.view import Value
 
@@ -28,7 +23,7 @@ class Lower:
     def run(self, graph: Graph, context: Context) -> TileProgram:
         storage, packer = _shared_storage(graph), Packer(graph.constants)
         inputs = [port.view.value for port in graph.inputs]
-        models_own = {*graph.constants, *inputs, *graph.lasting_values()}
+        counter = WorkCounter(graph, context.config)
         functions: dict[Kernel, Function] = {}
         launches = []
         used: dict[Value, None] = {}
@@ -42,11 +37,12 @@ class Lower:
                     parameters=tuple(value.name for value in shared.parameters),
                     body=emit_kernel(shared, kernel.schedule, context.config.cores),
                 )
-            structure = Structure(kernel)
-            packed = packer.pack(structure, kernel.schedule)
+            packed = (
+                packer.pack(Structure(kernel), kernel.schedule) if kernel.schedule.packed else {}
+            )
             values = [packed.get(value) or storage.get(value, value) for value in kernel.parameters]
             used.update(dict.fromkeys(values))
-            layer = _layer(name, structure, models_own, context.config)
+            layer = _layer(name, kernel, counter.least_work(kernel, functions[shared].name))
             launches.append(Launch(functions[shared].name, tuple(v.name for v in values), layer))
         outputs = tuple(_in_storage(port, storage) for port in graph.outputs)
         used.update(dict.fromkeys(port.view.value for port in outputs))
@@ -85,34 +81,14 @@ def _in_storage(port: Port, storage: Mapping[Value, Value]) -> Port:
     return replace(port, view=replace(port.view, value=storage.get(value, value)))
 
 
-def _layer(name: str, structure: Structure, models_own: set[Value], config: Config) -> Layer:
-    kernel = structure.kernel
-    # The bound holds for every launch argument, so what that may leave out does not count.
-    optional = bounds.argument_loops(structure)
-    skipped = {box.value for box in structure.loads if box.loops & optional}
-
-    def must_move(value: Value) -> bool:
-        is_large = value.size_bytes > max(
-            config.scratchpad.size_bytes, config.shared_memory.size_bytes
-        )
-        return (
-            value.space is Space.DRAM and value not in skipped and (value in models_own or is_large)
-        )
-
-    array_steps: Counter[DType] = Counter()
-    assert kernel.schedule is not None
-    for stage, engine in zip(structure.stages, kernel.schedule.engines, strict=True):
-        if stage.op.is_contraction and not optional:
-            steps = bounds.unpadded_steps if engine is Engine.VECTOR else bounds.array_steps
-            live = bounds.live_share(structure) if kernel.schedule.skips_masked else 1
-            array_steps[stage.inputs[0].value.dtype] += int(steps(stage, config) * live)
-    prefetch_bytes = sum(constant.size_bytes for constant, _ in kernel.prefetches)
+def _layer(name: str, kernel: Kernel, work: LeastWork) -> Layer:
     return Layer(
         name=name,
         operators=tuple({each: None for op in kernel.stages for each in op.location.operators}),
         source=kernel.location.source,
         phase=kernel.location.phase,
         schedule=str(kernel.schedule),
-        array_steps=dict(array_steps),
-        least_dram_bytes=bounds.touched_bytes(structure.stages, must_move) + prefetch_bytes,
+        array_steps=work.array_steps,
+        vector_slots=work.vector_slots,
+        least_dram_bytes=work.dram_bytes,
     )
