@@ -9,10 +9,12 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 
 import numpy as np
 
 from npucc.ir.affine import Affine
+from npucc.ir.dtypes import DType
 from npucc.ir.isa import Pattern
 from npucc.ir.scalar import Body, Combiner
 from npucc.ir.schedule import Schedule
@@ -71,10 +73,12 @@ class Access:
         return self.view.value
 
     def rewrite(self, loops: Mapping[str, Affine], values: Mapping[Value, Value]) -> Access:
-        """The access with some loops and values replaced."""
+        """Return the access with some loops and values replaced."""
         view, lookup = self.view, self.lookup
-        if view.value in values:
-            view = View(values[view.value], view.offset, view.shape, view.strides)
+        if value := values.get(view.value):
+            view = View(value, view.offset, view.shape, view.strides)
+        elif not loops and not lookup:
+            return self
         if lookup:
             lookup = replace(lookup, indices=lookup.indices.rewrite(loops, values))
         coords = tuple(coord.substitute(loops) for coord in self.coords) if loops else self.coords
@@ -100,19 +104,39 @@ class Generic:
     is_contraction: bool = False  # output += inputs[0] * inputs[1]; counts as the model's MACs
     is_one_hot: bool = False  # unless it only picks and sums rows; then 0 * anything is 0
     location: Location = field(default_factory=Location)
+    _form: str = field(default="", init=False, repr=False, compare=False)  # kept once it is known
+
+    @property
+    def form(self) -> str:
+        """A text that two ops share if they differ only in their values and locations."""
+        if not self._form:
+            blank = self.renamed(dict.fromkeys(self.mentioned, _NO_VALUE), _NOWHERE)
+            object.__setattr__(self, "_form", _spelling(blank))
+        return self._form
+
+    @property
+    def mentioned(self) -> list[Value]:
+        """The value of each access, lookup and `init`, in an order that `form` fixes."""
+        values = [self.init] if self.init else []
+        access: Access | None
+        for access in (*self.inputs, self.output):
+            while access:
+                values.append(access.view.value)
+                access = access.lookup.indices if access.lookup else None
+        return values
 
     @property
     def result(self) -> Value:
-        return self.output.value
+        return self.output.view.value
 
     @property
     def uses_argument(self) -> bool:
         return any(ARGUMENT in index.variables for index in self.indices)
 
     def reads(self) -> Iterator[Value]:
-        """Every value that this op needs."""
+        """Yield every value that this op needs."""
         for access in self.inputs:
-            yield access.value
+            yield access.view.value
         for access in (*self.inputs, self.output):
             if access.lookup:
                 yield access.lookup.indices.value
@@ -120,7 +144,7 @@ class Generic:
             yield self.init
 
     def rewrite(self, loops: Mapping[str, Affine], values: Mapping[Value, Value]) -> Generic:
-        """The op with some loops and values replaced in its accesses; `loops` is left as it is."""
+        """Return the op with some loops and values replaced in its accesses, but not in `loops`."""
         return replace(
             self,
             inputs=tuple(access.rewrite(loops, values) for access in self.inputs),
@@ -128,6 +152,28 @@ class Generic:
             init=self.init and values.get(self.init, self.init),
             indices=tuple(index.substitute(loops) for index in self.indices),
         )
+
+    def renamed(self, values: Mapping[Value, Value], location: Location | None = None) -> Generic:
+        """Return the same op on other values, and at `location` if one is given."""
+        op = Generic(
+            self.loops,
+            tuple([access.rewrite({}, values) for access in self.inputs]),
+            self.output.rewrite({}, values),
+            self.body,
+            self.combiner,
+            self.init and values.get(self.init, self.init),
+            self.indices,
+            self.is_contraction,
+            self.is_one_hot,
+            location or self.location,
+        )
+        object.__setattr__(op, "_form", self._form)
+        return op
+
+
+_NO_VALUE, _NOWHERE = Value("", (), DType.BOOL), Location()
+# Equal ops get the very same string, which is hashed once and compared by its address.
+_spelling = lru_cache(maxsize=16384)(repr)
 
 
 @dataclass(frozen=True, slots=True)
@@ -151,7 +197,7 @@ class Kernel:
     def renamed(self, values: Mapping[Value, Value]) -> Kernel:
         return replace(
             self,
-            stages=tuple(op.rewrite({}, values) for op in self.stages),
+            stages=tuple(op.renamed(values) for op in self.stages),
             results=tuple(values.get(value, value) for value in self.results),
             prefetches=tuple((values.get(a, a), values.get(b, b)) for a, b in self.prefetches),
         )
@@ -174,7 +220,7 @@ class Kernel:
 
     @property
     def location(self) -> Location:
-        """That of the stage that says most about the kernel: a contraction, else a reduction."""
+        """A kernel is located at its contraction, or else at its reduction or first stage."""
         return max(self.stages, key=lambda s: (s.is_contraction, s.combiner is not None)).location
 
 
@@ -226,7 +272,7 @@ class Graph:
         return {port.view.value: inputs[port.updates] for port in self.outputs if port.updates}
 
     def lasting_values(self) -> set[Value]:
-        """Those that must lie whole in DRAM: for after the last kernel, or for other chips."""
+        """Return the values that must lie whole in DRAM, as outputs or for other chips."""
         return {port.view.value for port in self.outputs} | self.exchanged_values()
 
     def exchanged_values(self) -> set[Value]:
@@ -234,7 +280,7 @@ class Graph:
         return {op.result for op in self.ops() if op.result.name in names} if names else set()
 
     def layer_names(self) -> list[str]:
-        """A name for each kernel: its module's path and later phase, numbered if taken."""
+        """Name each kernel by its module's path and its phase, with a number if that is taken."""
         uses: Counter[str] = Counter()
         names = []
         for location in (kernel.location for kernel in self.kernels):

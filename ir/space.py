@@ -10,3 +10,5 @@ class Space(Enum):
     # The scratchpads of all the job's cores, end to end: byte a of core c is at c * size + a.
     SCRATCHPADS = "scratchpads"
     SHARED = "shared"  # the on-chip memory that some chips have beside the cores
+
+    __hash__ = object.__hash__  # Enum's own is Python code, and signatures are hashed often

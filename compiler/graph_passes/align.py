@@ -6,9 +6,12 @@ from itertools import count
 
 from npucc.ir.affine import Affine
 from npucc.ir.box import Box, box_of
-from npucc.ir.graph import Generic
+from npucc.ir.graph import Generic, Kernel
+from npucc.ir.signature import RewriteCache
 
 Stages = Sequence[Generic]
+
+_JOINS = RewriteCache()
 
 
 @dataclass(frozen=True)
@@ -21,7 +24,17 @@ class _Split:
 
 
 def join(producer: Stages, consumer: Stages) -> tuple[Generic, ...] | None:
-    """Both lists of stages over one set of loops, or None if no such loops exist."""
+    """Return both lists of stages over one set of loops, or None if no such loops exist."""
+
+    def joined() -> list[Kernel]:
+        stages = _join(producer, consumer)
+        return [Kernel(stages, ())] if stages else []
+
+    kernels = _JOINS.rewritten((*producer, *consumer), joined, lambda _: len(producer))
+    return kernels[0].stages if kernels else None
+
+
+def _join(producer: Stages, consumer: Stages) -> tuple[Generic, ...] | None:
     written = {op.result for op in producer}
     read = {value for op in producer for value in op.reads()}
     for op in consumer:

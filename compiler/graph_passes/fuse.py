@@ -1,4 +1,4 @@
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from math import inf
 from typing import ClassVar
@@ -13,6 +13,7 @@ from npucc.compiler.scheduling.scheduler import Scheduler
 from npucc.compiler.scheduling.stage import Stage
 from npucc.ir import cycles, isa
 from npucc.ir.graph import Generic, Graph, Kernel
+from npucc.ir.signature import RewriteCache
 from npucc.ir.view import Value
 
 # These bound a kernel's registers and counters.
@@ -38,7 +39,7 @@ class Fuse:
         kernels: list[Kernel] = []
         with progress.task("Fusing", total=len(found)) as advance:
             for group in found:
-                kernels += [group.decided] if group.decided else cutter.best(group.stages)[0]
+                kernels += [group.decided] if group.decided else cutter.kernels(group.stages)
                 advance()
         return replace(graph, kernels=tuple(kernels))
 
@@ -51,6 +52,17 @@ class _Cutter:
     def __init__(self, graph: Graph, context: Context) -> None:
         self._config, self._scheduler = context.config, Scheduler(graph, context)
         self._readers, self._outputs = readers_of(graph), graph.lasting_values()
+        self._cuts = RewriteCache()
+
+    def kernels(self, ops: Ops) -> Sequence[Kernel]:
+        """Return the kernels that `best` makes of the ops. Equal layers are cut only once."""
+
+        def facts(values: Sequence[Value]) -> Hashable:
+            # This must hold all that `best` learns from the rest of the graph.
+            results = tuple(map(values.index, self._results(ops)))
+            return results, self._scheduler.which_are_own_weights(values)
+
+        return self._cuts.rewritten(ops, lambda: self.best(ops)[0], facts)
 
     def best(self, ops: Ops) -> tuple[list[Kernel], float]:
         """The ops as one kernel or several, and the cycles that this takes."""

@@ -1,4 +1,4 @@
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
@@ -10,6 +10,7 @@ from npucc.compiler.tile_passes.packing import Packer
 from npucc.errors import Error
 from npucc.ir.graph import Exchange, Graph, Kernel, Port
 from npucc.ir.manifest import Layer
+from npucc.ir.signature import kernel_signature
 from npucc.ir.tile import Buffer, Function, Launch, TileProgram
 from npucc.ir.view import Value
 
@@ -24,26 +25,28 @@ class Lower:
         storage, packer = _shared_storage(graph), Packer(graph.constants)
         inputs = [port.view.value for port in graph.inputs]
         counter = WorkCounter(graph, context.config)
-        functions: dict[Kernel, Function] = {}
+        functions: dict[Hashable, Function] = {}
+        firsts: dict[Hashable, tuple[Structure, tuple[Value, ...]]] = {}  # of each function
         launches = []
         used: dict[Value, None] = {}
         for name, kernel in zip(graph.layer_names(), graph.kernels, strict=True):
             if kernel.schedule is None:
                 raise Error(f"{kernel.location} has no schedule. Run the pass 'schedule' first.")
-            shared, _ = anonymous(kernel)
-            if shared not in functions:
-                functions[shared] = Function(
+            signature, own = kernel_signature(kernel)
+            if signature not in functions:
+                shared, _ = anonymous(kernel)
+                firsts[signature] = Structure(kernel), own
+                functions[signature] = Function(
                     name="_".join([*kernel.location.operators[:1], "kernel", str(len(functions))]),
                     parameters=tuple(value.name for value in shared.parameters),
                     body=emit_kernel(shared, kernel.schedule, context.config.cores),
                 )
-            packed = (
-                packer.pack(Structure(kernel), kernel.schedule) if kernel.schedule.packed else {}
-            )
+            function, (structure, first) = functions[signature].name, firsts[signature]
+            packed = packer.pack(structure, kernel.schedule, dict(zip(first, own, strict=True)))
             values = [packed.get(value) or storage.get(value, value) for value in kernel.parameters]
             used.update(dict.fromkeys(values))
-            layer = _layer(name, kernel, counter.least_work(kernel, functions[shared].name))
-            launches.append(Launch(functions[shared].name, tuple(v.name for v in values), layer))
+            layer = _layer(name, kernel, counter.least_work(kernel, function))
+            launches.append(Launch(function, tuple(v.name for v in values), layer))
         outputs = tuple(_in_storage(port, storage) for port in graph.outputs)
         used.update(dict.fromkeys(port.view.value for port in outputs))
         constants = {value: data for value, data in packer.constants.items() if value in used}

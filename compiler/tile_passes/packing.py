@@ -19,10 +19,16 @@ class Packer:
         self.constants = dict(constants)  # and their packed forms
         self._forms: dict[Value, dict[object, Value]] = defaultdict(dict)
 
-    def pack(self, structure: Structure, schedule: Schedule) -> dict[Value, Value]:
-        """The packed form of each constant that the schedule wants packed."""
+    def pack(
+        self, structure: Structure, schedule: Schedule, values: Mapping[Value, Value]
+    ) -> dict[Value, Value]:
+        """Return the packed form of each constant that the schedule wants packed.
+
+        `structure` may be that of an equal kernel, whose values `values` maps to this one's.
+        """
         tiles, packed = structure.extents | dict(schedule.tiles), {}
-        for box in (structure.loads[number] for number in schedule.packed):
+        for load in (structure.loads[number] for number in schedule.packed):
+            box = replace(load, value=values[load.value])
             forms = self._forms[box.value]
             layout = (box.offset, *((a.limit, a.stride, a.size(tiles)) for a in box.axes))
             if layout not in forms:
