@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from npucc.backend_sim import sequencer
+from npucc.backend_sim.launch import Launch
 from npucc.ir import isa
 from npucc.ir.affine import Affine
-from npucc.ir.binary import Binary
 from npucc.ir.dtypes import DType
 
 _COMMANDS_AT_ONCE = 4096
@@ -15,8 +15,9 @@ _NOWHERE = isa.Operand("", Affine(), DType.F32, ())
 _PROBE = isa.Matmul((), (), _NOWHERE, _NOWHERE, _NOWHERE, Affine())
 
 
-def executed_counts(binary: Binary) -> list[int]:
-    """For each instruction, summed over the cores."""
+def executed_counts(launch: Launch) -> list[int]:
+    """Count how often each instruction runs, on all cores together."""
+    binary = launch.binary
     # The sequencer shows only commands, so every instruction gets an empty one in front.
     probed: list[isa.Instruction] = []
     for each in binary.code:
@@ -28,7 +29,7 @@ def executed_counts(binary: Binary) -> list[int]:
     state = np.empty(sequencer.STATE_WORDS, np.int64)
     rows = np.zeros((_COMMANDS_AT_ONCE + 1, sequencer.COMMAND_WORDS), np.int64)
     for core in range(binary.config.cores):
-        sequencer.reset(state, 0, core, binary.argument)
+        sequencer.reset(state, launch, core, 2 * launch.entry_pc)
         reason = sequencer.PAUSED
         while reason != sequencer.ENDED:
             count, reason = sequencer.advance_many(code, state, rows)

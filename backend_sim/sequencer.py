@@ -17,6 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from npucc.backend_sim.jit import jit, jit_inner
+from npucc.backend_sim.launch import Launch
 from npucc.errors import Error
 from npucc.ir import isa
 from npucc.ir.affine import Affine
@@ -70,7 +71,6 @@ _CONTROL_BUDGET = 1 << 16
 _PC, _LAYER, _DEPTH, _ISSUED = range(4)
 _NEEDS = _ISSUED + QUEUE_COUNT  # [waiting queue][awaited queue]
 _REGISTERS = _NEEDS + QUEUE_COUNT * QUEUE_COUNT
-_ARGUMENT = _REGISTERS + isa.register_number(isa.ARGUMENT_REGISTER)
 _FRAMES = _REGISTERS + isa.REGISTER_COUNT  # [depth][PC of the LOOP or CALL, value, stop, runs]
 _FRAME_WORDS = 4
 # [counter][lag]: commands issued * QUEUE_COUNT + queue
@@ -193,14 +193,12 @@ def registers(state: np.ndarray) -> np.ndarray:
     return state[_REGISTERS:_FRAMES]
 
 
-@jit
-def reset(state: np.ndarray, entry_pc: int, core: int, argument: int) -> None:
-    """Make `state` that of the job's core number `core`, about to run from `entry_pc`."""
-    for word in range(STATE_WORDS):
-        state[word] = 0
-    state[_PC] = entry_pc
-    state[_REGISTERS] = core
-    state[_ARGUMENT] = argument
+def reset(state: np.ndarray, launch: Launch, core: int, pc: int | None = None) -> None:
+    """Make `state` that of the launch's core number `core`, about to run from `pc` or its entry."""
+    state[:] = 0
+    state[_PC], state[_REGISTERS] = launch.entry_pc if pc is None else pc, core
+    for argument in launch.binary.manifest.arguments:
+        state[_REGISTERS + argument.register_number] = launch.argument_values[argument.name]
 
 
 @jit

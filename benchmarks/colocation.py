@@ -6,10 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from npucc.backend_sim.launch import Launch
 from npucc.backend_sim.timing.engine import Job, Requests, TimeSlicing, simulate
 from npucc.configs.load import load_config
 from npucc.tools.run.options import Options
-from npucc.tools.workloads.capture import capture_named
+from npucc.tools.workloads.named import capture_named
 
 CHIP = load_config("tpuv3")
 RECORD_BYTES = 24
@@ -17,7 +18,7 @@ RECORD_BYTES = 24
 
 def job(model, core, **options):
     capture = capture_named(model, Options(weights=False, **options))
-    return Job(capture.compile(load_config(CHIP, {"cores": 1})).binary, [core], name=model)
+    return Job(Launch(capture.compile(load_config(CHIP, {"cores": 1})).binary), [core], name=model)
 
 
 def cpu_seconds(jobs, slicing=None):

@@ -15,10 +15,11 @@ import numpy as np
 from npucc.configs.load import load_config
 from npucc.configs.topology import load_topology
 from npucc.tools.run.options import Options
-from npucc.tools.run.system import Cluster
+from npucc.tools.run.system import System
 from npucc.tools.studies.scaling import study
 from npucc.tools.studies.scaling.variation import slowest_of
 from npucc.tools.studies.validation import v100
+from npucc.tools.workloads.training.data_parallel import data_parallel
 
 CLUSTERS = (  # topology, its overrides, algorithm, and the most that it may cost
     ("dgx-1v", {}, "ring", 20),
@@ -38,13 +39,13 @@ def cpu_seconds(work, *arguments):
 def chips():
     config = load_config("tpuv3-core")
     step, compiled = study.benchmark_step("resnet50", Options()), study.compiler(config)
-    alone, together = compiled(step), compiled(step.replicated(chips=2, bucket_size=25))
-    one = min(cpu_seconds(study.time_alone, alone, config) for _ in range(3))
+    alone, together = compiled(step), compiled(data_parallel(step.tuned(chips=2, bucket_size=25)))
+    one = min(cpu_seconds(study.time_step, alone, System(config)) for _ in range(3))
     print(f"One chip takes {one:.1f} s to simulate. Over that:")
     for name, overrides, algorithm, target in CLUSTERS:
         topology = load_topology(name, overrides)
-        cluster = Cluster(topology, topology.all_chips, algorithm)
-        ratio = cpu_seconds(study.time_together, together, config, cluster) / one
+        cluster = System(config, topology.all_chips, True, topology, algorithm)
+        ratio = cpu_seconds(study.time_step, together, cluster) / one
         print(f"{cluster.chips:4} chips  {name:12} {algorithm:13} {ratio:5.1f}  at most {target}")
 
 
@@ -61,7 +62,7 @@ def fit():
     for row in v100.rows():
         if row["fitted"] == "yes" and row["row"] != v100.NO_DDP:
             timed, seconds = v100.timed(row), float(row["seconds"])
-            step, cluster = timed.iteration, timed.cluster
+            step, cluster = timed.iteration, timed.result.links
             issuing = cluster.last_chip.issue_cycles / cluster.clock_hz
             stretched = (step.passes + step.update) * slowest_of(int(row["gpus"]))
             terms.append(np.array([issuing / issue_seconds, stretched]) / seconds)

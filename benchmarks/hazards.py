@@ -3,10 +3,11 @@
 from time import process_time
 
 from npucc.backend_sim.hazards.checker import require_no_hazards
+from npucc.backend_sim.launch import Launch
 from npucc.backend_sim.timing.engine import Job, simulate
 from npucc.configs.load import load_config
 from npucc.tools.run.options import Options
-from npucc.tools.workloads.capture import capture_named
+from npucc.tools.workloads.named import capture_named
 
 CASES = (
     ("gemm:8x8x8", "edge"),  # loads the compiled code, and is not shown
@@ -23,9 +24,9 @@ def main():
         config = load_config(chip)
         binary = capture_named(model, Options(weights=False)).compile(config).binary
         start = process_time()
-        commands = require_no_hazards(binary).commands
+        commands = require_no_hazards(Launch(binary)).commands
         middle = process_time()
-        simulate([Job(binary)], config)
+        simulate([Job(Launch(binary))], config)
         check, timing = middle - start, process_time() - middle
         if number:
             figures = f"{commands:>10,}{check:>10.2f}{timing:>11.2f}{check / timing:>7.2f}"

@@ -16,6 +16,7 @@ from torch.utils import _pytree as pytree
 
 import npucc
 from npucc.backend_sim.hazards.checker import require_no_hazards
+from npucc.backend_sim.launch import Launch
 from npucc.compiler import pipeline
 from npucc.compiler.frontend.export import explained
 from npucc.compiler.frontend.importer import import_graph
@@ -65,7 +66,7 @@ def run_traced(sample, inputs, config):
     imported = import_graph(module)
     graph, results = imported.graph, imported.results
     program = Program(pipeline.compile_graph(graph, config))
-    require_no_hazards(program.binary)
+    require_no_hazards(Launch(program.binary))
     outputs = program.execute([to_array(tensor) for tensor in inputs]).outputs
     names = [port.name for port in graph.inputs]
     for port, array in zip(graph.outputs, outputs, strict=True):

@@ -8,7 +8,7 @@ from npucc.ir.text.document import parse_ir, print_ir
 from npucc.ir.verify_graph import graph_faults
 from npucc.tools.run.options import Options
 from npucc.tools.studies.inspection.stages import snapshots
-from npucc.tools.workloads.capture import capture_named
+from npucc.tools.workloads.named import capture_named
 
 COPIES = 10
 ROUNDS = 5

@@ -3,7 +3,7 @@
 import npucc
 from npucc.configs.load import load_config
 from npucc.tools.run.options import Options
-from npucc.tools.workloads.capture import capture_named
+from npucc.tools.workloads.named import capture_named
 
 PUBLISHED_WATTS = {"tpuv3": "123 / 220 / 262", "tpuv4": "121 / 170 / 192"}  # least, mean, most
 WORKLOADS = {"gemm:4096x4096x4096": None, "resnet18": 32, "gemm:8x8192x8192": None}

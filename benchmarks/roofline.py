@@ -25,7 +25,8 @@ from npucc.compiler.scheduling.stage import Stage
 from npucc.configs.load import load_config
 from npucc.ir.cycles import array_rate
 from npucc.tools.run.options import Options
-from npucc.tools.workloads.capture import capture, capture_named
+from npucc.tools.workloads.capture import capture
+from npucc.tools.workloads.named import capture_named
 from npucc.tools.workloads.request import Model
 
 CHIPS = ("tpuv3-core", "tpuv3", "edge")
@@ -136,7 +137,7 @@ def cycles(*arguments, **options):
 
 def ratio(source, chip="tpuv3-core"):
     bound, taken = bound_cycles(source.graph, load_config(chip)), cycles(source, chip)
-    name = source.provenance.origin.model
+    name = source.name
     print(f"  {name:44} {chip:11} bound {bound:13,.0f}   cycles/bound {taken / bound:.3f}")
     return taken / bound
 

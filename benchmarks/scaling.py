@@ -40,7 +40,7 @@ def measure(layers: int, config_name: str) -> tuple[dict[str, float], float]:
 def _steps(layers: int, config_name: str) -> dict[str, float]:
     import transformers
 
-    from npucc.compiler.codegen.link import Provenance, link
+    from npucc.compiler.codegen.link import Metadata, link
     from npucc.compiler.frontend.export import export
     from npucc.compiler.frontend.importer import import_program
     from npucc.compiler.pipeline import PASSES, run_passes
@@ -69,7 +69,7 @@ def _steps(layers: int, config_name: str) -> dict[str, float]:
     graph = import_program(exported).graph
     finished("import")
     program = run_passes(graph, PASSES, config, lambda each, _: finished(each.name))
-    binary = link(program, config, Provenance(has_weights=False))
+    binary = link(program, config, Metadata(has_weights=False))
     finished("link")
     time_program(Program(binary), config)
     finished("simulate")

@@ -21,7 +21,8 @@ from torch import nn
 import npucc
 from npucc.configs.load import load_config
 from npucc.tools.run.options import Options
-from npucc.tools.workloads.capture import capture, capture_named
+from npucc.tools.workloads.capture import capture
+from npucc.tools.workloads.named import capture_named
 from npucc.tools.workloads.request import Model
 
 SCALESIM_HOME = Path(__file__).parents[1] / "build" / "scalesim"
@@ -124,7 +125,11 @@ def against_pytorch():
     print(f"\n{'':46}{'npucc':>12}{'PyTorch':>14}{'ratio':>11}")
     for name, execute_target in (("resnet18", 20), ("resnet50", 8), ("bert-base", 8)):
         source = model(name)
-        program, module, inputs = compiled(source), source.model.module, source.model.inputs
+        program, module, inputs = (
+            compiled(source),
+            source.reference.model.module,
+            source.reference.model.inputs,
+        )
         with torch.no_grad():
             eager = seconds(lambda m=module, x=inputs: m(*x))
         executing = seconds(lambda p=program, x=inputs: p.run(*x), 3)
@@ -133,7 +138,10 @@ def against_pytorch():
             continue
         timing = seconds(lambda p=program: npucc.simulate(p))
         show(f"Timing {name}", timing, eager, timing / eager, "under 1")
-        runs = [compiled(capture(source.model, name, Options())).host_seconds for _ in range(2)]
+        runs = [
+            compiled(capture(source.reference.model, name, Options())).host_seconds
+            for _ in range(2)
+        ]
         ours, theirs = (min(run[phase] for run in runs) for phase in ("compile", "export"))
         show(f"Compiling {name}, against export", ours, theirs, ours / theirs, "at most 1")
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
-from npucc.compiler.codegen.link import Provenance, link
+from npucc.compiler.codegen.link import Metadata, link
 from npucc.compiler.context import Context, Pass, Pipeline
 from npucc.compiler.graph_passes.apply_mapping import ApplyMapping
 from npucc.compiler.graph_passes.bufferize import Bufferize
@@ -92,11 +92,11 @@ def _context(target: Context | Config) -> Context:
 def compile_graph(
     graph: Program,
     target: Context | Config,
-    provenance: Provenance | None = None,
+    metadata: Metadata | None = None,
     observe: Observer | None = None,
 ) -> Binary:
     """Compile from either level, at any point between two passes."""
     context = _context(target)
     program = run_passes(graph, passes_left(graph, context.pipeline or PASSES), context, observe)
     assert isinstance(program, TileProgram)
-    return link(program, context.config, provenance or Provenance())
+    return link(program, context.config, metadata or Metadata())

@@ -1,7 +1,7 @@
 """The `.npu` file: an uncompressed zip with fixed timestamps, and nothing in it that can run.
 
 `manifest.json` and `code.bin`; unless compiled without weights, `constants.bin`, `state/N.bin` for
-what state N starts as, and `steering/N.bin` for the example of input N if addresses depend on it.
+what state N starts as, and `examples/N.bin` for the example of input N if addresses depend on it.
 A model that is split over chips has the constants and state of each further rank under `rankR/`.
 """
 
@@ -18,7 +18,8 @@ import pydantic
 
 from npucc import files
 from npucc.errors import Error, require_version
-from npucc.ir.binary import Binary, Part
+from npucc.ir import version1
+from npucc.ir.binary import Binary, RankWeights
 from npucc.ir.encoding import decode, encode
 from npucc.ir.manifest import FORMAT_VERSION, Manifest, Tensor
 from npucc.ir.verify_code import verify_code
@@ -27,6 +28,7 @@ from npucc.ir.verify_manifest import manifest_faults
 _LOCAL_HEADER = struct.Struct("<26xHH")  # ends with the lengths of the name and the extra field
 _DESCRIPTOR_BYTES = 24  # the most that follows a member that was written to a pipe
 _BYTES_AT_ONCE = 2**26  # Ctrl-C is noticed in between
+_EXAMPLES_FOLDER = "examples"
 _WRONG_DIRECTORY = "its directory does not match its members"
 _MAX_MEMBER_BYTES = {"manifest.json": 2**26, "code.bin": 2**25}
 
@@ -43,9 +45,9 @@ def save_binary(binary: Binary, path: files.PathLike) -> None:
             )
     if binary.constants is not None:
         members["constants.bin"] = binary.constants
-    members |= _members("steering", binary.manifest.inputs, binary.steering_inputs)
+    members |= _members(_EXAMPLES_FOLDER, binary.manifest.inputs, binary.example_inputs)
     members |= _members("state", binary.manifest.state, binary.initial_state)
-    for rank, part in enumerate(binary.other_parts, 1):
+    for rank, part in enumerate(binary.other_ranks, 1):
         members[f"rank{rank}/constants.bin"] = part.constants
         members |= _members(f"rank{rank}/state", binary.manifest.state, part.initial_state)
     with files.atomic_write(path) as file, zipfile.ZipFile(file, "w") as archive:
@@ -59,18 +61,14 @@ def load_binary(path: files.PathLike) -> Binary:
     """Open and verify a binary. Its weights stay in the file until they are used."""
     members = _map_members(path)
     try:
-        _check_version(json.loads(members["manifest.json"].tobytes()))
-        manifest = Manifest.model_validate_json(members["manifest.json"].tobytes())
-        code = decode(members["code.bin"].tobytes())
-        verify_code(code, len(manifest.layers))
-        steering = _arrays("steering", manifest.inputs, members)
-        binary = Binary(manifest, code, steering_inputs=steering)
+        binary = _without_weights(members)
+        manifest = binary.manifest
         binary.check_runs_on(binary.config)
         for cause in manifest_faults(manifest, binary.config):
             raise ValueError(cause)
         if "constants.bin" in members:
-            first, *others = (_part(folder, manifest, members) for folder in _folders(manifest))
-            binary = replace(binary, **vars(first), other_parts=tuple(others))
+            first, *others = (_weights(each, manifest, members) for each in _folders(manifest))
+            binary = replace(binary, **vars(first), other_ranks=tuple(others))
     except KeyError as error:
         raise _damaged(path, f"it has no {error.args[0]}") from error
     except pydantic.ValidationError as error:
@@ -84,22 +82,32 @@ def load_binary(path: files.PathLike) -> Binary:
     return binary
 
 
+def _without_weights(members: Mapping[str, np.ndarray]) -> Binary:
+    data, examples, field_counts = json.loads(members["manifest.json"].tobytes()), "", None
+    if _version(data) == 1:
+        data = version1.upgrade_manifest(data)
+        examples, field_counts = version1.EXAMPLES_FOLDER, version1.FIELD_COUNTS
+    manifest = Manifest.model_validate(data)
+    code = decode(members["code.bin"].tobytes(), field_counts)
+    verify_code(code, len(manifest.layers), [entry.pc for entry in manifest.entries])
+    inputs = _arrays(examples or _EXAMPLES_FOLDER, manifest.inputs, members)
+    return Binary(manifest, code, example_inputs=inputs)
+
+
 def _folders(manifest: Manifest) -> Iterator[str]:
-    """Where each chip's weights are."""
-    chips = manifest.origin.options.get("chips") if manifest.state_parts else 1
-    if not isinstance(chips, int) or chips < max(manifest.state_parts, 1):
-        raise ValueError("its state has more parts than it has chips")
+    """Name the folder of each chip that has weights of its own."""
+    chips = manifest.mesh.chips if manifest.mesh.has_weights_by_rank else 1
     return (f"rank{rank}/" if rank else "" for rank in range(chips))
 
 
-def _part(folder: str, manifest: Manifest, members: Mapping[str, np.ndarray]) -> Part:
+def _weights(folder: str, manifest: Manifest, members: Mapping[str, np.ndarray]) -> RankWeights:
     constants = members[f"{folder}constants.bin"]
     state = _arrays(f"{folder}state", manifest.state, members)
     if len(state) != len(manifest.state):
         raise ValueError("it lacks the initial content of its state")
     if len(constants) != manifest.constant_bytes:
         raise ValueError(f"{folder}constants.bin is not as long as the manifest says")
-    return Part(constants, state)
+    return RankWeights(constants, state)
 
 
 def _map_members(path: files.PathLike) -> dict[str, np.ndarray]:
@@ -148,11 +156,12 @@ def _checksum(data: np.ndarray) -> int:
     return checksum
 
 
-def _check_version(manifest: object) -> None:
+def _version(manifest: object) -> int:
     version = manifest.get("format_version") if isinstance(manifest, dict) else None
     if not isinstance(version, int):
         raise ValueError("its manifest has no format_version")
     require_version("It", version, FORMAT_VERSION)
+    return version
 
 
 def _members(

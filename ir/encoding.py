@@ -1,11 +1,13 @@
 """Instructions to bytes and back, by the field types of the ISA table.
 
-An instruction is its opcode and then its fields in order. Everything is a signed LEB128 number:
-an enum is its position, and a tuple, an optional field or a string's UTF-8 comes after its length.
+An instruction is its opcode and then a record of its fields. Everything is a signed LEB128 number:
+an enum is its position, and a record's fields, a tuple, an optional field or a string's UTF-8 comes
+after its length. A record leaves out its last fields where they have their defaults. So a new
+instruction, or a new last field with a default, changes no program that does not use it.
 """
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from enum import Enum
 from functools import cache
 from itertools import islice
@@ -27,16 +29,32 @@ def encode(code: Sequence[isa.Instruction]) -> bytes:
     return bytes(data)
 
 
-def decode(data: bytes) -> tuple[isa.Instruction, ...]:
-    """The instructions in `data`. They still have to be verified."""
+def decode(
+    data: bytes, field_counts: Mapping[type, int] | None = None
+) -> tuple[isa.Instruction, ...]:
+    """Read the instructions in `data`, which still have to be verified.
+
+    `field_counts` gives the length of each kind of record, for data that does not state it.
+    """
     stream = iter(data)
     code: list[isa.Instruction] = []
     try:
         for opcode in islice(stream, isa.MAX_INSTRUCTIONS + 1):  # the verifier refuses so many
-            code.append(_take(stream, isa.INSTRUCTIONS[opcode]))
-    except (StopIteration, LookupError, ValueError) as error:
+            if opcode >= len(isa.INSTRUCTIONS):
+                raise _Unknown(f"the opcode {opcode}")
+            code.append(_take(stream, isa.INSTRUCTIONS[opcode], field_counts))
+    except _Unknown as unknown:
+        raise Error(
+            f"Instruction {len(code)} has {unknown}, which this npucc does not know. Upgrade "
+            "npucc, or compile the model again."
+        ) from None
+    except (StopIteration, LookupError, TypeError, ValueError) as error:
         raise Error(f"Instruction {len(code)} cannot be decoded.") from error
     return tuple(code)
+
+
+class _Unknown(Exception):
+    """The data uses something that was appended to the instruction set later."""
 
 
 @cache
@@ -65,11 +83,16 @@ def _put(data: bytearray, kind: Any, value: Any) -> None:
     elif issubclass(kind, Enum):
         _put_number(data, list(kind).index(value))
     else:
-        for name, field_kind in field_types(kind):
+        fields = dataclasses.fields(kind)
+        count = len(fields)
+        while count and getattr(value, fields[count - 1].name) == fields[count - 1].default:
+            count -= 1
+        _put_number(data, count)
+        for name, field_kind in field_types(kind)[:count]:
             _put(data, field_kind, getattr(value, name))
 
 
-def _take(stream: Iterator[int], kind: Any) -> Any:
+def _take(stream: Iterator[int], kind: Any, field_counts: Mapping[type, int] | None) -> Any:
     if kind is int or kind is bool:
         return kind(_take_number(stream))
     if kind is Affine:
@@ -81,11 +104,15 @@ def _take(stream: Iterator[int], kind: Any) -> Any:
     if kind is str:
         return bytes([next(stream) for _ in range(_take_number(stream))]).decode()
     if get_origin(kind) in (tuple, UnionType):
-        items = [_take(stream, get_args(kind)[0]) for _ in range(_take_number(stream))]
+        count = _take_number(stream)
+        items = [_take(stream, get_args(kind)[0], field_counts) for _ in range(count)]
         return tuple(items) if get_origin(kind) is tuple else items[0] if items else None
     if issubclass(kind, Enum):
         return dict(enumerate(kind))[_take_number(stream)]
-    return kind(**{name: _take(stream, field_kind) for name, field_kind in field_types(kind)})
+    count = field_counts[kind] if field_counts else _take_number(stream)
+    if not 0 <= count <= len(fields := field_types(kind)):
+        raise _Unknown(f"a {kind.__name__} with {count} fields")
+    return kind(**{name: _take(stream, each, field_counts) for name, each in fields[:count]})
 
 
 def _put_number(data: bytearray, number: int) -> None:

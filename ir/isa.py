@@ -1,8 +1,9 @@
 """The instruction set. `INSTRUCTIONS` is the one table behind encoding and decoding.
 
-Every core runs the same code, and starts with its number in r0 and the launch argument in r255.
-Its sequencer carries out the control instructions itself and hands the others to four in-order
-queues, which run side by side.
+Every core runs the same code, and starts at the launch's entry, with its number in r0 and each
+launch argument in the register that the manifest names (r255 in compiled code). Its sequencer
+carries out the control instructions itself and hands the others to four in-order queues, which run
+side by side.
 An instruction sees the effects of all earlier ones on its own queue; across queues only WAIT and
 BARRIER give an order. An instruction with an extent of 0 or less does nothing.
 

@@ -1,21 +1,25 @@
 """What a binary says about itself."""
 
 from math import prod
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, field_validator
 
+from npucc.configs.topology import MAX_CHIPS
 from npucc.ir.dtypes import DType
-from npucc.ir.isa import MAX_ARGUMENT, MAX_MAGNITUDE
+from npucc.ir.isa import MAX_ARGUMENT, MAX_INSTRUCTIONS, MAX_MAGNITUDE, REGISTER_COUNT
 from npucc.ir.space import Space
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_LAYERS = 2**18
 MAX_RANK = 32
+MAIN_ENTRY = "main"
 _MAX_BOUND = 2**900  # a float holds it. Bounds are worked out before a model is found too large
 
 _Size = Annotated[int, Field(ge=0, lt=MAX_MAGNITUDE)]
 _Sizes = Annotated[tuple[_Size, ...], Field(max_length=MAX_RANK)]
+_Count = Annotated[int, Field(ge=1, lt=MAX_MAGNITUDE)]
+_ArgumentValue = Annotated[int, Field(ge=0, le=MAX_ARGUMENT)]
 _LayerNumber = Annotated[int, Field(ge=-1, le=MAX_LAYERS)]
 
 
@@ -23,8 +27,70 @@ class _Record(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
+class MeshAxis(_Record):
+    name: str
+    size: int = Field(ge=1, le=MAX_CHIPS)
+
+
+class Mesh(_Record):
+    """The chips that run a binary, as a grid with named axes. Ranks count the last axis fastest.
+
+    A mesh without axes is one chip that has no links.
+    """
+
+    axes: tuple[MeshAxis, ...] = Field(default=(), max_length=MAX_RANK)
+    topology: dict[str, JsonValue] | None = None  # None joins the chips by their own links
+    algorithm: Literal["ring", "tree", "hierarchical"] = "ring"  # of all-reduce
+    has_weights_by_rank: bool = False  # whether each chip has weights and state of its own
+
+    @property
+    def chips(self) -> int:
+        return prod(axis.size for axis in self.axes)
+
+
+class Shard(_Record):
+    """How a tensor differs along one axis of the mesh. Along the other axes it is replicated."""
+
+    mesh_axis: str
+    # The tensor's axis that is cut. If None, each chip has a tensor of its own, and the whole
+    # tensor is their stack.
+    axis: int | None = Field(default=None, ge=0, lt=MAX_RANK)
+    parts: _Count | None = None  # of a cut, if fewer than the chips: neighbours then hold copies
+    adds_position: bool = False  # state that is written gets the chip's position added, as a seed
+
+
+class Argument(_Record):
+    """A whole number that a launch puts in a register of every core.
+
+    If a scalar input has the same name, a launch on inputs takes the argument from it.
+    """
+
+    name: str
+    default: _ArgumentValue = 0
+    least: _ArgumentValue = 0
+    most: _ArgumentValue = MAX_ARGUMENT
+    register_number: int = Field(default=REGISTER_COUNT - 1, ge=1, lt=REGISTER_COUNT)
+
+
+class Entry(_Record):
+    """An instruction at which a launch may start. All entries share the binary's tensors."""
+
+    name: str
+    pc: int = Field(default=0, ge=0, lt=MAX_INSTRUCTIONS)
+
+
+class Work(_Record):
+    """What one launch does on one chip, so that reports can give figures by sample and token."""
+
+    batch: _Count | None = None  # samples in one pass
+    passes: _Count = 1  # whose gradients make one update; inputs have an axis for them if several
+    seq: _Count | None = None  # new tokens in each sample
+    phase: Literal["prefill", "decode"] | None = None  # of a language model
+    context: _Count | None = None  # tokens that its cache holds
+
+
 class Tensor(_Record):
-    """A dense tensor in the job's DRAM."""
+    """A dense tensor in one chip's DRAM."""
 
     name: str
     dtype: DType
@@ -32,8 +98,7 @@ class Tensor(_Record):
     strides: _Sizes  # in elements
     address: _Size
     updates: str = ""  # of an output: the input or state whose new content it is, in its place
-    # Of the scalar input that is the launch argument: its value when no inputs are given.
-    argument: int | None = Field(None, ge=0, le=MAX_ARGUMENT)
+    sharding: tuple[Shard, ...] = ()
 
     @property
     def size_bytes(self) -> int:
@@ -62,7 +127,7 @@ class Layer(_Record):
     # For its lower bound: one array's cycles at rate 1 by operand type, and the least traffic.
     array_steps: dict[DType, int] = {}
     least_dram_bytes: int = Field(default=0, ge=0, lt=_MAX_BOUND)
-    steers_addresses: bool = False  # it gathers or scatters, or computes indices for one that does
+    affects_addresses: bool = False  # it gathers or scatters, or computes the indices of one
     tensors: dict[str, str] = {}  # the allocation that each of these operand labels stands for
     vector_slots: int = Field(default=0, ge=0, lt=_MAX_BOUND)  # for its bound: one ALU's cycles
 
@@ -75,7 +140,7 @@ class Layer(_Record):
 
 
 class Origin(_Record):
-    """Enough to compile the model again."""
+    """What the user asked for. It is only ever displayed, and decides nothing."""
 
     model: str = ""
     options: dict[str, JsonValue] = {}
@@ -90,9 +155,13 @@ class Manifest(_Record):
     inputs: tuple[Tensor, ...] = ()
     outputs: tuple[Tensor, ...] = ()
     state: tuple[Tensor, ...] = ()  # stays in DRAM from one run to the next
-    # If chips each hold a part of the model: the second axis of all state is cut into so many, and
-    # rank r has part r * state_parts // chips. 0 for a model that is whole on each chip.
-    state_parts: _Size = 0
+    arguments: tuple[Argument, ...] = ()
+    # A launch starts at the first, unless it names another.
+    entries: tuple[Entry, ...] = Field(default=(Entry(name=MAIN_ENTRY),), min_length=1)
+    mesh: Mesh = Mesh()
+    work: Work = Work()
+    casts_inputs: bool = False  # floating inputs of any type are cast to the program's
+    warnings: tuple[str, ...] = ()  # about how the model was captured; every report repeats them
     # How the module nests its tensors, in the form of `npucc.compiler.frontend.nesting`.
     input_nesting: JsonValue = None
     output_nesting: JsonValue = None

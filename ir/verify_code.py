@@ -17,7 +17,9 @@ class CodeError(Error):
         self.pc, self.cause = pc, cause
 
 
-def verify_code(code: Sequence[isa.Instruction], layer_count: int) -> None:
+def verify_code(
+    code: Sequence[isa.Instruction], layer_count: int, entry_pcs: Sequence[int] = ()
+) -> None:
     """Raise a CodeError for the first fault."""
     if len(code) > isa.MAX_INSTRUCTIONS:
         raise CodeError(isa.MAX_INSTRUCTIONS, f"the limit is {isa.MAX_INSTRUCTIONS:,} instructions")
@@ -37,6 +39,10 @@ def verify_code(code: Sequence[isa.Instruction], layer_count: int) -> None:
                 raise CodeError(pc, f"the manifest has no layer {number}")
     if not code or not isinstance(code[-1], isa.Return):
         raise CodeError(max(len(code) - 1, 0), "the code must end with RETURN")
+    for pc in entry_pcs:
+        if pc >= len(code) or depths[pc]:
+            cause = f"the entry at {pc} is not an instruction outside every loop"
+            raise CodeError(min(pc, len(code) - 1), cause)
 
 
 def _loop_depths(code: Sequence[isa.Instruction]) -> list[int]:

@@ -1,9 +1,12 @@
 """What makes a manifest agree with itself and with its chip."""
 
 from collections.abc import Iterator
+from math import prod
 from typing import Any
 
 from npucc.configs.schema import Config
+from npucc.configs.topology import MAX_CHIPS, load_topology
+from npucc.errors import Error
 from npucc.ir.faults import repeated
 from npucc.ir.manifest import Manifest, Tensor
 
@@ -26,6 +29,8 @@ def manifest_faults(manifest: Manifest, config: Config) -> Iterator[str]:
     for output in manifest.outputs:
         if output.updates and types.get(output.updates) != (output.shape, output.dtype):
             yield f"'{output.name}' updates '{output.updates}', which is no input of its type"
+    yield from _launch_faults(manifest)
+    yield from _mesh_faults(manifest)
     results = sum(not output.updates for output in manifest.outputs)
     for key, nesting, count in (
         ("input_nesting", manifest.input_nesting, len(manifest.inputs)),
@@ -43,6 +48,40 @@ def _tensor_faults(tensor: Tensor, manifest: Manifest) -> Iterator[str]:
         end = tensor.address + max((last + 1) * tensor.dtype.size_bytes, tensor.size_bytes)
         if tensor.address < manifest.constant_bytes or end > manifest.dram_bytes:
             yield f"'{tensor.name}' lies outside the program's writable DRAM"
+
+
+def _launch_faults(manifest: Manifest) -> Iterator[str]:
+    arguments, inputs = manifest.arguments, {tensor.name: tensor for tensor in manifest.inputs}
+    for kind, records in (("arguments", arguments), ("entries", manifest.entries)):
+        if (name := repeated(each.name for each in records)) is not None:
+            yield f"two {kind} are named '{name}'"
+    if len({each.register_number for each in arguments}) < len(arguments):
+        yield "two arguments have the same register"
+    for each in arguments:
+        if not each.least <= each.default <= each.most:
+            yield f"the default of '{each.name}' is outside its range"
+        tensor = inputs.get(each.name)
+        if tensor and (tensor.dtype.numpy.kind != "i" or prod(tensor.shape) != 1):
+            yield f"the input '{each.name}' carries an argument, so it must be one integer"
+
+
+def _mesh_faults(manifest: Manifest) -> Iterator[str]:
+    mesh, most = manifest.mesh, MAX_CHIPS
+    sizes = {axis.name: axis.size for axis in mesh.axes}
+    try:
+        most = most if mesh.topology is None else load_topology(mesh.topology).all_chips
+    except Error as error:
+        yield f"its topology is wrong: {str(error).rstrip('.')}"
+    if len(sizes) < len(mesh.axes) or mesh.chips > most:
+        yield f"the mesh needs axes with names of their own, and at most {most:,} chips"
+    for tensor in (*manifest.inputs, *manifest.state, *manifest.outputs):
+        if repeated(shard.mesh_axis for shard in tensor.sharding) is not None:
+            yield f"'{tensor.name}' is sharded twice along one axis of the mesh"
+        for shard in tensor.sharding:
+            if shard.mesh_axis not in sizes or sizes[shard.mesh_axis] % (shard.parts or 1):
+                yield f"the mesh has no axis '{shard.mesh_axis}' that can share '{tensor.name}'"
+            if shard.axis is not None and shard.axis >= len(tensor.shape):
+                yield f"'{tensor.name}' has no axis {shard.axis} to cut"
 
 
 def _is_nesting(nesting: Any, count: int) -> bool:

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import HealthCheck, Phase, settings
 
 from npucc.backend_sim.hazards.checker import require_no_hazards
+from npucc.backend_sim.launch import Launch
 from npucc.compiler import pipeline
 from npucc.tools.cli import main
 
@@ -34,7 +35,7 @@ def hazard_checked_compiler():
 
     def checked_link(*arguments, **keywords):
         binary = link(*arguments, **keywords)
-        require_no_hazards(binary, HAZARD_CHECKED_COMMANDS)
+        require_no_hazards(Launch(binary), HAZARD_CHECKED_COMMANDS)
         return binary
 
     with pytest.MonkeyPatch.context() as patch:

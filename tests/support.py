@@ -65,7 +65,7 @@ def captured(model, *inputs, **options):
 def checked_report(source, config):
     """Compile, execute and time a capture; its values must match PyTorch."""
     program = source.compile(config)
-    inputs, locate = source.provenance.example_inputs, source.locate_fault
+    inputs, locate = source.metadata.example_inputs, source.locate_fault
     report = time_program(program, config, inputs, source.check, locate_fault=locate).to_dict()
     assert report["check"]["passed"], report["check"]["fault"] or report["check"]
     return report

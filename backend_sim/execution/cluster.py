@@ -7,6 +7,7 @@ import numpy as np
 
 from npucc.backend_sim.execution.executor import Execution, execution_of
 from npucc.backend_sim.execution.memory import Memories
+from npucc.backend_sim.launch import Launch
 from npucc.backend_sim.links import requests
 from npucc.backend_sim.links.fabric import Fabric
 from npucc.backend_sim.links.plans import Planner
@@ -14,24 +15,23 @@ from npucc.backend_sim.links.requests import Request
 from npucc.configs.topology import Topology
 from npucc.errors import Error
 from npucc.ir import isa
-from npucc.ir.binary import Binary
 from npucc.ir.space import Space
 
 
 def execute_chips(
-    binaries: Sequence[Binary],
+    launches: Sequence[Launch],
     inputs: Sequence[Sequence[np.ndarray]],
     topology: Topology,
     algorithm: str = "ring",
     memories: Sequence[Memories] | None = None,
 ) -> list[Execution]:
-    """Run `binaries[r]` on `inputs[r]` at rank r. Given `memories`, go on from their state."""
-    requests.require_room(len(binaries), topology)
-    memories = memories or [Memories(binary) for binary in binaries]
-    if not len(binaries) == len(inputs) == len(memories):
-        raise Error(f"Give each of the {len(binaries)} chips its own inputs.")
+    """Run `launches[r]` on `inputs[r]` at rank r. Given `memories`, go on from their state."""
+    requests.require_room(len(launches), topology)
+    memories = memories or [Memories(launch.binary) for launch in launches]
+    if not len(launches) == len(inputs) == len(memories):
+        raise Error(f"Give each of the {len(launches)} chips its own inputs.")
     planner = Planner(Fabric(topology), algorithm)
-    chips = [_Chip(*each, len(binaries)) for each in zip(binaries, inputs, memories, strict=True)]
+    chips = [_Chip(*each, len(launches)) for each in zip(launches, inputs, memories, strict=True)]
     while True:
         for chip in chips:
             chip.run()
@@ -53,11 +53,11 @@ class _Chip:
     result: Execution
 
     def __init__(
-        self, binary: Binary, inputs: Sequence[np.ndarray], memories: Memories, chips: int
+        self, launch: Launch, inputs: Sequence[np.ndarray], memories: Memories, chips: int
     ) -> None:
         self.queue: deque[Request] = deque()
-        self._manifest, self._memories, self._chips = binary.manifest, memories, chips
-        self._execution = execution_of(binary, inputs, None, memories)
+        self._manifest, self._memories, self._chips = launch.binary.manifest, memories, chips
+        self._execution = execution_of(launch, inputs, None, memories)
         self._lag = 0  # of the AWAIT that it is at
 
     def run(self) -> None:

@@ -1,7 +1,7 @@
 """Runs a binary's commands in program order, one core after another between barriers."""
 
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 import numpy as np
@@ -10,10 +10,10 @@ from npucc import progress
 from npucc.backend_sim import sequencer
 from npucc.backend_sim.execution.core import Core
 from npucc.backend_sim.execution.memory import Memories
+from npucc.backend_sim.launch import Launch
 from npucc.backend_sim.links.requests import meeting_point, require_alone
 from npucc.errors import Error
 from npucc.ir import isa
-from npucc.ir.binary import Binary
 from npucc.ir.manifest import Tensor
 
 _COMMANDS_AT_ONCE = 256
@@ -30,11 +30,11 @@ class Execution:
     outputs: list[np.ndarray]  # the results, then the new content of what was updated
     macs: int
     requested_bytes: int
-    index_streams: tuple[np.ndarray, ...]  # for each core; see `sequencer`
+    launch: Launch  # as it ran: with the inputs' arguments, and the indices that it found
 
 
 def execute(
-    binary: Binary,
+    launch: Launch,
     inputs: Sequence[np.ndarray],
     observer: Observer | None = None,
     memories: Memories | None = None,
@@ -43,40 +43,41 @@ def execute(
 
     Given the `memories` of an earlier run, it goes on from the state that that run left.
     """
-    return _alone(execution_of(binary, inputs, observer, memories or Memories(binary)))
+    return _alone(execution_of(launch, inputs, observer, memories or Memories(launch.binary)))
 
 
 def execution_of(
-    binary: Binary, inputs: Sequence[np.ndarray], observer: Observer | None, memories: Memories
+    launch: Launch, inputs: Sequence[np.ndarray], observer: Observer | None, memories: Memories
 ) -> Generator[LinkStop, None, Execution]:
-    """The same, pausing at each COLLECTIVE and AWAIT for the caller to carry it out."""
+    """Execute a launch, pausing at each COLLECTIVE and AWAIT for the caller to carry it out."""
+    binary = launch.binary
     tensors = binary.manifest.inputs
-    if len(inputs) != len(tensors):
-        names = ", ".join(tensor.name for tensor in tensors)
-        raise Error(f"The program takes {len(tensors)} inputs ({names}), not {len(inputs)}.")
+    check_input_count(tensors, inputs)
     write_tensors(memories, tensors, {t.name: a for t, a in zip(tensors, inputs, strict=True)})
-    binary = binary.launched_on(inputs)
-    cores = yield from _run(binary, memories, [True] * len(binary.manifest.layers), observer)
+    launch = launch.on_inputs(inputs)
+    cores = yield from _run(launch, memories, [True] * len(binary.manifest.layers), observer)
     yield isa.Await(), np.empty(0, np.int64), len(binary.code) - 1
     return Execution(
         outputs=[memories.tensor(tensor).copy(order="K") for tensor in binary.manifest.outputs],
         macs=sum(core.macs for core in cores),
         requested_bytes=sum(core.requested_bytes for core in cores),
-        index_streams=_index_streams(cores),
+        launch=replace(launch, indices=_index_streams(cores)),
     )
 
 
-def example_index_streams(binary: Binary) -> tuple[np.ndarray, ...] | None:
-    """The indices that the example inputs lead to, executing only the layers that bear on them.
+def with_example_indices(launch: Launch) -> Launch:
+    """Add the indices that the binary's example inputs lead to, if it has weights and gathers.
 
-    None if the program has no gather, or no weights to compute its indices from.
+    Only the layers that bear on them are executed.
     """
-    steering = [layer.steers_addresses for layer in binary.manifest.layers]
-    if binary.constants is None or not any(steering):
-        return None
+    binary = launch.binary
+    is_wanted = [layer.affects_addresses for layer in binary.manifest.layers]
+    if binary.constants is None or not any(is_wanted):
+        return launch
     memories = Memories(binary)
-    write_tensors(memories, binary.manifest.inputs, binary.steering_inputs)
-    return _index_streams(_alone(_run(binary, memories, steering, None)))
+    write_tensors(memories, binary.manifest.inputs, binary.example_inputs)
+    cores = _alone(_run(launch, memories, is_wanted, None))
+    return replace(launch, indices=_index_streams(cores))
 
 
 def _alone(run: Generator[LinkStop, None, Result]) -> Result:
@@ -100,6 +101,12 @@ def write_tensors(
         memories.tensor(tensor)[...] = arrays[tensor.name]
 
 
+def check_input_count(tensors: Sequence[Tensor], arrays: Sequence[np.ndarray]) -> None:
+    if len(arrays) != len(tensors):
+        names = ", ".join(tensor.name for tensor in tensors)
+        raise Error(f"The program takes {len(tensors)} inputs ({names}), not {len(arrays)}.")
+
+
 def check_input(tensor: Tensor, array: np.ndarray) -> None:
     if array.shape != tensor.shape or array.dtype != tensor.dtype.numpy:
         raise Error(
@@ -110,11 +117,12 @@ def check_input(tensor: Tensor, array: np.ndarray) -> None:
 
 
 def _run(
-    binary: Binary, memories: Memories, is_wanted: Sequence[bool], observer: Observer | None
+    launch: Launch, memories: Memories, is_wanted: Sequence[bool], observer: Observer | None
 ) -> Generator[LinkStop, None, list[Core]]:
+    binary = launch.binary
     code = sequencer.tabulate(binary.code)
     cores = [Core(memories, number) for number in range(binary.config.cores)]
-    runs = [_run_core(binary, code, n, core, is_wanted) for n, core in enumerate(cores)]
+    runs = [_run_core(launch, code, n, core, is_wanted) for n, core in enumerate(cores)]
     last_wanted = max(number for number, wanted in enumerate(is_wanted) if wanted)
     with progress.task("Executing", total=last_wanted + 1) as advance:
         while True:
@@ -139,12 +147,12 @@ def _run(
 
 
 def _run_core(
-    binary: Binary, code: sequencer.Code, number: int, core: Core, is_wanted: Sequence[bool]
+    launch: Launch, code: sequencer.Code, number: int, core: Core, is_wanted: Sequence[bool]
 ) -> Iterator[tuple[int, int, np.ndarray]]:
     """Execute one core's commands, yielding its layer, PC and registers at each barrier."""
-    state = np.empty(sequencer.STATE_WORDS, np.int64)
+    binary, state = launch.binary, np.empty(sequencer.STATE_WORDS, np.int64)
     rows = np.zeros((_COMMANDS_AT_ONCE + 1, sequencer.COMMAND_WORDS), np.int64)
-    sequencer.reset(state, 0, number, binary.argument)
+    sequencer.reset(state, launch, number)
     while True:
         count, reason = sequencer.advance_many(code, state, rows)
         for command in rows[:count].tolist():

@@ -13,11 +13,11 @@ from npucc.backend_sim.hazards import findings, shadow, state
 from npucc.backend_sim.hazards.findings import Hazard, Site
 from npucc.backend_sim.hazards.replay import replay
 from npucc.backend_sim.hazards.tables import Survey
+from npucc.backend_sim.launch import Launch
 from npucc.backend_sim.links.requests import Request, meeting_point, request_of
 from npucc.backend_sim.sequencer import QUEUE_COUNT
 from npucc.errors import Error
 from npucc.ir import isa
-from npucc.ir.binary import Binary
 
 MAX_HAZARDS = 20
 _COMMANDS_AT_ONCE = 1024
@@ -54,16 +54,16 @@ class HazardsFound(Error):
         self.report = report
 
 
-def require_no_hazards(binary: Binary, max_commands: int | None = None) -> HazardReport:
-    report = check_hazards(binary, max_commands)
+def require_no_hazards(launch: Launch, max_commands: int | None = None) -> HazardReport:
+    report = check_hazards(launch, max_commands)
     if not report.passed:
         raise HazardsFound(report)
     return report
 
 
-def check_hazards(binary: Binary, max_commands: int | None = None) -> HazardReport:
+def check_hazards(launch: Launch, max_commands: int | None = None) -> HazardReport:
     """Check the whole program, or about its first `max_commands` commands."""
-    checker = _Checker(binary)
+    checker = _Checker(launch)
     is_complete = True
     with progress.task("Checking for hazards"):
         for _ in checker.run():
@@ -71,12 +71,14 @@ def check_hazards(binary: Binary, max_commands: int | None = None) -> HazardRepo
             if is_spent or len(checker.hazards) >= MAX_HAZARDS:
                 is_complete = False
                 break
-    hazards = [*checker.hazards, *islice(findings.overlapping_allocations(binary.manifest), 5)]
+    overlaps = findings.overlapping_allocations(launch.binary.manifest)
+    hazards = [*checker.hazards, *islice(overlaps, 5)]
     return HazardReport(tuple(hazards[:MAX_HAZARDS]), checker.commands, is_complete)
 
 
 class _Checker:
-    def __init__(self, binary: Binary) -> None:
+    def __init__(self, launch: Launch) -> None:
+        self._launch, binary = launch, launch.binary
         self.hazards: list[Hazard] = []
         self.commands = 0
         self._binary, self._survey = binary, Survey(binary)
@@ -100,7 +102,7 @@ class _Checker:
         states = np.empty((len(cores), sequencer.STATE_WORDS), np.int64)
         issued = np.zeros((len(cores), QUEUE_COUNT), np.int64)
         for core in cores:
-            sequencer.reset(states[core], 0, core, self._binary.argument)
+            sequencer.reset(states[core], self._launch, core)
         self._place_inputs()
         while True:
             self._cursor[shadow.BARRIER_TIME] = self._next_time()

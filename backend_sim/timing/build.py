@@ -35,7 +35,7 @@ def new_machine(
     tasks = [task for placement in placements for task in placement.tasks]
     programs = [tables(task.binary, config) for task in tasks]
     code, entries = sequencer.join([program.code for program in programs])
-    streams = [np.ravel(stream) for task in tasks for stream in task.indices or ()]
+    streams = [np.ravel(stream) for task in tasks for stream in task.launch.indices or ()]
     pools = sorted({placement.channels for placement in placements})
     cores = sum(len(each.tasks) * len(each.job.chip_cores) for each in placements)
     rings, ring_requests = cores * len(DMA_QUEUES), int(chip[0]["ring_requests"])
@@ -96,10 +96,10 @@ def _place_tasks(machine: Machine, placements: Sequence[Placement]) -> None:
         cores = machine.cores[first_core : first_core + len(sites)]
         cores["job"], cores["task"], cores["pool"] = job, number, machine.jobs[job]["pool"]
         cores["site"] = sites
-        if task.indices is None:
+        if task.launch.indices is None:
             cores["first_index"] = np.arange(len(sites)) << 24  # so that cores draw different rows
         else:
-            bounds = np.cumsum([first_index, *map(np.size, task.indices)])
+            bounds = np.cumsum([first_index, *map(np.size, task.launch.indices)])
             cores["has_indices"], cores["first_index"] = True, bounds[:-1]
             cores["end_index"], first_index = bounds[1:], int(bounds[-1])
         first_core += len(sites)

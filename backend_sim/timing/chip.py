@@ -10,6 +10,7 @@ import numpy as np
 
 from npucc.backend_sim import sequencer
 from npucc.backend_sim.dram.state import NEVER, with_room
+from npucc.backend_sim.launch import Launch
 from npucc.backend_sim.links.requests import Request, request_of, require_ranks
 from npucc.backend_sim.timing import loop, state
 from npucc.backend_sim.timing.build import new_machine
@@ -58,11 +59,12 @@ class Chip:
         if len(job.requests.arrival_cycles) > 1 or job.requests.repeat_cycles is not None:
             raise Error("A job among several chips runs once. Give it no further requests.")
         (own,) = place([job], config)
-        links = Placement(Job(_mover(), job.chip_cores[:1]), 1, "links", own.channels, 0, 0, None)
+        mover = Launch(_mover())
+        links = Placement(Job(mover, job.chip_cores[:1]), 1, "links", own.channels, 0, 0, None)
         self._machine = new_machine([own, links], config, traces_dram=False, logs=bool(log))
         self._log, self._drain = log, drainer([own, links], self._pass_on) if log else None
-        self._cores = Task(self._machine, 0, job.binary, own)
-        self._mover = Task(self._machine, 1, _mover(), links)
+        self._cores = Task(self._machine, 0, job.launch, own)
+        self._mover = Task(self._machine, 1, mover, links)
         self._job, self._config, self._chips = job, config, chips
         self._issue_cycles = issue_seconds * config.clock_hz
         self._queue: deque[tuple[Request, int]] = deque()  # each with the cycle it may start at
@@ -121,7 +123,7 @@ class Chip:
         return ChipTiming(
             total=replace(total, end_cycle=self.now, cycles=cycles, **sums),
             layers=layers,
-            guessed_indices=gathers and self._job.indices is None,
+            guessed_indices=gathers and self._job.launch.indices is None,
             cores_end_cycle=total.end_cycle,
             end_cycle=self.now,
             exposed_cycles=exposed_cycles,

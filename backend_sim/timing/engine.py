@@ -79,6 +79,6 @@ def _new_servers(
     machine: Machine, placements: Sequence[Placement], config: Config
 ) -> tuple[list[Task], list[Server]]:
     numbers = count()
-    by_job = [[Task(machine, next(numbers), t.binary, p) for t in p.tasks] for p in placements]
+    by_job = [[Task(machine, next(numbers), t.launch, p) for t in p.tasks] for p in placements]
     servers = [Server(p, t, config.launch_cycles) for p, t in zip(placements, by_job, strict=True)]
     return [task for tasks in by_job for task in tasks], servers

@@ -7,6 +7,7 @@ from typing import Literal
 
 import numpy as np
 
+from npucc.backend_sim.launch import Launch
 from npucc.configs.schema import Config
 from npucc.errors import Error
 from npucc.ir.binary import Binary
@@ -17,12 +18,14 @@ Policy = Literal["first_come", "round_robin", "priority"]
 
 @dataclass(frozen=True, eq=False)
 class Batch:
-    """A binary that serves up to `size` requests in one run."""
+    """A launch that serves up to `size` requests at once."""
 
     size: int
-    binary: Binary
-    # Each core's index stream, as `sequencer` describes it. If None, gathers are spread evenly.
-    indices: Sequence[np.ndarray] | None = None
+    launch: Launch
+
+    @property
+    def binary(self) -> Binary:
+        return self.launch.binary
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,12 +42,11 @@ class Requests:
 
 @dataclass(frozen=True, eq=False)
 class Job:
-    """A binary, the requests that it serves, and its part of the chip."""
+    """A launch, the requests that it serves, and its part of the chip."""
 
-    binary: Binary
+    launch: Launch
     cores: Sequence[int] | None = None  # the chip's cores that it runs on; the first ones if None
     start_cycle: int = 0
-    indices: Sequence[np.ndarray] | None = None  # as in `Batch`
     name: str = ""
     requests: Requests = Requests()
     priority: int = 0  # under that policy, the highest goes first
@@ -53,12 +55,16 @@ class Job:
     dram_cap_bytes_per_second: float | None = None
 
     @property
+    def binary(self) -> Binary:
+        return self.launch.binary
+
+    @property
     def chip_cores(self) -> tuple[int, ...]:
         return tuple(range(self.binary.config.cores) if self.cores is None else self.cores)
 
     @property
     def batches(self) -> tuple[Batch, ...]:
-        return (Batch(1, self.binary, self.indices), *self.requests.batches)
+        return (Batch(1, self.launch), *self.requests.batches)
 
 
 @dataclass(frozen=True)
@@ -137,5 +143,5 @@ def _check_batch(batch: Batch, cores: int, name: str, config: Config) -> None:
             f"The binary of {name} was compiled for {compiled_for.cores} core(s), but is given "
             f"{cores}. Give it as many, or compile it again."
         )
-    if batch.indices is not None and len(batch.indices) != cores:
+    if batch.launch.indices is not None and len(batch.launch.indices) != cores:
         raise Error(f"Give {name} one index stream for each of its {cores} core(s), or none.")

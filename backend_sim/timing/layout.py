@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from npucc.backend_sim.launch import Launch
 from npucc.backend_sim.timing.job import Batch, Job, label
 from npucc.backend_sim.timing.switching import Switch, switch_for
 from npucc.configs.dram import Dram
@@ -27,7 +28,8 @@ class Placement:
     @property
     def tasks(self) -> tuple[Batch, ...]:
         """Every binary that runs on its cores: the job's batches, and then its switch."""
-        return (*self.job.batches, *([Batch(0, self.switch.binary)] if self.switch else ()))
+        switches = [Batch(0, Launch(self.switch.binary))] if self.switch else []
+        return (*self.job.batches, *switches)
 
 
 def place(jobs: Sequence[Job], config: Config, can_preempt: bool = False) -> list[Placement]:

@@ -127,7 +127,7 @@ class Server:
             cores=job.chip_cores,
             total=total,
             layers=layers[: len(job.binary.manifest.layers)],
-            guessed_indices=gathers and any(batch.indices is None for batch in job.batches),
+            guessed_indices=gathers and any(b.launch.indices is None for b in job.batches),
             channels=self.placement.channels,
             served=served,
             rounds=self.rounds,

@@ -4,6 +4,7 @@ import numpy as np
 
 from npucc.backend_sim import sequencer
 from npucc.backend_sim.dram.state import NEVER
+from npucc.backend_sim.launch import Launch
 from npucc.backend_sim.links.requests import meeting_point
 from npucc.backend_sim.sequencer import LAYER, PC
 from npucc.backend_sim.timing import events, state
@@ -12,11 +13,11 @@ from npucc.backend_sim.timing.operations import space_bytes
 from npucc.backend_sim.timing.state import Machine
 from npucc.errors import Error
 from npucc.ir import isa
-from npucc.ir.binary import Binary
 
 
 class Task:
-    def __init__(self, machine: Machine, number: int, binary: Binary, owner: Placement) -> None:
+    def __init__(self, machine: Machine, number: int, launch: Launch, owner: Placement) -> None:
+        self._launch, binary = launch, launch.binary
         self._binary, self._owner, self._heap = binary, owner, machine.events
         self._record = record = machine.tasks[number]
         self._members = range(record["first_core"], record["first_core"] + record["cores"])
@@ -30,9 +31,10 @@ class Task:
         """The lowest that a core has yet to finish, or NEVER."""
         return int(self._record["layer"])
 
-    def launch(self, now: int, delay_cycles: int, pc: int = 0) -> None:
+    def launch(self, now: int, delay_cycles: int, pc: int | None = None) -> None:
         """Run from the start. Its time counts from `now`."""
-        record, cores, argument = self._record, self._cores, self._binary.argument
+        record, cores = self._record, self._cores
+        first_pc = record["entry_pc"] + (self._launch.entry_pc if pc is None else pc)
         record["layer"] = record["resting"] = 0
         record["layer_since"], record["stop_layer"] = now, NEVER
         cores["status"], cores["charged_until"] = state.FETCHING, now
@@ -41,7 +43,7 @@ class Task:
         self._units["dispatched"] = self._units["started"] = self._units["done"] = 0
         self._units["activity"] = state.IDLE
         for rank, member in enumerate(self._members):
-            sequencer.reset(cores[rank]["sequencer"], record["entry_pc"] + pc, rank, argument)
+            sequencer.reset(cores[rank]["sequencer"], self._launch, rank, first_pc)
             events.schedule(self._heap, member, now + delay_cycles)
 
     def stop_soon(self) -> None:

@@ -6,14 +6,25 @@ from dataclasses import dataclass, field
 import numpy as np
 from pydantic import JsonValue
 
+from npucc.compiler.codegen.index_flow import find_index_flow
 from npucc.compiler.codegen.instructions import generate_code
-from npucc.compiler.codegen.steering import find_steering
 from npucc.compiler.tile_passes.allocate import buffer_lifetimes, room_for_tiles, tile_bytes_used
 from npucc.configs.schema import Config
 from npucc.errors import Error
 from npucc.ir.binary import Binary
 from npucc.ir.graph import Port
-from npucc.ir.manifest import Allocation, Layer, Manifest, Origin, Tensor
+from npucc.ir.isa import MAX_ARGUMENT
+from npucc.ir.manifest import (
+    Allocation,
+    Argument,
+    Layer,
+    Manifest,
+    Mesh,
+    Origin,
+    Shard,
+    Tensor,
+    Work,
+)
 from npucc.ir.space import Space
 from npucc.ir.tile import TileProgram
 from npucc.ir.verify_code import verify_code
@@ -21,46 +32,61 @@ from npucc.version import VERSION
 
 
 @dataclass(frozen=True)
-class Provenance:
-    """What a binary records about its model, beyond the IR."""
+class Metadata:
+    """What a binary says about its model beyond the IR. The manifest describes each field."""
 
     origin: Origin = field(default_factory=Origin)
     input_nesting: JsonValue = None
     output_nesting: JsonValue = None
-    example_inputs: Sequence[np.ndarray] | None = None  # one for each input that is not state
+    example_inputs: Sequence[np.ndarray] | None = None  # one chip's, for each input but state
     has_weights: bool = True
-    state_parts: int = 0
+    mesh: Mesh = field(default_factory=Mesh)
+    shardings: Mapping[str, tuple[Shard, ...]] = field(default_factory=dict)  # by port
+    most_argument: int = MAX_ARGUMENT
+    work: Work = field(default_factory=Work)
+    casts_inputs: bool = False
+    warnings: tuple[str, ...] = ()
 
 
-def link(program: TileProgram, config: Config, provenance: Provenance) -> Binary:
+def link(program: TileProgram, config: Config, metadata: Metadata) -> Binary:
     addresses = {}
     for buffer in program.buffers:
         if buffer.address is None:
             raise Error(f"'{buffer.name}' has no address. Run the pass 'allocate-dram' first.")
         addresses[buffer.name] = buffer.address
-    steers, steering_buffers = find_steering(program)
+    affects, index_buffers = find_index_flow(program)
     parameters = {function.name: function.parameters for function in program.functions}
     layers = tuple(
         launch.layer.model_copy(
             update={
-                "steers_addresses": is_steering,
+                "affects_addresses": is_affecting,
                 "tensors": dict(zip(parameters[launch.function], launch.arguments, strict=True)),
             }
         )
-        for launch, is_steering in zip(program.launches, steers, strict=True)
+        for launch, is_affecting in zip(program.launches, affects, strict=True)
     )
     allocations = _allocations(program, addresses)
     state = [port for port in program.inputs if port.is_state]
     manifest = Manifest(
         npucc_version=VERSION,
-        origin=provenance.origin,
+        origin=metadata.origin,
         config=config.to_dict(),
-        inputs=tuple(_tensor(port, addresses) for port in program.inputs if not port.is_state),
-        outputs=tuple(_tensor(port, addresses) for port in program.outputs),
-        state=tuple(_tensor(port, addresses) for port in state),
-        state_parts=provenance.state_parts,
-        input_nesting=provenance.input_nesting,
-        output_nesting=provenance.output_nesting,
+        inputs=tuple(
+            _tensor(port, addresses, metadata) for port in program.inputs if not port.is_state
+        ),
+        outputs=tuple(_tensor(port, addresses, metadata) for port in program.outputs),
+        state=tuple(_tensor(port, addresses, metadata) for port in state),
+        arguments=tuple(
+            Argument(name=port.name, default=port.argument, most=metadata.most_argument)
+            for port in program.inputs
+            if port.argument is not None
+        ),
+        mesh=metadata.mesh,
+        work=metadata.work,
+        casts_inputs=metadata.casts_inputs,
+        warnings=metadata.warnings,
+        input_nesting=metadata.input_nesting,
+        output_nesting=metadata.output_nesting,
         layers=layers or (Layer(name="main"),),
         allocations=allocations,
         constant_bytes=max(
@@ -72,21 +98,19 @@ def link(program: TileProgram, config: Config, provenance: Provenance) -> Binary
     )
     code = generate_code(program, addresses, config.scratchpad.size_bytes)
     verify_code(code, len(manifest.layers))
-    if not provenance.has_weights or None in (
+    if not metadata.has_weights or None in (
         *program.constants.values(),
         *(port.initial for port in state),
     ):
         return Binary(manifest, code)
-    examples = zip(program.inputs, provenance.example_inputs or (), strict=False)
-    steering_inputs = {
-        p.name: a.copy() for p, a in examples if p.view.value.name in steering_buffers
-    }
+    examples = zip(program.inputs, metadata.example_inputs or (), strict=False)
+    example_inputs = {p.name: a.copy() for p, a in examples if p.view.value.name in index_buffers}
     constants = _pack(program, addresses, manifest.constant_bytes)
     initial_state = {port.name: port.initial().copy() for port in state if port.initial}
-    return Binary(manifest, code, constants, steering_inputs, initial_state)
+    return Binary(manifest, code, constants, example_inputs, initial_state)
 
 
-def _tensor(port: Port, addresses: Mapping[str, int]) -> Tensor:
+def _tensor(port: Port, addresses: Mapping[str, int], metadata: Metadata) -> Tensor:
     view = port.view
     address = addresses[view.value.name]
     return Tensor(
@@ -96,7 +120,7 @@ def _tensor(port: Port, addresses: Mapping[str, int]) -> Tensor:
         strides=view.strides,
         address=address,
         updates=port.updates,
-        argument=port.argument,
+        sharding=metadata.shardings.get(port.name, ()),
     )
 
 

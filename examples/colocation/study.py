@@ -15,7 +15,7 @@ from npucc.configs.load import load_config
 from npucc.files import read_text, write_text
 from npucc.tools.reports.bars import Panel, bar_chart
 from npucc.tools.run.options import Options
-from npucc.tools.workloads.capture import capture_named
+from npucc.tools.workloads.named import capture_named
 
 HERE = Path(__file__).resolve().parent
 DOCS = HERE.parent.parent / "docs"

@@ -21,17 +21,17 @@ def assemble(source: Source, overrides: Mapping[str, Any] | None = None) -> Bina
     """`overrides` sets keys of the chip. A compiled program's weights are not in its text."""
     reader = ValueReader(source)
     directives, statements, labels = _sorted_lines(reader)
-    declared = Directives(reader, directives, overrides or {})
+    declared = Directives(reader, directives, labels, overrides or {})
     manifest = declared.read()
     if not statements:
         raise source.error(len(source.text.rstrip()), "there are no instructions", 1)
     layers = {layer.name: number for number, layer in enumerate(manifest.layers)}
     code = tuple(map(InstructionReader(reader, labels, layers).read, statements))
     try:
-        verify_code(code, len(manifest.layers))
+        verify_code(code, len(manifest.layers), [entry.pc for entry in manifest.entries])
     except CodeError as error:
         raise reader.error(statements[error.pc], error.cause) from error
-    needs_examples = any(layer.steers_addresses for layer in manifest.layers)
+    needs_examples = any(layer.affects_addresses for layer in manifest.layers)
     if needs_examples or manifest.state or len(declared.constants) != manifest.constant_bytes:
         return Binary(manifest, code)
     return Binary(manifest, code, np.frombuffer(bytes(declared.constants), np.uint8))
@@ -47,7 +47,7 @@ def with_weights(binary: Binary, donor: Binary, donor_name: str) -> Binary:
             f"{binary.manifest.constant_bytes:,}. Name the binary that it was dumped from."
         )
     inputs = {each.name: (each.shape, each.dtype.numpy) for each in binary.manifest.inputs}
-    for name, example in donor.steering_inputs.items():
+    for name, example in donor.example_inputs.items():
         if inputs.get(name) != (example.shape, example.dtype):
             raise Error(
                 f"{donor_name} has example indices for an input '{name}' that the program lacks, "
@@ -55,6 +55,9 @@ def with_weights(binary: Binary, donor: Binary, donor_name: str) -> Binary:
             )
     if _summary(binary.manifest.state) != _summary(donor.manifest.state):
         raise Error(f"{donor_name} has other state. Name the binary that it was dumped from.")
+    ours, theirs = (each.manifest.mesh for each in (binary, donor))
+    if ours.has_weights_by_rank and ours.chips != len(donor.other_ranks) + 1:
+        raise Error(f"{donor_name} is for {theirs.chips} chip(s). Name the binary that was dumped.")
     return replace(donor, manifest=binary.manifest, code=binary.code)
 
 

@@ -15,14 +15,14 @@ import pydantic
 from npucc.configs.load import load_config
 from npucc.configs.schema import Config
 from npucc.errors import Error, version_fault
-from npucc.ir import scalar
+from npucc.ir import scalar, version1
 from npucc.ir.affine import Affine
 from npucc.ir.assembly.syntax import Node, kind
 from npucc.ir.assembly.values import ValueReader
 from npucc.ir.binary import check_fits_dram
 from npucc.ir.dtypes import DType
 from npucc.ir.isa import MAX_ARGUMENT
-from npucc.ir.manifest import FORMAT_VERSION, Allocation, Layer, Manifest, Tensor
+from npucc.ir.manifest import FORMAT_VERSION, Allocation, Argument, Entry, Layer, Manifest, Tensor
 from npucc.ir.space import Space
 from npucc.ir.text.source import SourceError
 from npucc.ir.tile import SCRATCHPAD_ALIGNMENT_BYTES
@@ -40,6 +40,8 @@ _OWN_DIRECTIVES = (
     "inputs",
     "outputs",
     "state",
+    "arguments",
+    "entries",
     "allocations",
     "layers",
 )
@@ -49,9 +51,14 @@ class Directives:
     """Reads them kind by kind, so their order matters only among those of one kind."""
 
     def __init__(
-        self, reader: ValueReader, statements: list[Node], overrides: Mapping[str, Any]
+        self,
+        reader: ValueReader,
+        statements: list[Node],
+        labels: Mapping[str, int],
+        overrides: Mapping[str, Any],
     ) -> None:
-        self._reader, self._overrides = reader, overrides
+        self._reader, self._labels, self._overrides = reader, labels, overrides
+        self._is_version1 = True  # as a file without .version is
         self._config: Config | None = None
         self._manifest: dict[str, Node] = {}
         self._lists: dict[str, list[Any]] = defaultdict(list)
@@ -73,6 +80,8 @@ class Directives:
             ".output": self._port,
             ".state": self._port,
             ".tile": self._tile,
+            ".argument": self._argument,
+            ".entry": self._entry,
         }
         for statement in self._statements:
             if (name := statement.children[0].lower()) not in handlers:
@@ -101,7 +110,12 @@ class Directives:
             "shared_bytes": self._ends[Space.SHARED],
             **{name: entries for name, entries in self._lists.items() if entries},
         }
-        manifest = self._validated(Manifest, self._statements[0], self._manifest, known)
+        data = known | self._data(self._manifest)
+        try:
+            data = version1.upgrade_manifest(data) if self._is_version1 else data
+        except (ValueError, Error) as error:
+            raise self._reader.error(self._statements[0], str(error)) from error
+        manifest = self._validated(Manifest, self._statements[0], self._manifest, data)
         for cause in manifest_faults(manifest, config):
             raise self._reader.error(self._statements[0], cause)
         try:
@@ -114,6 +128,34 @@ class Directives:
         (node,) = self._exactly(statement, "number")
         if fault := version_fault(self._reader.integer(node), FORMAT_VERSION):
             raise self._reader.error(node, f"it {fault}")
+        self._is_version1 = self._reader.integer(node) == 1
+
+    def _fields(self, statement: Node, model: type[Record]) -> dict[str, Node]:
+        """Read a directive's values, by the names that the record has in this file's version."""
+        own = _OWN_DIRECTIVES if model is Manifest else ()
+        names = [name for name in model.model_fields if name not in own]
+        if self._is_version1:
+            names = version1.field_names(model, names)
+        return self._reader.arguments(statement, names)
+
+    def _data(self, given: Mapping[str, Node]) -> dict[str, Any]:
+        return {name: self._reader.data(node) for name, node in given.items()}
+
+    def _argument(self, statement: Node) -> None:
+        self._require_version2(statement)
+        given = self._fields(statement, Argument)
+        self._lists["arguments"].append(self._validated(Argument, statement, given, {}))
+
+    def _entry(self, statement: Node) -> None:
+        self._require_version2(statement)
+        name, label = self._exactly(statement, "name", "label")
+        if (word := self._reader.name(label)) not in self._labels:
+            raise self._reader.unknown(label, "label", word, list(self._labels))
+        self._lists["entries"].append(Entry(name=self._reader.name(name), pc=self._labels[word]))
+
+    def _require_version2(self, statement: Node) -> None:
+        if self._is_version1:
+            raise self._reader.error(statement, f"{statement.children[0]} needs '.version 2'")
 
     def _chip(self, statement: Node) -> None:
         reader, arguments = self._reader, statement.children[1:]
@@ -135,8 +177,7 @@ class Directives:
             raise reader.error(statement, str(error)) from error
 
     def _plain_fields(self, statement: Node) -> None:
-        names = [name for name in Manifest.model_fields if name not in _OWN_DIRECTIVES]
-        self._manifest |= self._reader.arguments(statement, names)
+        self._manifest |= self._fields(statement, Manifest)
         if "constant_bytes" in self._manifest:
             self._ends[Space.DRAM] = self._size(self._manifest["constant_bytes"])
 
@@ -154,8 +195,8 @@ class Directives:
             raise self._reader.error(size, cause)
 
     def _layer(self, statement: Node) -> None:
-        given = self._reader.arguments(statement, list(Layer.model_fields))
-        self._lists["layers"].append(self._validated(Layer, statement, given, {}))
+        given = version1.upgrade_layer(self._fields(statement, Layer))
+        self._lists["layers"].append(self._validated(Layer, statement, given, {}).model_dump())
 
     def _constant(self, statement: Node) -> None:
         reader = self._reader
@@ -173,7 +214,8 @@ class Directives:
         reader = self._reader
         given = reader.arguments(statement, list(Allocation.model_fields))
         space = reader.enum(given.pop("space"), Space) if "space" in given else Space.DRAM
-        known = {"space": space, "address": self._next_address(space), **self._whole_life()}
+        known = {"space": space, "address": self._next_address(space)}
+        known |= {key: n for key, n in self._whole_life().items() if key not in given}
         sizes = {
             key: self._size(given.pop(key)) for key in ("address", "size_bytes") if key in given
         }
@@ -186,7 +228,7 @@ class Directives:
 
     def _port(self, statement: Node) -> None:
         reader = self._reader
-        given = reader.arguments(statement, list(Tensor.model_fields))
+        given = self._fields(statement, Tensor)
         for needed in ("name", "dtype", "shape"):
             if needed not in given:
                 raise reader.error(statement, f"{statement.children[0]} needs '{needed}'")
@@ -195,31 +237,25 @@ class Directives:
         if len(strides) != len(shape):
             raise reader.error(given["strides"], "there must be one stride for each axis")
         name, ports = reader.name(given["name"]), self._lists[_PORTS[statement.children[0].lower()]]
-        if any(port.name == name for port in ports):
+        if any(port["name"] == name for port in ports):
             raise reader.error(given["name"], f"{name!r} is defined twice")
         if "address" in given:
             address = self._size(given["address"])
             reader.symbols.setdefault(name, Affine(address))
         else:
             address = self._place(given["name"], prod(shape) * dtype.size_bytes)
-        argument = self._size(given["argument"]) if "argument" in given else None
-        if argument is not None and not (
-            dtype is DType.I64 and prod(shape) == 1 and argument <= MAX_ARGUMENT
+        carried = given.pop("argument", None)  # only version 1 has it here
+        argument = None if carried is None else self._size(carried)
+        if carried is not None and not (
+            dtype is DType.I64 and prod(shape) == 1 and (argument or 0) <= MAX_ARGUMENT
         ):
-            raise reader.error(given["argument"], "the launch argument is one i64, below 2^31")
+            raise reader.error(carried, "the launch argument is one i64, below 2^31")
         updates = reader.name(given["updates"]) if "updates" in given else ""
-        ports.append(
-            Tensor(
-                name=name,
-                dtype=dtype,
-                shape=shape,
-                strides=strides,
-                argument=argument,
-                address=address,
-                updates=updates,
-            )
-        )
-        self._ends[Space.DRAM] = max(self._ends[Space.DRAM], address + ports[-1].size_bytes)
+        known = {"name": name, "dtype": dtype, "shape": shape, "strides": strides}
+        known |= {"address": address, "updates": updates}
+        tensor = self._validated(Tensor, statement, given, known)
+        ports.append(tensor.model_dump() | ({} if argument is None else {"argument": argument}))
+        self._ends[Space.DRAM] = max(self._ends[Space.DRAM], address + tensor.size_bytes)
 
     def _place(self, name: Node, size_bytes: int) -> int:
         address = self._next_address(Space.DRAM)
@@ -265,7 +301,11 @@ class Directives:
     def _validated(
         self, model: type[Record], statement: Node, given: Mapping[str, Node], known: dict[str, Any]
     ) -> Record:
-        data = known | {name: self._reader.data(node) for name, node in given.items()}
+        """Make a record of the `known` values, and of the other ones that are `given`."""
+        unread = {
+            n: node for n, node in given.items() if n in model.model_fields and n not in known
+        }
+        data = self._data(unread) | known
         try:
             return model.model_validate(data)
         except pydantic.ValidationError as error:

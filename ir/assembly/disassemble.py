@@ -2,20 +2,21 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from npucc.ir import isa
 from npucc.ir.assembly.instructions import spell_fields
 from npucc.ir.assembly.syntax import spell_data, spell_name
 from npucc.ir.binary import Binary
-from npucc.ir.manifest import Manifest
+from npucc.ir.manifest import Entry, Manifest
 
 # The manifest's lists, with the directive that gives one entry.
 LISTS = {
     "inputs": ".input",
     "outputs": ".output",
     "state": ".state",
+    "arguments": ".argument",
     "allocations": ".allocation",
     "layers": ".layer",
 }
@@ -26,29 +27,35 @@ _CALLERS_SHOWN = 4
 
 def disassemble(binary: Binary, layers: Collection[int] | None = None) -> str:
     """The whole program; or, for reading only, the code that the numbered `layers` run."""
-    parts = [_Listing(binary).lines(layers)]
+    listing = _Listing(binary)
+    parts = [listing.lines(layers)]
     if layers is None:
-        parts[:0] = [_directives(binary.manifest)]
+        parts[:0] = [_directives(binary.manifest, listing.labels)]
     return "".join(f"{line}\n" for part in parts for line in part)
 
 
-def _directives(manifest: Manifest) -> Iterator[str]:
+def _directives(manifest: Manifest, labels: Mapping[int, str]) -> Iterator[str]:
     data = manifest.model_dump(mode="json", exclude_defaults=True)
     data.pop("format_version", None)
     yield f".version {manifest.format_version}"
-    yield from _wrapped(".config ", _entries(data.pop("config")))
+    yield from _wrapped(".config ", _pairs(data.pop("config")))
     lists = {directive: data.pop(name, []) for name, directive in LISTS.items()}
-    yield from _wrapped(".manifest ", _entries(data))
+    data.pop("entries", None)
+    yield from _wrapped(".manifest ", _pairs(data))
+    for entry in _stated_entries(manifest):
+        yield f".entry {spell_name(entry.name)}, {labels[entry.pc]}"
     for directive, records in lists.items():
         yield from [""] * bool(records)
         for record in records:
-            yield from _wrapped(
-                f"{directive} ", [spell_name(record.pop("name")), *_entries(record)]
-            )
+            yield from _wrapped(f"{directive} ", [spell_name(record.pop("name")), *_pairs(record)])
     yield ""
 
 
-def _entries(data: dict[str, Any]) -> list[str]:
+def _stated_entries(manifest: Manifest) -> tuple[Entry, ...]:
+    return () if manifest.entries == Manifest.model_fields["entries"].default else manifest.entries
+
+
+def _pairs(data: dict[str, Any]) -> list[str]:
     return [f"{spell_name(key)}={spell_data(value)}" for key, value in data.items()]
 
 
@@ -82,18 +89,21 @@ class _Listing:
             if isinstance(instruction, isa.Call):
                 self._callers[instruction.target] |= layers
             self._layers_at.append(layers)
-        self._labels = {pc: self._label(n, pc) for n, pc in enumerate(sorted(targets))}
+        self.labels = {pc: self._label(n, pc) for n, pc in enumerate(sorted(targets))}
+        self._first_function = min(targets, default=0)
+        for number, entry in enumerate(_stated_entries(binary.manifest)):
+            self.labels.setdefault(entry.pc, f"entry{number}")
 
     def lines(self, wanted: Collection[int] | None) -> Iterator[str]:
         depth = 0
         for pc, instruction in enumerate(self._code):
             depth -= isinstance(instruction, isa.End)
             if wanted is None or not self._layers_at[pc].isdisjoint(wanted):
-                if pc in self._labels:
+                if pc in self.labels:
                     yield ""
-                    yield from _wrapped(f"{self._labels[pc]}:", [], self._called_by(pc))
+                    yield from _wrapped(f"{self.labels[pc]}:", [], self._called_by(pc))
                 head = f"{pc:>6}:  {'  ' * depth}{type(instruction).__name__.lower()} "
-                yield from _wrapped(head, spell_fields(instruction, self._labels), self._note(pc))
+                yield from _wrapped(head, spell_fields(instruction, self.labels), self._note(pc))
             depth += isinstance(instruction, isa.Loop)
 
     def _label(self, number: int, pc: int) -> str:
@@ -121,4 +131,4 @@ class _Listing:
         return ""
 
     def _is_launching(self, pc: int) -> bool:
-        return pc < min(self._labels, default=0)
+        return pc < self._first_function

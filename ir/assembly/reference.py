@@ -67,7 +67,7 @@ def _comment(source: str, start: str) -> str:
 
 
 def _limits() -> Iterator[tuple[str, int]]:
-    yield "Registers, of 64 bits, all 0 at the start but r0", isa.REGISTER_COUNT
+    yield "Registers, of 64 bits, all 0 at the start but r0 and the arguments", isa.REGISTER_COUNT
     yield "Counters", isa.COUNTER_COUNT
     yield "Lag of a WAIT", isa.MAX_LAG
     yield "Axes of a transfer, loops of a MATMUL or VECTOR, ramps", isa.MAX_LOOPS

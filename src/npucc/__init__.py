@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from npucc.compiler.frontend.custom import register_op
     from npucc.tools.api.calls import colocate, compile, compile_llm, load, simulate
     from npucc.tools.api.trainer import Trainer
-    from npucc.tools.reports.run import Report
+    from npucc.tools.reports.report import Report
     from npucc.tools.run.program import Program
     from npucc.tools.torch_compile.recording import record
 
@@ -42,7 +42,7 @@ _MODULES = {
     "register_op": "compiler.frontend.custom",
     "simulate": "tools.api.calls",
     "Program": "tools.run.program",
-    "Report": "tools.reports.run",
+    "Report": "tools.reports.report",
     "Trainer": "tools.api.trainer",
 }
 

@@ -10,6 +10,7 @@ from torch.nn import functional
 
 import npucc
 from npucc.backend_sim.hazards.checker import require_no_hazards
+from npucc.backend_sim.launch import Launch
 from npucc.compiler.mimic.switches import Heuristic, enabled_switches
 from npucc.compiler.optimizations import Optimization
 from npucc.tools.run.compilation import mapping_saver
@@ -28,7 +29,7 @@ MAPPED = ("net.py:build", "--mapping")
 def both(source, config):
     """The reports of the default code and of XLA's."""
     mimicked = source.tuned(mimic="xla")
-    require_no_hazards(mimicked.compile(config).binary)
+    require_no_hazards(Launch(mimicked.compile(config).binary))
     best, xla = checked_report(source, config), checked_report(mimicked, config)
     assert xla["macs"] == best["macs"]
     assert xla["options"]["mimic"] == "xla"

@@ -17,7 +17,7 @@ several_chips = st.lists(chips, min_size=3, max_size=3)  # exporting costs more 
 
 def check_everything(function, inputs, configs, macs):
     source = captured(function, *inputs)
-    arrays = source.provenance.example_inputs
+    arrays = source.metadata.example_inputs
     for config in configs:
         program = source.compile(config)
         execution = program.execute(arrays)

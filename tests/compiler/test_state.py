@@ -84,7 +84,7 @@ def product_in_place(a, b):
 def test_updates_that_cannot_simply_overwrite(function):
     source = captured(function, randn(50, 50), randn(50, 50, seed=1))
     assert source.graph.updates
-    outputs = source.compile(tiny_chip()).execute(source.provenance.example_inputs).outputs
+    outputs = source.compile(tiny_chip()).execute(source.metadata.example_inputs).outputs
     assert source.check(outputs).passed
     outputs[-1] += 1
     assert not source.check(outputs).passed

@@ -18,8 +18,8 @@ from npucc.ir.schedule import Engine, Nest, Schedule
 from npucc.ir.text.document import parse_ir, print_ir
 from npucc.ir.text.source import SourceError
 from npucc.tools.run.options import Options
-from npucc.tools.workloads.capture import capture_named
 from npucc.tools.workloads.ir_text.storage import header_for, read_ir
+from npucc.tools.workloads.named import capture_named
 from tests.support import captured, chip, randn
 
 PASSES = Path(__file__).parent / "passes"
@@ -169,17 +169,17 @@ def test_a_mutated_file_is_refused_or_runs_correctly(tmp_path, tries):
         path.write_text(text := mutated(rng.choice(texts), rng))
         try:
             capture = capture_named(str(path), Options())
-            capture.file.verify(config)
+            capture.verifier.before(config)
         except SourceError:
             continue
-        if not capture.provenance.has_weights:
+        if not capture.metadata.has_weights:
             continue
         try:
             program = capture.compile(config)
         except HazardsFound:
             assert not isinstance(capture.graph, Graph), text
             continue
-        check = capture.check(program.execute(capture.provenance.example_inputs).outputs)
+        check = capture.check(program.execute(capture.metadata.example_inputs).outputs)
         assert check is None or check.passed, text
         ran += 1
     assert ran > tries // 50
@@ -225,7 +225,7 @@ def test_a_random_schedule_is_refused_or_runs_correctly(tries):
         if first_fault(edited := replace(graph, kernels=tuple(kernels)), config):
             continue
         program = replace(source, graph=edited).compile(config)
-        outputs = program.execute(source.provenance.example_inputs).outputs
+        outputs = program.execute(source.metadata.example_inputs).outputs
         assert source.check(outputs).passed, kernels[number].schedule
         ran += 1
     assert tries // 10 < ran < tries

@@ -3,7 +3,7 @@
 import pytest
 
 from npucc.tools.run.options import Options
-from npucc.tools.workloads.capture import capture_named
+from npucc.tools.workloads.named import capture_named
 from tests.support import checked_report, chip
 
 long = pytest.mark.long

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from npucc.backend_sim.launch import Launch
 from npucc.backend_sim.timing.engine import Job, simulate
 from npucc.configs.documents import dotted
 from npucc.configs.load import load_config
@@ -103,7 +104,7 @@ def outcome(overrides):
         each for n, phase in enumerate(phases) for each in (isa.Layer(n), *phase, isa.Barrier())
     ]
     try:
-        timing = simulate([Job(binary(code, config, len(phases)))], config)
+        timing = simulate([Job(Launch(binary(code, config, len(phases))))], config)
     except Error:
         return "refused"
     return [

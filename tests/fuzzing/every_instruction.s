@@ -1,6 +1,6 @@
 ; Uses every kind of instruction and memory. It has no hazard, but computes nothing of use.
 .config edge, cores=2, scratchpad.size="4KiB", shared_memory.size="4KiB"
-.layer first, steers_addresses=true
+.layer first, affects_addresses=true
 .layer second
 .input ids, i32, [4]
 .input table, f32, [8, 4]

@@ -13,6 +13,7 @@ import numpy as np
 from npucc import Error
 from npucc.backend_sim.census import executed_counts
 from npucc.backend_sim.hazards.checker import check_hazards
+from npucc.backend_sim.launch import Launch
 from npucc.compiler.mapping import read_mapping
 from npucc.configs.load import load_config
 from npucc.configs.topology import load_topology
@@ -22,13 +23,13 @@ from npucc.ir.container import load_binary, save_binary
 from npucc.ir.encoding import encode
 from npucc.ir.text.document import parse_ir, print_ir
 from npucc.ir.text.source import Source
-from npucc.tools.reports.pages import page_of_file
 from npucc.tools.run.archives import open_arrays
 from npucc.tools.run.program import Program
 from npucc.tools.studies.bench.suite import load_variants
 from npucc.tools.studies.colocation.arrivals import read_times
 from npucc.tools.studies.colocation.scenario import load_scenario
 from npucc.tools.studies.dram_traces import read_trace
+from npucc.tools.studies.saved import page_of_file
 from npucc.tools.studies.single_run import time_program
 from npucc.tools.workloads.ir_text.storage import read_ir
 from npucc.tools.workloads.models.layer_tables import read_topology
@@ -100,8 +101,8 @@ def run(binary, seconds=RUN_SECONDS):
     """Everything that can be done with a binary."""
     disassemble(binary)
     uses = [
-        lambda: executed_counts(binary),
-        lambda: str(check_hazards(binary)),
+        lambda: executed_counts(Launch(binary)),
+        lambda: str(check_hazards(Launch(binary))),
         lambda: report_of(binary, None),
     ]
     if binary.manifest.dram_bytes < 2**24:

@@ -25,7 +25,7 @@ def test_everything_comes_back_and_saving_is_repeatable(binary, tmp_path):
     loaded = load_binary(tmp_path / "a.npu")
     assert (loaded.manifest, loaded.code) == (binary.manifest, binary.code)
     assert np.array_equal(loaded.constants, binary.constants)
-    assert [array.tolist() for array in loaded.steering_inputs.values()] == [list(range(7))]
+    assert [array.tolist() for array in loaded.example_inputs.values()] == [list(range(7))]
     save_binary(loaded, tmp_path / "b.npu")
     assert (tmp_path / "a.npu").read_bytes() == (tmp_path / "b.npu").read_bytes()
 

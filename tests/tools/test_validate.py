@@ -51,7 +51,7 @@ def test_unknown_names_are_refused(cli, arguments, message):
 
 @pytest.mark.long
 def test_every_target_is_met():
-    report = suites.validate()
+    report = suites.validate().to_dict()
     counts = {suite["name"]: [m["rows"] for m in suite["means"]] for suite in report["suites"]}
     assert counts["tpuv3"] == [13, 16, 22]
     assert report["passed"], [suite["means"] for suite in report["suites"]]

@@ -1,19 +1,27 @@
 """The Python calls."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from npucc.compiler.optimizations import MAX_LEVEL
-from npucc.configs.load import load_config
+from npucc.configs.load import DEFAULT_PRESET, load_config
 from npucc.errors import Error
 from npucc.files import PathLike
 from npucc.ir.container import load_binary
-from npucc.tools.reports.run import Report
-from npucc.tools.run.options import Options
+from npucc.tools.api.keywords import takes_options
+from npucc.tools.reports.report import Report
+from npucc.tools.run.options import (
+    BUILD_OPTIONS,
+    CompileOptions,
+    ModelOptions,
+    Options,
+    Parallelism,
+    option_names,
+)
 from npucc.tools.run.program import Program
-from npucc.tools.run.replicas import program_of
-from npucc.tools.run.tracing.settings import Tracing
+from npucc.tools.run.simulation_options import SimulationOptions
+from npucc.tools.run.system import load_chip
 from npucc.tools.studies.single_run import time_program
+from npucc.tools.workloads.named import capture_named
 
 if TYPE_CHECKING:
     import torch
@@ -24,52 +32,34 @@ if TYPE_CHECKING:
 ConfigSource = PathLike | Mapping[str, Any]
 
 
+@takes_options(option_names(ModelOptions, CompileOptions, without=(*BUILD_OPTIONS, "seed")))
 def compile(
     module: "torch.nn.Module",
     example_inputs: tuple[Any, ...],
-    config: ConfigSource = "tpuv3-core",
+    config: ConfigSource = DEFAULT_PRESET,
     overrides: Mapping[str, Any] | None = None,
     *,
     example_kwargs: Mapping[str, Any] | None = None,
-    weights: bool = True,
-    dtype: str | None = None,
-    optimize: int = MAX_LEVEL,
-    enable: Sequence[str] = (),
-    disable: Sequence[str] = (),
-    gather_scatter: Sequence[str] = (),
-    autotune: bool = False,
-    mapping: PathLike | None = None,
-    mimic: str | None = None,
+    **settings: Any,
 ) -> Program:
     """Compile `module(*example_inputs, **example_kwargs)` for a chip.
 
     `config` is a preset, a file or a dict, and `overrides` sets its dotted keys. With
     `weights=False`, or a module on the meta device, the program can be timed but not executed.
     `dtype` casts a copy of the module, and its floating inputs; "int8" quantises its contractions.
-    The other arguments are the command line's `-O`, `--enable`, `--disable`,
-    `--gather-scatter`, `--autotune`, `--mapping` and `--mimic`.
+    The other keywords are the command line's options, and `optimize` is its `-O`.
     """
-    from npucc.tools.workloads.capture import capture
-
     model = example_model(module, example_inputs, example_kwargs)
-    chip = load_config(config, overrides)
-    options = Options(
-        dtype=dtype,
-        weights=weights,
-        optimize=optimize,
-        enable=as_tuple(enable),
-        disable=as_tuple(disable),
-        gather_scatter=as_tuple(gather_scatter),
-        autotune=autotune,
-        mapping=None if mapping is None else str(mapping),
-        mimic=mimic,
-    )
-    return capture(model, type(module).__name__, options).compile(chip)
+    return compile_model(model, config, overrides, Options(**settings))
 
 
-def as_tuple(texts: Sequence[str]) -> tuple[str, ...]:
-    """A repeatable option, of which Python callers may give one alone."""
-    return (texts,) if isinstance(texts, str) else tuple(texts)
+def compile_model(
+    model: "Model", config: ConfigSource, overrides: Mapping[str, Any] | None, options: Options
+) -> Program:
+    from npucc.tools.workloads.capture import capture  # this imports torch
+
+    chip, options = load_chip(config, overrides, options)
+    return capture(model, type(model.module).__name__, options).compile(chip)
 
 
 def example_model(module: Any, example_inputs: Any, example_kwargs: Any) -> "Model":
@@ -87,59 +77,39 @@ def example_model(module: Any, example_inputs: Any, example_kwargs: Any) -> "Mod
     return Model(module, tuple(example_inputs), example_kwargs or {})
 
 
+@takes_options(option_names(ModelOptions, CompileOptions, Parallelism))
 def compile_llm(
     model: str,
-    config: ConfigSource = "tpuv3-core",
+    config: ConfigSource = DEFAULT_PRESET,
     overrides: Mapping[str, Any] | None = None,
     *,
     phase: str,
-    context: int | None = None,
-    seq: int | None = None,
-    batch: int | None = None,
-    dtype: str | None = None,
-    weight_dtype: str | None = None,
-    weights: bool = True,
-    chips: int | None = None,
-    topology: Any = None,
-    algorithm: str | None = None,
+    **settings: Any,
 ) -> Program:
     """Compile one step of a language model, named as `hf:ID` or by a built-in name.
 
     A "prefill" runs as `run(tokens)` and a "decode" as `run(token, position)`. Both give the next
-    token's logits, and their state is the KV cache. The options are the command line's.
+    token's logits, and their state is the KV cache. The keywords are the command line's options.
     """
-    from npucc.tools.workloads.capture import capture_named
 
     if not isinstance(model, str):
         raise Error(f"Name the model, as hf:ID or hf:FOLDER; this is a {type(model).__name__}.")
-    chip = load_config(config, overrides)
-    options = Options(
-        batch=batch,
-        seq=seq,
-        dtype=dtype,
-        phase=phase,
-        context=context,
-        weight_dtype=weight_dtype,
-        chips=chips,
-        topology=topology,
-        algorithm=algorithm,
-        weights=weights,
-    )
+    chip, options = load_chip(config, overrides, Options(phase=phase, **settings))
     return capture_named(model, options, chip).compile(chip)
 
 
+@takes_options(option_names(SimulationOptions))
 def simulate(
     program: Program,
     config: ConfigSource | None = None,
     overrides: Mapping[str, Any] | None = None,
     *,
     what_if: bool = False,
-    trace: PathLike | None = None,
-    timeline: bool = False,
+    **settings: Any,
 ) -> Report:
     """Time a program, on the chip it was compiled for or on another of the same architecture.
 
-    `what_if` and `trace` are the command line's. With `timeline`, the report's page shows what
+    The keywords are the command line's options. With `timeline`, the report's page shows what
     happens within layers too.
     """
     if not isinstance(program, Program):
@@ -149,33 +119,33 @@ def simulate(
         )
     chip = load_config(program.binary.config if config is None else config, overrides)
     return time_program(
-        program, chip, tracing=Tracing(trace, timeline=timeline), doubles_resources=what_if
+        program, chip, options=SimulationOptions(**settings), doubles_resources=what_if
     )
 
 
+@takes_options(option_names(SimulationOptions))
 def colocate(
     scenario: PathLike | Mapping[str, Any],
     config: ConfigSource | None = None,
     overrides: Mapping[str, Any] | None = None,
     *,
     weights: bool = True,
-    trace: PathLike | None = None,
-    timeline: bool = False,
+    **settings: Any,
 ) -> "ColocationReport":
     """Time several models on one chip, together and each alone.
 
     `scenario` is a file, an earlier report, or a dict, in which a tenant's `model` may be a
     `Program`. `config` and `overrides` change its chip. `weights=False` checks no values.
-    `trace` and `timeline` are as in `simulate`, and show the shared run.
+    The other keywords are as in `simulate`; a trace or timeline shows the shared run.
     """
     from npucc.tools.studies.colocation import running
     from npucc.tools.studies.colocation.scenario import load_scenario
 
     return running.colocate(
-        load_scenario(scenario, config, overrides), weights, Tracing(trace, timeline=timeline)
+        load_scenario(scenario, config, overrides), weights, SimulationOptions(**settings)
     )
 
 
 def load(path: PathLike) -> Program:
     """Open a `.npu` file."""
-    return program_of(load_binary(path))
+    return Program(load_binary(path))

@@ -7,25 +7,20 @@ import torch
 
 from npucc.compiler.frontend.optimizers import LEARNING_RATE
 from npucc.compiler.frontend.user_code import named_tensors
-from npucc.configs.load import DEFAULT_PRESET, load_config
-from npucc.errors import Error, suggestion
-from npucc.tools.api.calls import ConfigSource, as_tuple, example_model
-from npucc.tools.run.options import CLUSTER_SETTINGS, TRAINING_SETTINGS, Options, check_setting
-from npucc.tools.workloads.capture import capture
-
-_COMPILING = ("dtype", "seed", "weights", "optimize", "gather_scatter")
-_SETTINGS = (*TRAINING_SETTINGS, *CLUSTER_SETTINGS, *_COMPILING)
+from npucc.configs.load import DEFAULT_PRESET
+from npucc.tools.api.calls import ConfigSource, compile_model, example_model
+from npucc.tools.api.keywords import takes_options
+from npucc.tools.run.options import BUILD_OPTIONS, Options, check_setting, option_names
 
 
 class Trainer:
     """Trains `module`, which returns its loss, on one simulated chip or data-parallel on many.
 
-    The arguments are those of `npucc.compile`. `settings` are `optimizer`, `lr`, `momentum`,
-    `weight_decay`, `betas`, `eps`, `accumulate`, `loss_scale`, `dtype`, `seed`, `weights`,
-    `optimize`, `gather_scatter`, `chips`, `topology`, `algorithm` and `bucket_size`, as on the
-    command line. The example is one batch of one chip. The module changes only in `read_back`.
+    The arguments are those of `npucc.compile`, with the command line's options of training and of
+    several chips. The example is one batch of one chip. The module changes only in `read_back`.
     """
 
+    @takes_options(option_names(Options, without=(*BUILD_OPTIONS, "train")))
     def __init__(
         self,
         module: torch.nn.Module,
@@ -36,20 +31,8 @@ class Trainer:
         example_kwargs: Mapping[str, Any] | None = None,
         **settings: Any,
     ) -> None:
-        for name in settings:
-            if name not in _SETTINGS:
-                raise Error(
-                    f"Trainer takes no '{name}'.{suggestion(name, _SETTINGS)} Its settings are "
-                    f"{', '.join(_SETTINGS)}."
-                )
-        model, chip = (
-            example_model(module, example_inputs, example_kwargs),
-            load_config(config, overrides),
-        )
-        self._module = module
-        settings["gather_scatter"] = as_tuple(settings.get("gather_scatter", ()))
-        options = Options(train=True, **settings)
-        self.program = capture(model, type(module).__name__, options).compile(chip)
+        self._module, model = module, example_model(module, example_inputs, example_kwargs)
+        self.program = compile_model(model, config, overrides, Options(train=True, **settings))
         """The step, to time with `npucc.simulate`, to save, or to read and write the state of."""
 
     def step(self, *inputs: Any, **keyword_inputs: Any) -> float:

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 import click
 
 from npucc.errors import Error
+from npucc.tools.cli.messages import plain_warnings
 from npucc.tools.cli.reporting import Destinations, report_options
 
 if TYPE_CHECKING:
@@ -45,12 +46,12 @@ def command(
     from npucc.tools.cli import output
     from npucc.tools.reports.terminal import literal
     from npucc.tools.studies.bench.records import verdict
-    from npucc.tools.studies.bench.results import BenchReport
+    from npucc.tools.studies.bench.results import bench_report
     from npucc.tools.studies.bench.running import make_log_folder, run_variants
     from npucc.tools.studies.bench.suite import load_variants
 
     timeout_seconds = None if timeout is None else _seconds(timeout)
-    with output.plain_warnings():
+    with plain_warnings():
         variants = load_variants(specs, names, include_convergence=include_convergence, cwd=cwd)
     if lists:
         _list(variants, destinations)
@@ -68,7 +69,7 @@ def command(
             if stop_on_error and record["exitcode"]:
                 break
     finally:
-        status = output.deliver(BenchReport.of(records), destinations) if records else 0
+        status = output.deliver(bench_report(records), destinations) if records else 0
     return status
 
 

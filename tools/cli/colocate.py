@@ -2,8 +2,13 @@ import click
 
 from npucc.errors import Error
 from npucc.tools.cli import options as shared
-from npucc.tools.cli.reporting import Destinations, report_options, require_distinct, trace_options
-from npucc.tools.run.tracing.settings import Tracing
+from npucc.tools.cli.reporting import (
+    Destinations,
+    report_options,
+    require_distinct,
+    simulation_options,
+)
+from npucc.tools.run.simulation_options import SimulationOptions
 
 
 @click.command("colocate")
@@ -11,7 +16,7 @@ from npucc.tools.run.tracing.settings import Tracing
 @shared.config_options(default="the scenario's")
 @click.option("--no-weights", is_flag=True, help="Timing only: check no tenant's values.")
 @report_options(row="tenant, alone and shared")
-@trace_options
+@simulation_options
 @click.option(
     "--plot", type=shared.OutputFile(), metavar="FILE.svg", help="Draw alone against shared."
 )
@@ -21,7 +26,7 @@ def command(
     settings: tuple[str, ...],
     no_weights: bool,
     destinations: Destinations,
-    tracing: Tracing,
+    simulation: SimulationOptions,
     plot: str | None,
 ) -> int:
     """Time several models on one chip, together and each alone.
@@ -41,10 +46,10 @@ def command(
 
     if plot and not plot.lower().endswith(".svg"):
         raise Error(f"--plot {plot}: the chart is drawn as SVG. Name a file that ends in .svg.")
-    require_distinct(**vars(destinations), trace=tracing.path, plot=plot)
+    require_distinct(**vars(destinations), trace=simulation.trace, plot=plot)
     with output.working():
         scenario = load_scenario(path, config_name, parse_overrides(settings))
-        report = colocate(scenario, not no_weights, tracing)
+        report = colocate(scenario, not no_weights, simulation)
     if plot:
         output.write(plot, report.to_svg())
     return output.deliver(report, destinations)

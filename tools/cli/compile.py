@@ -24,10 +24,10 @@ def command(
     from npucc.quantities import size
     from npucc.tools.cli import output
 
-    config = shared.resolve_config(config_name, settings)
+    config, options = shared.resolve_chip(config_name, settings, options)
     with output.working():
         from npucc.tools.run.compilation import mapping_saver
-        from npucc.tools.workloads.capture import capture_named
+        from npucc.tools.workloads.named import capture_named
 
         program = capture_named(model, options, config).compile(config, mapping_saver(mapping_path))
         program.save(path)

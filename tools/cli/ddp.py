@@ -1,4 +1,4 @@
-from functools import partial, wraps
+from functools import wraps
 from typing import Any
 
 import click
@@ -12,7 +12,7 @@ DEFAULT_TOPOLOGY = "dgx-1v"
 
 
 def _machines_option(handler: shared.Handler) -> shared.Handler:
-    """It goes above the model options, and settles their topology."""
+    """Add --machines, which goes above the model options and settles their topology."""
 
     @wraps(handler)
     def gathered(machines: int | None, **arguments: Any) -> Any:
@@ -52,7 +52,7 @@ def _machines_option(handler: shared.Handler) -> shared.Handler:
 )
 @_machines_option
 @shared.config_options()
-@partial(shared.model_options, train=True, weights=False)
+@shared.flags_of(Options, "options", train=True, weights=False)
 @report_options(row="group of chips")
 def command(
     models: tuple[str, ...],
@@ -80,10 +80,9 @@ def command(
         if not stragglers or not 1 <= straggler_slowdown <= 1000:
             raise Error("--straggler-slowdown is a factor from 1 to 1000, and needs --stragglers.")
         given["straggler_slowdown"] = straggler_slowdown
-    config = shared.resolve_config(config_name, settings)
-    options = options.with_cluster_defaults()
+    config, options = shared.resolve_chip(config_name, settings, options)
     with output.working():
-        from npucc.tools.studies.scaling.report import scaling_report
+        from npucc.tools.studies.scaling.running import scaling_report
         from npucc.tools.studies.scaling.study import MODELS
 
         names = tuple(dict.fromkeys(models)) or MODELS

@@ -23,7 +23,7 @@ def command(baseline: str, test: str, threshold: float | None, json_path: str | 
     test is worse.
     """
     from npucc.tools.cli import output
-    from npucc.tools.reports.diff.comparing import compare_files
+    from npucc.tools.studies.comparing import compare_files
 
     if json_path and os.path.realpath(json_path) in map(os.path.realpath, (baseline, test)):
         raise Error(f"The diff would replace the report {json_path}. Give --json another name.")

@@ -16,7 +16,7 @@ def hazards_option(handler: Handler) -> Handler:
     def guarded(**arguments: Any) -> Any:
         from npucc.backend_sim.hazards.checker import HazardsFound
         from npucc.tools.cli import EXIT_CHECK_FAILED, output
-        from npucc.tools.reports.run import FORMAT_VERSION
+        from npucc.tools.reports.report import FORMAT_VERSION
         from npucc.tools.reports.terminal import literal
 
         try:

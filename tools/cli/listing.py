@@ -2,6 +2,8 @@ from collections.abc import Callable, Sequence
 
 import click
 
+from npucc.tools.run.options import flag_of
+
 Listing = tuple[Sequence[str], Sequence[Sequence[object]]]
 
 
@@ -9,7 +11,7 @@ def _models() -> Listing:
     from npucc.tools.workloads.catalogue import BUILT_INS, LANGUAGE_MODELS
 
     rows = [
-        (model.name, model.description, " ".join(f"--{option}" for option in model.options))
+        (model.name, model.description, " ".join(map(flag_of, model.options)))
         for model in (BUILT_INS | LANGUAGE_MODELS).values()
     ]
     return ("Model", "What it is", "Options"), rows

@@ -1,11 +1,10 @@
 """Where a command's words go: results to standard output, everything else to standard error."""
 
 import sys
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from rich.console import Console, RenderableType
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
@@ -13,11 +12,12 @@ from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeEl
 from npucc import files, progress
 from npucc.errors import Error
 from npucc.tools.cli import EXIT_CHECK_FAILED
+from npucc.tools.cli.messages import plain_warnings
 from npucc.tools.reports.terminal import plain_text
 
 if TYPE_CHECKING:
     from npucc.tools.cli.reporting import Destinations
-    from npucc.tools.reports.run import Report
+    from npucc.tools.reports.report import Report
 
 
 @contextmanager
@@ -45,24 +45,12 @@ def working() -> Iterator[None]:
 
 
 @contextmanager
-def plain_warnings() -> Iterator[None]:
-    """Show each warning as one line on standard error."""
-    with warnings.catch_warnings():
-        warnings.showwarning = _show_warning
-        yield
-
-
-@contextmanager
 def _task(display: Progress, description: str, total: float | None) -> Iterator[progress.Advance]:
     task = display.add_task(description, total=total)
     try:
         yield partial(display.advance, task)
     finally:
         display.remove_task(task)
-
-
-def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    print(f"npucc: warning: {message}", file=sys.stderr)
 
 
 def show(renderable: RenderableType) -> None:

@@ -20,7 +20,7 @@ from npucc.tools.cli import options as shared
 def command(path: str, html: str) -> None:
     """Draw a saved report as one web page, which needs no network."""
     from npucc.tools.cli import output
-    from npucc.tools.reports.pages import page_of_file
+    from npucc.tools.studies.saved import page_of_file
 
     if os.path.realpath(path) == os.path.realpath(html):
         raise Error(f"The page would replace the report {path}. Give -o another name.")

@@ -1,7 +1,7 @@
 """The options that say which files a simulation leaves."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import wraps
 from typing import Any
 
@@ -9,8 +9,8 @@ import click
 
 from npucc.errors import Error
 from npucc.files import PathLike
-from npucc.tools.cli.options import Handler, OutputFile, json_option, stacked
-from npucc.tools.run.tracing.settings import DEFAULT_MAX_SLICES, Tracing
+from npucc.tools.cli.options import Handler, OutputFile, flags_of, json_option, stacked
+from npucc.tools.run.simulation_options import SimulationOptions
 
 
 @dataclass(frozen=True)
@@ -60,37 +60,12 @@ def report_options(row: str) -> Any:
     return decorate
 
 
-_TRACE_OPTIONS = stacked(
-    click.option("--trace", type=OutputFile(), help="Write a timeline that Perfetto opens."),
-    click.option(
-        "--trace-window",
-        metavar="START:END",
-        help="Trace only these cycles, or times: 1ms:2ms.",
-    ),
-    click.option(
-        "--trace-layers",
-        multiple=True,
-        metavar="PATTERN",
-        help="Trace only these layers, such as layer4 or '*.conv1'; repeatable.",
-    ),
-    click.option(
-        "--trace-limit",
-        type=click.IntRange(1),
-        default=DEFAULT_MAX_SLICES,
-        metavar="N",
-        help=f"End the trace after so many slices.  [default: {DEFAULT_MAX_SLICES}]",
-    ),
-)
-
-
-def trace_options(handler: Handler) -> Handler:
-    """Gives the handler `tracing`. It goes below `report_options`."""
+def simulation_options(handler: Handler) -> Handler:
+    """Give the handler `simulation`, with a timeline for a page. Put it below `report_options`."""
 
     @wraps(handler)
-    def gathered(**arguments: Any) -> Any:
-        names = ("trace", "trace_window", "trace_layers", "trace_limit")
-        path, window, layers, limit = map(arguments.pop, names)
+    def with_timeline(simulation: SimulationOptions, **arguments: Any) -> Any:
         has_page = arguments["destinations"].html is not None
-        return handler(tracing=Tracing(path, window, layers, limit, has_page), **arguments)
+        return handler(simulation=replace(simulation, timeline=has_page), **arguments)
 
-    return _TRACE_OPTIONS(gathered)
+    return flags_of(SimulationOptions, "simulation", without=["timeline"])(with_timeline)

@@ -2,9 +2,14 @@ import click
 
 from npucc.tools.cli import options as shared
 from npucc.tools.cli.hazards import hazards_option
-from npucc.tools.cli.reporting import Destinations, report_options, trace_options, what_if_option
+from npucc.tools.cli.reporting import (
+    Destinations,
+    report_options,
+    simulation_options,
+    what_if_option,
+)
 from npucc.tools.run.options import Options
-from npucc.tools.run.tracing.settings import Tracing
+from npucc.tools.run.simulation_options import SimulationOptions
 
 
 @click.command("run", epilog=shared.MODEL_HELP)
@@ -15,7 +20,7 @@ from npucc.tools.run.tracing.settings import Tracing
 @hazards_option
 @what_if_option
 @report_options(row="layer")
-@trace_options
+@simulation_options
 def command(
     model: str,
     config_name: str | None,
@@ -25,28 +30,28 @@ def command(
     check_hazards: bool,
     what_if: bool,
     destinations: Destinations,
-    tracing: Tracing,
+    simulation: SimulationOptions,
 ) -> int:
     """Compile a model, check its values against PyTorch, and time it."""
     from npucc.tools.cli import output
 
-    config = shared.resolve_config(config_name, settings)
+    config, options = shared.resolve_chip(config_name, settings, options)
     with output.working():
         from npucc.tools.run.compilation import mapping_saver
         from npucc.tools.studies.single_run import time_program
-        from npucc.tools.workloads.capture import capture_named
+        from npucc.tools.workloads.named import capture_named
 
-        capture = capture_named(model, options, config)
-        program = capture.compile(config, mapping_saver(mapping_path))
+        workload = capture_named(model, options, config)
+        program = workload.compile(config, mapping_saver(mapping_path))
         report = time_program(
             program,
             config,
-            capture.example_inputs,
-            capture.check,
+            workload.example_inputs,
+            workload.check,
             check_hazards=check_hazards,
-            locate_fault=capture.locate_fault,
-            tracing=tracing,
+            locate_fault=workload.locate_fault,
+            options=simulation,
             doubles_resources=what_if,
-            recompile=capture.compile,
+            recompile=workload.compile,
         )
     return output.deliver(report, destinations)

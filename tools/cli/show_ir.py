@@ -56,12 +56,12 @@ def command(
         raise Error("--dot cannot go with --each-pass, --generic or --color.")
     if after not in (None, IMPORT):
         pass_named(after or "")
-    config = shared.resolve_config(config_name, settings)
+    config, options = shared.resolve_chip(config_name, settings, options)
     with output.working():
-        from npucc.tools.workloads.capture import capture_named
+        from npucc.tools.workloads.named import capture_named
 
-        capture = capture_named(model, options)
-        taken = snapshots(capture, config, stage, after)
+        workload = capture_named(model, options)
+        taken = snapshots(workload, config, stage, after)
     _, last = taken[-1]
     if each_pass:
         parts = (f"// ----- after {n}\n{_text(p, config, pattern, generic)}" for n, p in taken)
@@ -73,7 +73,7 @@ def command(
         if dot:
             output.write(path, to_dot(program))
             return
-        arrays = capture.provenance.example_inputs if path != "-" else None
+        arrays = workload.metadata.example_inputs if path != "-" else None
         examples = dict(zip((port.name for port in last.inputs), arrays or (), strict=False))
         ir_output.write_program(path, program, config, examples, generic, color)
 

@@ -6,13 +6,19 @@ import click
 from npucc.errors import Error
 from npucc.tools.cli import options as shared
 from npucc.tools.cli.hazards import hazards_option
-from npucc.tools.cli.reporting import Destinations, report_options, trace_options, what_if_option
-from npucc.tools.run.tracing.settings import Tracing
+from npucc.tools.cli.reporting import (
+    Destinations,
+    report_options,
+    simulation_options,
+    what_if_option,
+)
+from npucc.tools.run.simulation_options import SimulationOptions
 
 if TYPE_CHECKING:
     import numpy as np
 
     from npucc.tools.checking.compare import Check
+    from npucc.tools.run.program import Program
 
 
 @click.command("sim")
@@ -23,10 +29,12 @@ if TYPE_CHECKING:
 @click.option("--expect", metavar="WANT.npz", help="Check its results against these arrays.")
 @click.option(
     "--argument",
-    type=int,
-    metavar="N",
-    help="Time it with this launch argument: a decode position.",
+    "arguments",
+    multiple=True,
+    metavar="[NAME=]N",
+    help="Time it with this launch argument, such as a decode position; repeatable.",
 )
+@click.option("--entry", metavar="NAME", help="Start at this entry.  [default: its first]")
 @click.option("--dram-trace", type=shared.OutputFile(), help="Write its DRAM accesses.")
 @click.option(
     "--dram-trace-format",
@@ -36,7 +44,7 @@ if TYPE_CHECKING:
 @hazards_option
 @what_if_option
 @report_options(row="layer")
-@trace_options
+@simulation_options
 def command(
     path: str,
     config_name: str | None,
@@ -44,19 +52,21 @@ def command(
     inputs: str | None,
     outputs: str | None,
     expect: str | None,
-    argument: int | None,
+    arguments: tuple[str, ...],
+    entry: str | None,
     dram_trace: str | None,
     dram_trace_format: str | None,
     check_hazards: bool,
     what_if: bool,
     destinations: Destinations,
-    tracing: Tracing,
+    simulation: SimulationOptions,
 ) -> int:
     """Time a binary. Needs no PyTorch.
 
     Arrays go by the program's names for them, or by position (arr_0, arr_1, ...). Another config
     may change timing, such as the clock or DRAM, but not the architecture.
     """
+    from npucc.backend_sim.launch import Launch
     from npucc.tools.api.calls import load
     from npucc.tools.checking.compare import compare_arrays
     from npucc.tools.cli import output
@@ -68,11 +78,11 @@ def command(
         raise Error("--outputs and --expect need values. Give --inputs IN.npz too.")
     if dram_trace_format and not dram_trace:
         raise Error("--dram-trace-format needs a file to write. Give --dram-trace FILE too.")
-    if inputs is not None and argument is not None:
-        raise Error("The launch argument is one of --inputs. Leave --argument out.")
     program = load(path)
-    if argument is not None:
-        program = program.with_argument(argument)
+    values = dict(_argument(text, program) for text in arguments)
+    if inputs is not None and any(tensor.name in values for tensor in program.input_tensors):
+        raise Error("The launch argument is one of --inputs. Leave --argument out.")
+    program = program.launched(Launch(program.binary, entry, values))
     taken, given = program.input_tensors, program.output_tensors
     config = shared.resolve_config(config_name, settings, program.binary.config)
     arrays = None if inputs is None else archives.read_inputs(inputs, taken)
@@ -94,7 +104,15 @@ def command(
             keep_and_check,
             check_hazards=check_hazards,
             dram_trace=sink,
-            tracing=tracing,
+            options=simulation,
             doubles_resources=what_if,
         )
     return output.deliver(report, destinations)
+
+
+def _argument(text: str, program: "Program") -> tuple[str, int]:
+    name, _, number = text.rpartition("=")
+    try:
+        return name.strip() or program.only_argument(), int(number)
+    except ValueError:
+        raise Error(f"--argument {text}: give a whole number, or NAME=NUMBER.") from None

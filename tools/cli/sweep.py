@@ -8,7 +8,7 @@ from npucc.tools.cli.reporting import Destinations, report_options
 from npucc.tools.run.options import Options
 
 if TYPE_CHECKING:
-    from npucc.tools.reports.run import Report
+    from npucc.tools.reports.report import Report
 
 
 @click.command("sweep", epilog=shared.MODEL_HELP)
@@ -69,6 +69,9 @@ def command(
     if config_name and "config" in varied:
         raise Error("The config is both given and varied. Leave one out.")
     name, overrides = config_name or shared.DEFAULT_CONFIG, parse_overrides(settings)
+    if any(key.startswith("topology.") for key in overrides):
+        _, options = shared.resolve_chip(config_name, settings, options)
+        overrides = {key: v for key, v in overrides.items() if not key.startswith("topology.")}
     sweep = Sweep(tuple(dict.fromkeys(models)), varied, name, overrides, options, sample, recompile)
     earlier = {} if fresh else saved_outcomes([destinations.json, destinations.csv])
 

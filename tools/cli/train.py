@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 @click.option("--save", type=shared.OutputFile(), help="Write the final state, as .npz.")
 @click.option("--resume", metavar="FILE.npz", help="Start from a state that --save wrote.")
 @shared.config_options()
-@shared.training_options
+@shared.flags_of(Options, "options", train=True)
 @report_options(row="layer")
 def command(
     model: str,
@@ -52,31 +52,32 @@ def command(
     takes a batch of its own, and they average their gradients as PyTorch's DDP does.
     """
     from npucc.tools.cli import output
-    from npucc.tools.reports.run import Report
+    from npucc.tools.reports.report import Report
+    from npucc.tools.reports.run import RUN
 
-    config = shared.resolve_config(config_name, settings)
+    config, options = shared.resolve_chip(config_name, settings, options)
     with output.working():
         from npucc.tools.studies.training import session as sessions
-        from npucc.tools.workloads.capture import capture_named
+        from npucc.tools.workloads.named import capture_named
 
-        capture = capture_named(model, options)
-        example: Any = capture.example_inputs
+        workload = capture_named(model, options)
+        example: Any = workload.example_inputs
         if example is None and (data or save or resume):
             raise Error("--data, --save and --resume need values, and the model has no weights.")
-        program = capture.compile(config)
+        program = workload.compile(config)
     batches: Any = None if example is None else repeat(example)
     if data:
         batches = sessions.batches_of(data, program)
     if resume:
         sessions.restore_state(program, resume)
-    session = sessions.Session(program, config)
-    rates = learning_rates(capture.options.lr or 0.0, steps, schedule, warmup)
+    session = sessions.Session(program)
+    rates = learning_rates(workload.options.lr or 0.0, steps, schedule, warmup)
     is_stdout_taken = "-" in (destinations.json, destinations.csv)
     for record in session.run(batches, rates):
         click.echo(_line(record, steps), err=is_stdout_taken)
     if not is_stdout_taken:
         click.echo()
-    output.deliver(Report(session.report()), destinations)
+    output.deliver(Report(session.report(), RUN), destinations)
     if session.has_diverged:
         unsaved = f", so {save} is not written" if save else ""
         click.echo(f"npucc: the last loss is not finite{unsaved}. Try a lower --lr.", err=True)

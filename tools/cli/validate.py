@@ -1,8 +1,7 @@
-import json
-
 import click
 
 from npucc.tools.cli import options as shared
+from npucc.tools.cli.reporting import Destinations
 
 
 @click.command("validate")
@@ -24,16 +23,12 @@ def command(
     Runs every suite, which takes some minutes, or those named, such as ramulator or tpuv3. The
     exit status is 1 if a mean misses its target.
     """
-    from npucc.tools.cli import EXIT_CHECK_FAILED, output
+    from npucc.tools.cli import output
     from npucc.tools.studies.validation.suites import validate
-    from npucc.tools.studies.validation.views import plot, summary
+    from npucc.tools.studies.validation.views import plot
 
     with output.working():
         report = validate(suites, patterns)
-    if json_path:
-        output.write(json_path, json.dumps(report, indent=2) + "\n")
     if plot_path:
-        output.write(plot_path, plot(report))
-    if json_path != "-":
-        output.show(summary(report))
-    return 0 if report["passed"] else EXIT_CHECK_FAILED
+        output.write(plot_path, plot(report.to_dict()))
+    return output.deliver(report, Destinations(json_path))

@@ -4,6 +4,7 @@ from collections import Counter
 
 from rich.console import Group, RenderableType
 
+from npucc.backend_sim.launch import Launch
 from npucc.ir import isa
 from npucc.ir.assembly.values import spell_enum
 from npucc.ir.binary import Binary
@@ -58,7 +59,7 @@ def histogram(binary: Binary) -> RenderableType:
 
     stored = Counter(map(type, binary.code))
     executed: Counter[type] = Counter()
-    for instruction, count in zip(binary.code, executed_counts(binary), strict=True):
+    for instruction, count in zip(binary.code, executed_counts(Launch(binary)), strict=True):
         executed[type(instruction)] += count
     total = executed.total()
     rows = [

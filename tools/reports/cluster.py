@@ -3,27 +3,27 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from npucc.configs.schema import Config
 from npucc.quantities import duration, joules, percent, size
 from npucc.tools.reports.energy import energy
-from npucc.tools.run.system import Cluster
+from npucc.tools.run.system import System
 
 if TYPE_CHECKING:
     from npucc.backend_sim.timing.cluster import ClusterTiming
 
 
-def link_joules(timing: "ClusterTiming", cluster: Cluster) -> float:
-    """Of all the links."""
-    return 8 * timing.link_bytes * cluster.topology.bit_joules
+def link_joules(timing: "ClusterTiming", system: System) -> float:
+    """Give the energy of all the links."""
+    return 8 * timing.link_bytes * system.topology.bit_joules
 
 
-def cluster_figures(timing: "ClusterTiming", cluster: Cluster, config: Config) -> dict[str, Any]:
+def cluster_figures(timing: "ClusterTiming", system: System) -> dict[str, Any]:
+    config = system.chip
     chip, link, clock_hz = timing.last_chip, timing.limiting_link, config.clock_hz
     on_chips = sum(energy(each.total, config)["total_joules"] for each in timing.chips)
     return {
-        "chips": cluster.chips,
-        "topology": cluster.topology.name,
-        "algorithm": cluster.algorithm,
+        "chips": system.chips,
+        "topology": system.topology.name,
+        "algorithm": system.algorithm,
         "used_symmetry": timing.used_symmetry,
         "communication_seconds": timing.communication_cycles / clock_hz,
         "exposed_seconds": chip.exposed_cycles / clock_hz,
@@ -32,8 +32,8 @@ def cluster_figures(timing: "ClusterTiming", cluster: Cluster, config: Config) -
         "limiting_link_busy": timing.link_seconds[link] / timing.seconds if link else None,
         "link_bytes": timing.link_bytes,
         "link_dram_bytes": chip.link_dram_bytes,
-        "link_joules": link_joules(timing, cluster),
-        "total_joules": on_chips + link_joules(timing, cluster),
+        "link_joules": link_joules(timing, system),
+        "total_joules": on_chips + link_joules(timing, system),
         "collectives": [
             {
                 "pattern": each.pattern.value,
@@ -48,7 +48,7 @@ def cluster_figures(timing: "ClusterTiming", cluster: Cluster, config: Config) -
 
 
 def cluster_facts(report: Mapping[str, Any]) -> dict[str, str]:
-    """Lines for a terminal."""
+    """Give the lines that a summary has for several chips."""
     if not (cluster := report.get("cluster")):
         return {}
     collectives, exposed = cluster["collectives"], cluster["exposed_seconds"]

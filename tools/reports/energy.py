@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from npucc.configs.schema import Config
+from npucc.ir.manifest import Work
 
 if TYPE_CHECKING:
     from npucc.backend_sim.timing.results import Counts
@@ -45,12 +46,11 @@ def energy(counts: "Counts", config: Config, **further_joules: float) -> dict[st
     }
 
 
-def per_item(joules: float, options: dict[str, Any]) -> dict[str, float | None]:
-    """A run is one inference for each sample of its batch, or one if it has no batch."""
-    batch, seq = (n if isinstance(n := options.get(key), int) else 0 for key in ("batch", "seq"))
-    seq = 1 if options.get("phase") == "decode" else seq  # the rest are in the cache
-    per_inference = joules / (batch or 1)
-    return {"per_inference": per_inference, "per_token": per_inference / seq if seq else None}
+def joules_per_item(joules: float, work: Work) -> dict[str, float | None]:
+    """Divide a launch's energy among the samples of its batch, and among their new tokens."""
+    per_inference = joules / (work.batch or 1)
+    per_token = per_inference / work.seq if work.seq else None
+    return {"joules_per_inference": per_inference, "joules_per_token": per_token}
 
 
 def area(config: Config) -> dict[str, Any]:

@@ -3,18 +3,18 @@
 from collections.abc import Mapping
 from typing import Any
 
-from npucc.ir.manifest import Manifest
+from npucc.backend_sim.launch import Launch
 from npucc.quantities import duration, joules, size
 
 
-def llm_figures(manifest: Manifest, report: Mapping[str, Any]) -> dict[str, Any] | None:
-    """Of all the chips together. None unless the program is a prefill or a decode step."""
-    options: Mapping[str, Any] = manifest.origin.options
-    phase, context = options.get("phase"), options.get("context")
-    if not (phase and context and manifest.inputs and len(manifest.inputs[0].shape) == 2):
+def llm_figures(launch: Launch, report: Mapping[str, Any]) -> dict[str, Any] | None:
+    """Give the figures of all the chips together, if the launch is a prefill or a decode step."""
+    manifest = launch.binary.manifest
+    phase, context = manifest.work.phase, manifest.work.context
+    if not (phase and context):
         return None
-    batch, new_tokens = manifest.inputs[0].shape
-    position = next((each.argument for each in manifest.inputs if each.argument), 0)
+    batch, new_tokens = manifest.work.batch or 1, manifest.work.seq or 1
+    position = next(iter(launch.argument_values.values()), 0)
     seconds, cluster = report["seconds"], report["cluster"]
     chips = cluster["chips"] if cluster else 1
     cache_bytes = chips * sum(each.size_bytes for each in manifest.state)
@@ -33,7 +33,7 @@ def llm_figures(manifest: Manifest, report: Mapping[str, Any]) -> dict[str, Any]
 
 
 def llm_facts(report: Mapping[str, Any]) -> dict[str, str]:
-    """The lines of a summary."""
+    """Give the lines that a summary has for a language model."""
     if not (llm := report.get("llm")):
         return {}
     rate = f"{llm['tokens_per_second']:,.1f}"

@@ -1,114 +1,42 @@
 """The report of one program on one chip."""
 
-import json
-from collections.abc import Mapping
-from copy import deepcopy
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict
-from html import escape
 from math import ceil
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from rich.console import RenderableType
-
-from npucc.backend_sim.hazards.checker import HazardReport
-from npucc.backend_sim.timing.cluster import ClusterTiming
-from npucc.backend_sim.timing.results import Counts, JobTiming
 from npucc.configs.schema import Config
 from npucc.ir import cycles
-from npucc.ir.manifest import Layer, Manifest
-from npucc.tools.checking.compare import Check
+from npucc.ir.manifest import Layer
+from npucc.quantities import duration, joules, size
 from npucc.tools.reports.cluster import cluster_figures
-from npucc.tools.reports.energy import area, energy, events, per_item
+from npucc.tools.reports.diff.rows import Figure, Row
+from npucc.tools.reports.energy import area, energy, events, joules_per_item
 from npucc.tools.reports.limit import limit
 from npucc.tools.reports.llm import llm_figures
-from npucc.tools.reports.sheets import csv_text
-from npucc.tools.reports.terminal import plain_text, run_summary
+from npucc.tools.reports.pages.run import run_page
+from npucc.tools.reports.report import Data, Report, ReportKind
+from npucc.tools.reports.terminal import run_summary
 from npucc.tools.reports.training import training_figures
 from npucc.tools.run.stopwatch import PHASES
-from npucc.tools.run.system import Cluster
-from npucc.version import VERSION
 
-FORMAT_VERSION = 1
+if TYPE_CHECKING:
+    from npucc.backend_sim.timing.results import Counts
+    from npucc.tools.run.simulation import Result
 
 # A layer that keeps no resource busier than this is waiting on latencies, not on a rate.
 _BOUND_SHARE = 0.5
 
 
-class Report:
-    """What a simulation found. `to_dict()` has it all; `print(report)` shows the main figures."""
-
-    def __init__(self, data: Mapping[str, Any]) -> None:
-        self._data = dict(data)
-
-    @property
-    def cycles(self) -> int:
-        return self._data["cycles"]
-
-    @property
-    def seconds(self) -> float:
-        return self._data["seconds"]
-
-    @property
-    def passed(self) -> bool:
-        """False if a check of values failed."""
-        checks = [each.get("check") for each in self._data.get("tenants", [self._data])]
-        return all(check["passed"] for check in checks if check)
-
-    def to_dict(self) -> dict[str, Any]:
-        """The JSON report."""
-        return deepcopy(self._data)
-
-    def to_json(self) -> str:
-        return json.dumps(self._data, indent=2, allow_nan=False) + "\n"
-
-    def to_csv(self) -> str:
-        """A row for each layer."""
-        return csv_text(self._data["layers"])
-
-    def to_html(self) -> str:
-        """One page that needs no other file and no network."""
-        from npucc.tools.reports.pages import page
-
-        return page(self._data)
-
-    def _repr_html_(self) -> str:
-        """For notebooks. The frame keeps the page's styles and script to itself."""
-        return (
-            f'<iframe sandbox="allow-scripts allow-downloads" srcdoc="{escape(self.to_html())}" '
-            'title="npucc report" style="width:100%;height:720px;border:0"></iframe>'
-        )
-
-    def summary(self) -> RenderableType:
-        """The main figures, for a terminal."""
-        return run_summary(self._data)
-
-    def __str__(self) -> str:
-        return plain_text(self.summary())
-
-    __repr__ = __str__
-
-
-def run_report(
-    manifest: Manifest,
-    config: Config,
-    timed: JobTiming | ClusterTiming,
-    check: Check | None,
-    host_seconds: Mapping[str, float],
-    hazards: HazardReport | None = None,
-    what_if: list[dict[str, Any]] | None = None,
-    timeline: dict[str, Any] | None = None,
-) -> Report:
-    timing = timed.last_chip if isinstance(timed, ClusterTiming) else timed
-    cluster, together = Cluster.of(manifest.origin.options), None
-    if cluster and isinstance(timed, ClusterTiming):
-        together = cluster_figures(timed, cluster, config)
+def run_report(result: "Result", host_seconds: Mapping[str, float], **sections: Any) -> Report:
+    """Report on a result's one job. `sections` add to its fields, or fill in the empty ones."""
+    (job,), (timing,), config = result.jobs, result.timings, result.system.chip
+    manifest = job.binary.manifest
     pairs = zip(manifest.layers, timing.layers, strict=True)
     layers = [_layer(layer, counts, config) for layer, counts in pairs]
-    gathers = any(layer.steers_addresses for layer in manifest.layers)
+    gathers = any(layer.affects_addresses for layer in manifest.layers)
     data: dict[str, Any] = {
-        "format_version": FORMAT_VERSION,
-        "kind": "run",
-        "npucc_version": VERSION,
+        **RUN.header,
         "model": manifest.origin.model,
         "options": manifest.origin.options,
         "config": config.to_dict(),
@@ -124,27 +52,24 @@ def run_report(
         },
         "peak": _peak(timing.total, config),
         "area": area(config),
-        "limit": None,
-        "what_if": what_if,
-        "check": check and check.to_dict(),
-        "hazards": hazards and hazards.to_dict(),
+        **dict.fromkeys(("limit", "what_if", "check", "hazards")),
         "training": training_figures(manifest, layers),
         "llm": None,
-        "cluster": together,
+        "cluster": result.links and cluster_figures(result.links, result.system),
         "layers": layers,
-        "timeline": timeline,
+        "timeline": result.timeline,
         "host": {f"{phase}_seconds": host_seconds.get(phase, 0.0) for phase in PHASES},
     }
-    if together:  # a chip's share of what the links use
-        link_joules = together["link_joules"] / together["chips"]
+    if cluster := data["cluster"]:  # a chip's share of what the links use
+        link_joules = cluster["link_joules"] / cluster["chips"]
         data["energy"] = energy(timing.total, config, link=link_joules)
-    shares = per_item(data["energy"]["total_joules"], manifest.origin.options)
-    data["energy"] |= {f"joules_{name}": joules for name, joules in shares.items()}
-    return Report(data | {"limit": limit(data), "llm": llm_figures(manifest, data)})
+    data["energy"] |= joules_per_item(data["energy"]["total_joules"], manifest.work)
+    data |= {"limit": limit(data), "llm": llm_figures(job.launch, data)}
+    return Report(data | sections, RUN)
 
 
-def figures(counts: Counts, config: Config) -> dict[str, Any]:
-    """What a report says alike of a whole program and of each layer."""
+def figures(counts: "Counts", config: Config) -> dict[str, Any]:
+    """Give what a report says alike of a whole program and of each layer."""
     seconds = counts.cycles / config.clock_hz
     bus_bytes = counts.read_bytes + counts.write_bytes
     core_cycles = counts.cycles * config.cores
@@ -176,7 +101,7 @@ def figures(counts: Counts, config: Config) -> dict[str, Any]:
     }
 
 
-def _peak_cycles(counts: Counts, config: Config) -> float:
+def _peak_cycles(counts: "Counts", config: Config) -> float:
     """What the MACs would take on one core with every PE at work."""
     elements = config.array.rows * config.array.cols * config.array.count
     return sum(
@@ -185,7 +110,7 @@ def _peak_cycles(counts: Counts, config: Config) -> float:
     )
 
 
-def _peak(counts: Counts, config: Config) -> dict[str, float]:
+def _peak(counts: "Counts", config: Config) -> dict[str, float]:
     """The roofline, for the program's mix of types."""
     macs_per_cycle = config.cores * _ratio(counts.macs, _peak_cycles(counts, config))
     return {
@@ -194,7 +119,7 @@ def _peak(counts: Counts, config: Config) -> dict[str, float]:
     }
 
 
-def _layer(layer: Layer, counts: Counts, config: Config) -> dict[str, Any]:
+def _layer(layer: Layer, counts: "Counts", config: Config) -> dict[str, Any]:
     return {
         "name": layer.name,
         "operators": list(layer.operators),
@@ -215,3 +140,36 @@ def _lower_bound_cycles(layer: Layer, config: Config) -> int:
 
 def _ratio(part: float, whole: float) -> float:
     return part / whole if whole else 0.0
+
+
+def _diff_rows(report: Data) -> Iterator[Row]:
+    def figures(part: Data, is_judged: bool) -> dict[str, Figure]:
+        return {
+            "time": Figure(part["seconds"], duration, is_judged),
+            "DRAM": Figure(part["dram"]["read_bytes"] + part["dram"]["write_bytes"], size),
+            "energy": Figure(part["energy"]["total_joules"], joules),
+        }
+
+    for layer in report["layers"]:
+        yield Row("Layer", str(layer["name"]), figures(layer, False))
+    for name, phase in (report.get("training") or {}).get("phases", {}).items():
+        yield Row("Part", name, {"time": Figure(phase["seconds"], duration)})
+    if cluster := report.get("cluster"):
+        exposed = Figure(cluster["exposed_seconds"], duration)
+        yield Row("Part", "exposed communication", {"time": exposed})
+    yield Row("Run", "total", figures(report, True))
+
+
+def has_not_failed(report: Data) -> bool:
+    """Say whether the values of a run or of a tenant were not found to be wrong."""
+    return not report["check"] or report["check"]["passed"] is not False
+
+
+RUN = ReportKind(
+    "run",
+    summary=run_summary,
+    csv_rows=lambda report: report["layers"],
+    page=run_page,
+    passed=has_not_failed,
+    diff_rows=_diff_rows,
+)

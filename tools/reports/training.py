@@ -14,7 +14,7 @@ STEP_PHASES = ("forward", "backward", "update")
 def training_figures(
     manifest: Manifest, layers: Sequence[Mapping[str, Any]]
 ) -> dict[str, Any] | None:
-    """From the report's `layers`; None if the program does not train."""
+    """Sum the report's `layers` by phase, if the program is a training step."""
     if not any(layer.phase for layer in manifest.layers):
         return None
     phases = {
@@ -54,7 +54,7 @@ def _live_bytes(manifest: Manifest) -> list[int]:
 
 
 def training_facts(report: Mapping[str, Any]) -> dict[str, str]:
-    """Lines for a terminal."""
+    """Give the lines that a summary has for a training step."""
     if not (training := report.get("training")):
         return {}
     cycles = max(report["cycles"], 1)

@@ -3,8 +3,9 @@
 from functools import partial
 
 from npucc import files, progress
-from npucc.backend_sim.timing.engine import Job, simulate
-from npucc.compiler.codegen.link import Provenance
+from npucc.backend_sim.launch import Launch
+from npucc.backend_sim.timing.job import Job
+from npucc.compiler.codegen.link import Metadata
 from npucc.compiler.context import Context, Pass
 from npucc.compiler.gather_scatter import parse_rules
 from npucc.compiler.graph_passes.schedule import ChooseSchedules
@@ -15,10 +16,12 @@ from npucc.compiler.pipeline import Observer, Program, compile_graph
 from npucc.configs.schema import Config
 from npucc.errors import Error
 from npucc.ir.graph import Graph
-from npucc.tools.run.options import Options
+from npucc.tools.run.options import CompileOptions
+from npucc.tools.run.simulation import simulate
+from npucc.tools.run.system import System
 
 
-def context_for(config: Config, options: Options) -> Context:
+def context_for(config: Config, options: CompileOptions) -> Context:
     context = Context(
         config,
         enabled=enabled_switches(options.optimize, options.enable, options.disable, options.mimic),
@@ -31,12 +34,12 @@ def context_for(config: Config, options: Options) -> Context:
 
 def _measure(config: Config, graph: Graph) -> int:
     with progress.reporting(None):
-        binary = compile_graph(graph, config, Provenance(has_weights=False))
-        return simulate([Job(binary)], config).cycles
+        binary = compile_graph(graph, config, Metadata(has_weights=False))
+        return simulate(System(config), [Job(Launch(binary))]).cycles
 
 
 def mapping_saver(path: files.PathLike | None) -> Observer | None:
-    """What writes the schedules to `path` once they are chosen."""
+    """Give an observer that writes the schedules to `path` once they are chosen."""
     if path is None:
         return None
     is_saved = False

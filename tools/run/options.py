@@ -1,20 +1,23 @@
-"""The choices, other than the chip, that decide what a model is compiled to."""
+"""The choices, other than the chip, that decide what a model is compiled to.
 
-from dataclasses import asdict, dataclass, replace
-from numbers import Real
-from typing import Any
+Each concern is a class, and each option is declared once, as its field. The command line's flags,
+the Python keywords, a scenario's keys and a report's `options` are all derived from these fields.
+"""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, fields, replace
+from numbers import Integral, Real
+from typing import Any, Self
 
 from npucc.compiler.gather_scatter import parse_rules
-from npucc.compiler.mimic.switches import enabled_switches
+from npucc.compiler.mimic.switches import MIMICS, enabled_switches
 from npucc.compiler.optimizations import MAX_LEVEL
 from npucc.errors import Error, suggestion
 
-DTYPES = ("fp32", "bf16", "fp16", "int8")
-PHASES = ("prefill", "decode")
-WEIGHT_DTYPES = ("int8", "int4")
 DYNAMIC = "dynamic"
 MAX_ACCUMULATE = 256
-ALGORITHMS = ("ring", "tree", "hierarchical")
+MAX_SEED = 2**32 - 1
+_MAX_SIZE = 2**24
 
 # The settings that each optimizer has, with their defaults.
 _ADAM = {"lr": 1e-3, "weight_decay": 0.0, "betas": (0.9, 0.999), "eps": 1e-8}
@@ -23,113 +26,219 @@ OPTIMIZERS: dict[str, dict[str, Any]] = {
     "adam": _ADAM,
     "adamw": _ADAM | {"weight_decay": 0.01},
 }
-_OPTIMIZER_SETTINGS = ("lr", "momentum", "weight_decay", "betas", "eps")
-TRAINING_SETTINGS = ("optimizer", *_OPTIMIZER_SETTINGS, "accumulate", "loss_scale", "bucket_size")
-CLUSTER_SETTINGS = ("chips", "topology", "algorithm")
+_OPTIMIZER_SETTINGS = {name for settings in OPTIMIZERS.values() for name in settings}
 
 
-@dataclass(frozen=True)
-class Options:
-    batch: int | None = None
-    seq: int | None = None
-    dtype: str | None = None  # None keeps the model's own types
-    phase: str | None = None  # of a language model
-    context: int | None = None  # the tokens that its cache holds
-    weight_dtype: str | None = None
-    weights: bool = True
-    seed: int = 0
-    optimize: int = MAX_LEVEL
-    enable: tuple[str, ...] = ()  # optimisations beyond the level's
-    disable: tuple[str, ...] = ()
-    gather_scatter: tuple[str, ...] = ()  # each WAY or MODULE=WAY
-    autotune: bool = False
-    mapping: str | None = None  # a file of schedules
-    mimic: str | None = None  # the compiler whose choices to make
-    chips: int | None = None  # None is all of the topology's, or else one on its own
-    topology: Any = None  # a preset's name, a file or plain data; None is a ring of the chips
-    algorithm: str | None = None  # of all-reduce
-    train: bool = False  # a whole training step. The rest are its settings; None is the default
-    optimizer: str | None = None
-    lr: float | None = None
-    momentum: float | None = None
-    weight_decay: float | None = None
-    betas: tuple[float, float] | None = None
-    eps: float | None = None
-    accumulate: int | None = None  # batches whose gradients make one update
-    loss_scale: float | str | None = None  # a fixed factor, "dynamic", or 0 for none
-    bucket_size: float | None = None  # MiB of gradients that chips exchange at once
+def option(help: str, default: Any = None, **traits: Any) -> Any:
+    """Declare an option. Its traits are `choices`, `limits`, `metavar` and a `flag` of its own."""
+    return field(default=default, metadata={"help": help, **traits})
+
+
+def flag_of(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Concern:
+    """A group of options. Making one refuses a value that its field's traits do not allow."""
 
     def __post_init__(self) -> None:
+        for each in fields(self):
+            value, traits = getattr(self, each.name), each.metadata
+            if each.default == ():  # a repeatable option, of which Python may give one alone
+                value = (value,) if isinstance(value, str) else tuple(value)
+            elif value is not None and "choices" in traits:
+                _require_choice(each.name, value, traits["choices"])
+            elif value is not each.default and "limits" in traits:
+                value = _whole_number(each.name, value, *traits["limits"])
+            object.__setattr__(self, each.name, value)
+
+    def of(self, *concerns: type["Concern"]) -> dict[str, Any]:
+        """Give the values of the options that belong to these concerns."""
+        return {each.name: getattr(self, each.name) for c in concerns for each in fields(c)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelOptions(Concern):
+    """Which model is built, in which shapes and types."""
+
+    batch: int | None = option("Batch size.", limits=(1, _MAX_SIZE))
+    seq: int | None = option("Sequence length.", limits=(1, _MAX_SIZE))
+    dtype: str | None = option(
+        "Cast the model and its floating inputs; int8 quantises its contractions.",
+        choices=("fp32", "bf16", "fp16", "int8"),
+    )
+    phase: str | None = option(
+        "A language model's step: read a prompt of --seq tokens, or add token number --seq.",
+        choices=("prefill", "decode"),
+    )
+    context: int | None = option("Tokens that the KV cache holds.", limits=(1, _MAX_SIZE))
+    weight_dtype: str | None = option(
+        "Store a language model's weights so, with group scales, and expand them on chip.",
+        choices=("int8", "int4"),
+    )
+    weights: bool = option("Timing only: allocate no tensor and check no value.", True)
+    seed: int = option("Seed of weights and inputs.", 0, limits=(0, MAX_SEED))
+
+
+# The model options that say how to build a model, which a user's own module has settled already.
+BUILD_OPTIONS = ("batch", "seq", "phase", "context", "weight_dtype")
+
+
+@dataclass(frozen=True, kw_only=True)
+class CompileOptions(Concern):
+    """How the compiler maps a graph to a chip."""
+
+    optimize: int = option(
+        f"Optimisation level, -O0 to -O{MAX_LEVEL} (the default).",
+        MAX_LEVEL,
+        flag="-O",
+        metavar="LEVEL",
+    )
+    enable: tuple[str, ...] = option(
+        "Add one of `npucc list optimizations` to the level's; repeatable.", (), metavar="NAME"
+    )
+    disable: tuple[str, ...] = option("Leave one out; repeatable.", (), metavar="NAME")
+    gather_scatter: tuple[str, ...] = option(
+        "dma, one-hot, or auto (the default) for the quicker; repeatable.",
+        (),
+        metavar="[MODULE=]WAY",
+    )
+    autotune: bool = option("Pick each schedule by simulating the best few.", False)
+    mapping: str | None = option("Use the schedules in this file.", metavar="FILE")
+    mimic: str | None = option(
+        "Make that compiler's choices instead of the best ones, to predict a real TPU.",
+        choices=MIMICS,
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
         enabled_switches(self.optimize, self.enable, self.disable, self.mimic)
         parse_rules(self.gather_scatter)
-        for noun, given, known in (
-            ("dtype", self.dtype, DTYPES),
-            ("phase", self.phase, PHASES),
-            ("weight dtype", self.weight_dtype, WEIGHT_DTYPES),
-        ):
-            if given is not None and given not in known:
-                raise Error(
-                    f"There is no {noun} {given!r}.{suggestion(str(given), known)} "
-                    f"Use one of {', '.join(known)}."
-                )
-        self._check_training()
-        self._check_cluster()
+        if self.mapping is not None:
+            object.__setattr__(self, "mapping", str(self.mapping))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Parallelism(Concern):
+    """The chips that share the work, and how they are joined. By default there is one alone."""
+
+    chips: int | None = option("Chips that share the work.", limits=(1, _MAX_SIZE))
+    # From Python, also plain data.
+    topology: Any = option(  # noqa: RUF009
+        "How they are joined: one of `npucc list topologies`, a YAML file or the output of "
+        "`nvidia-smi topo -m`. --set topology.KEY=VALUE changes it.  [default: a ring]",
+        metavar="NAME|FILE",
+    )
+    algorithm: str | None = option(
+        "Of all-reduce.  [default: ring]", choices=("ring", "tree", "hierarchical")
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.algorithm and not self.has_links:
+            raise Error("--algorithm is for several chips. Add --chips or --topology.")
 
     @property
-    def has_cluster(self) -> bool:
+    def has_links(self) -> bool:
         return self.chips is not None or self.topology is not None
 
-    def _check_cluster(self) -> None:
-        chips, algorithm = self.chips, self.algorithm
-        if chips is not None and (type(chips) is not int or chips < 1):
-            raise Error(f"--chips must be a whole number, 1 or more, not {chips!r}.")
-        if algorithm is not None and algorithm not in ALGORITHMS:
-            raise Error(
-                f"There is no algorithm {algorithm!r}.{suggestion(str(algorithm), ALGORITHMS)} "
-                f"Use one of {', '.join(ALGORITHMS)}."
-            )
-        if not self.has_cluster and (algorithm or self.bucket_size is not None):
-            name = "algorithm" if algorithm else "bucket-size"
-            raise Error(f"--{name} is for several chips. Add --chips or --topology.")
 
-    def with_cluster_defaults(self) -> "Options":
-        """With the chips counted and the topology as plain data, if either is given."""
-        from npucc.tools.run.system import Cluster
+@dataclass(frozen=True, kw_only=True)
+class Training(Concern):
+    """Whether the workload is a training step, and its settings. None stands for the default."""
 
-        cluster = Cluster.of(vars(self))
-        return replace(self, **cluster.to_options()) if cluster else self
+    train: bool = option("One training step: forward, backward and update.", False)
+    optimizer: str | None = option("[default: sgd]", choices=tuple(OPTIMIZERS))
+    lr: float | None = option("Learning rate.  [default: 0.001]")
+    momentum: float | None = option("Of sgd.  [default: 0.9]")
+    weight_decay: float | None = option("[default: 0; 0.01 for adamw]")
+    betas: tuple[float, float] | None = option("Of adam and adamw.", metavar="X Y")
+    eps: float | None = option("Of adam and adamw.")
+    accumulate: int | None = option("Batches for each update.")
+    loss_scale: float | str | None = option(
+        "Factor on the loss; 0 for none.  [default: dynamic with fp16]", metavar="X|dynamic"
+    )
+    bucket_size: float | None = option(
+        "Gradients that chips exchange at once, as DDP's bucket_cap_mb.  [default: 25]",
+        metavar="MIB",
+    )
 
-    def _check_training(self) -> None:
-        given = {n: getattr(self, n) for n in TRAINING_SETTINGS if getattr(self, n) is not None}
-        optimizer = given.pop("optimizer", "sgd")
-        if not self.train and (given or self.optimizer):
-            name = next(iter(given), "optimizer").replace("_", "-")
-            raise Error(f"--{name} is a setting of training. Add --train, or leave it out.")
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        optimizer = self.optimizer or "sgd"
+        for name, value in self.of(Training).items():
+            if name == "train" or value is None:
+                continue
+            if not self.train:
+                raise Error(
+                    f"{flag_of(name)} is a setting of training. Add --train, or leave it out."
+                )
+            if name in _OPTIMIZER_SETTINGS and name not in OPTIMIZERS[optimizer]:
+                raise Error(f"The optimizer {optimizer} has no {flag_of(name)}. Leave it out.")
+            if name != "optimizer":
+                check_setting(name, value)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options(Training, Parallelism, CompileOptions, ModelOptions):
+    """Every concern together. Code that needs only one of them asks for that one's type."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
         if self.train and self.dtype == "int8":
             raise Error(
                 "A model cannot train in int8. Use fp32, or bf16 or fp16 for mixed precision."
             )
-        if not isinstance(optimizer, str) or optimizer not in OPTIMIZERS:
-            raise Error(
-                f"There is no optimizer {optimizer!r}.{suggestion(str(optimizer), OPTIMIZERS)} "
-                f"Use one of {', '.join(OPTIMIZERS)}."
-            )
-        for name, value in given.items():
-            if name in _OPTIMIZER_SETTINGS and name not in OPTIMIZERS[optimizer]:
-                raise Error(f"The optimizer {optimizer} has no --{name}. Leave it out.")
-            check_setting(name, value)
+        if self.bucket_size is not None and not self.has_links:
+            raise Error("--bucket-size is for several chips. Add --chips or --topology.")
 
-    def with_training_defaults(self) -> "Options":
-        """With a value for each setting that the training step has."""
+    def with_training_defaults(self) -> Self:
+        """Give a value to each setting that the training step has."""
         defaults: dict[str, Any] = {**OPTIMIZERS[self.optimizer or "sgd"], "optimizer": "sgd"}
         if self.dtype == "fp16":
             defaults["loss_scale"] = DYNAMIC
         return replace(self, **{n: v for n, v in defaults.items() if getattr(self, n) is None})
 
     def to_dict(self) -> dict[str, Any]:
-        """The `options` of a report, which gives the seed apart."""
-        items = ((name, value) for name, value in asdict(self).items() if name != "seed")
+        """Give the `options` of a report, which states the seed apart."""
+        items = ((name, value) for name, value in self.of(Options).items() if name != "seed")
         return {name: list(value) if isinstance(value, tuple) else value for name, value in items}
+
+
+def option_names(*concerns: type[Concern], without: Collection[str] = ()) -> tuple[str, ...]:
+    return tuple(each.name for c in concerns for each in fields(c) if each.name not in without)
+
+
+def options_from(given: Mapping[str, Any], names: Collection[str], taker: str) -> dict[str, Any]:
+    """Return the keywords that `taker` was given, and refuse one that is not among `names`."""
+    for name in given:
+        if name not in names:
+            raise Error(
+                f"{taker} takes no '{name}'.{suggestion(name, names)} Its options are "
+                f"{', '.join(names)}."
+            )
+    return dict(given)
+
+
+def _require_choice(name: str, value: object, choices: Collection[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise Error(
+            f"There is no {name.replace('_', ' ')} {value!r}.{suggestion(str(value), choices)} "
+            f"Use one of {', '.join(choices)}."
+        )
+
+
+def _whole_number(name: str, value: Any, least: int, most: int) -> int:
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, Integral)
+        or not least <= int(value) <= most
+    ):
+        raise Error(
+            f"{flag_of(name)} must be a whole number from {least} to {most:,}, not {value!r}."
+        )
+    return int(value)
 
 
 def check_setting(name: str, value: Any) -> None:
@@ -151,4 +260,4 @@ def check_setting(name: str, value: Any) -> None:
     elif name == "loss_scale":
         is_valid, wanted = is_valid or value == DYNAMIC, f"a factor, {DYNAMIC}, or 0 for none"
     if not is_valid:
-        raise Error(f"--{name.replace('_', '-')} must be {wanted}, not {value!r}.")
+        raise Error(f"{flag_of(name)} must be {wanted}, not {value!r}.")

@@ -1,51 +1,62 @@
-"""Timing a binary where its options put it: on one chip, or on several and their links."""
+"""The one way to time launches on a system. Nothing else in the tools calls the timing engine."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-
-from npucc.backend_sim.timing.cluster import ClusterTiming, simulate_chips, simulated_chips
-from npucc.backend_sim.timing.engine import DramTrace, Job
+from npucc.backend_sim.timing import cluster, engine
+from npucc.backend_sim.timing.chip import ChipTiming
+from npucc.backend_sim.timing.job import Job, TimeSlicing
 from npucc.backend_sim.timing.results import JobTiming
-from npucc.configs.schema import Config
 from npucc.errors import Error
-from npucc.ir.binary import Binary
-from npucc.tools.run.system import Cluster
-from npucc.tools.run.tracing.settings import Recorder, Tracing, simulate_traced
+from npucc.tools.run.simulation_options import SimulationOptions
+from npucc.tools.run.system import System
+from npucc.tools.run.tracing.recorder import Recorder
+
+DramTrace = engine.DramTrace
 
 
-def time_binary(
-    binary: Binary,
-    config: Config,
-    indices: Sequence[np.ndarray] | None = None,
-    tracing: Tracing | None = None,
+@dataclass(frozen=True)
+class Result:
+    """What a simulation found. A report is drawn from it."""
+
+    system: System
+    jobs: Sequence[Job]
+    timings: Sequence[JobTiming | ChipTiming]  # by job; of several chips, the one that ends last
+    links: cluster.ClusterTiming | None = None  # if the system has them
+    timeline: dict[str, Any] | None = None  # if the options ask for one
+
+    @property
+    def cycles(self) -> int:
+        """The cycles for which the first job held its cores."""
+        return self.timings[0].total.cycles
+
+
+def simulate(
+    system: System,
+    jobs: Sequence[Job],
+    options: SimulationOptions | None = None,
+    *,
+    slicing: TimeSlicing | None = None,
     dram_trace: DramTrace | None = None,
-) -> tuple[JobTiming | ClusterTiming, dict[str, Any] | None]:
-    """Also the report's timeline, if one is wanted. `indices` are one chip's, or each one's."""
-    cluster = Cluster.of(binary.manifest.origin.options)
-    if cluster is None:
-        job = Job(binary, indices=indices)
-        timing, timeline = simulate_traced([job], config, tracing, dram_trace=dram_trace)
-        return timing.jobs[0], timeline
+) -> Result:
+    """Time jobs side by side on a chip, or one job on every chip of a system with links."""
+    options, chip = options or SimulationOptions(), system.chip
+    if not system.has_links:
+        recorder = Recorder(options, jobs, chip)
+        timing = engine.simulate(jobs, chip, slicing, dram_trace, recorder.log)
+        return Result(system, jobs, timing.jobs, None, recorder.finish(timing.cycles))
     if dram_trace:
         raise Error("--dram-trace is for one chip. Compile the model without --chips.")
-    jobs = _jobs(binary, cluster.chips, indices)
-    recorder = Recorder(tracing, jobs[: simulated_chips(jobs)], config, are_chips=True)
-    chips = simulate_chips(jobs, config, cluster.topology, cluster.algorithm, True, recorder.log)
+    (job,) = jobs
+    launches = job.launch.of_chips(system.chips)
+    alike = {launch: replace(job, launch=launch) for launch in launches}
+    by_rank = [alike[launch] for launch in launches]
+    simulated = by_rank[: cluster.simulated_chips(by_rank)]
+    recorder = Recorder(options, simulated, chip, are_chips=True)
+    links = cluster.simulate_chips(
+        by_rank, chip, system.topology, system.algorithm, event_log=recorder.log
+    )
     if recorder.trace:
-        recorder.trace.add_links(chips)
-    return chips, recorder.finish(chips.cycles)
-
-
-def _jobs(binary: Binary, chips: int, indices: Sequence[np.ndarray] | None) -> list[Job]:
-    """Chips that gather from the same places as the first have the very same job."""
-    cores = binary.config.cores
-    if indices is None or len(indices) == cores:
-        return [Job(binary, indices=indices)] * chips
-    own = [indices[rank * cores :][:cores] for rank in range(chips)]
-    first = Job(binary, indices=own[0])
-    return [
-        first if all(map(np.array_equal, x, own[0])) else replace(first, indices=x) for x in own
-    ]
+        recorder.trace.add_links(links)
+    return Result(system, jobs, [links.last_chip], links, recorder.finish(links.cycles))

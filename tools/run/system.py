@@ -1,53 +1,88 @@
-"""The chips that a program runs on together: how many, how they are joined, and how they talk."""
+"""The hardware that a program runs on: a chip, and how many of them are joined in which way."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
-from npucc.configs.topology import MAX_CHIPS, Topology, TopologySource, load_topology
+from npucc.configs.load import ConfigSource, load_config
+from npucc.configs.schema import Config
+from npucc.configs.topology import MAX_CHIPS, Topology, chip_topology, load_topology
 from npucc.errors import Error
+from npucc.ir.binary import Binary
+from npucc.tools.run.options import Options, Parallelism
 
-DEFAULT_RING = "ring-8"  # whose links join any number of chips when no topology is named
+_TOPOLOGY_PREFIX = "topology."
 
 
 @dataclass(frozen=True)
-class Cluster:
-    """The first `chips` ranks of a topology."""
+class System:
+    """The first `chips` ranks of a topology, each a chip like `chip`. By default, one alone."""
 
-    topology: Topology
-    chips: int
-    algorithm: str = "ring"
+    chip: Config
+    chips: int = 1
+    has_links: bool = False  # whether links are simulated, which even one chip may ask for
+    named_topology: Topology | None = None
+    algorithm: str = "ring"  # of all-reduce
 
     @staticmethod
-    def of(options: Mapping[str, Any]) -> "Cluster | None":
-        """From the `options` of a report or a manifest. None if they are for a chip on its own."""
-        chips, source = options.get("chips"), options.get("topology")
-        if chips is None and source is None:
-            return None
-        topology = topology_for(source, chips)
-        if chips is not None and chips > topology.all_chips:
-            machines = -(-chips // topology.machine_chips)
-            raise Error(
-                f"'{topology.name}' has {topology.all_chips} chip(s), not {chips}. Use fewer, or "
-                f"add machines with --set topology.machines={machines}."
-            )
-        return Cluster(topology, chips or topology.all_chips, options.get("algorithm") or "ring")
+    def of(chip: Config, parallelism: Parallelism) -> "System":
+        named = None if parallelism.topology is None else load_topology(parallelism.topology)
+        algorithm = parallelism.algorithm or "ring"
+        return System(chip, chip_count(parallelism), parallelism.has_links, named, algorithm)
+
+    @staticmethod
+    def of_binary(binary: Binary, chip: Config | None = None) -> "System":
+        """Give the system that a binary was compiled for, or the same one of another chip."""
+        mesh = binary.manifest.mesh
+        named = None if mesh.topology is None else load_topology(mesh.topology)
+        return System(chip or binary.config, mesh.chips, bool(mesh.axes), named, mesh.algorithm)
+
+    @cached_property
+    def topology(self) -> Topology:
+        """The topology that was named, or else one of the chip's own links."""
+        return self.named_topology or chip_topology(self.chip, self.chips)
 
     def to_options(self) -> dict[str, Any]:
-        """What `of` takes, in a form that needs no other file."""
+        """Give the options of `Parallelism` as a report states them, needing no other file."""
+        if not self.has_links:
+            return {}
         topology = self.topology.to_dict()
         return {"chips": self.chips, "topology": topology, "algorithm": self.algorithm}
 
 
-def topology_for(
-    source: TopologySource | None, chips: int | None, overrides: Mapping[str, object] | None = None
-) -> Topology:
-    """The topology that is named, or else a two-way ring of so many chips."""
-    if source is not None:
-        return load_topology(source, overrides)
-    if chips is None:
+def chip_count(parallelism: Parallelism) -> int:
+    """Count the chips that were asked for, and refuse more than the topology has."""
+    chips = parallelism.chips
+    if parallelism.topology is None:
+        if (chips or 1) > MAX_CHIPS:
+            raise Error(f"--chips is {chips:,}. Use at most {MAX_CHIPS:,}.")
+        return chips or 1
+    topology = load_topology(parallelism.topology)
+    if chips is not None and chips > topology.all_chips:
+        machines = -(-chips // topology.machine_chips)
+        raise Error(
+            f"'{topology.name}' has {topology.all_chips} chip(s), not {chips}. Use fewer, or "
+            f"add machines with --set topology.machines={machines}."
+        )
+    return chips or topology.all_chips
+
+
+def load_chip(
+    source: ConfigSource, overrides: Mapping[str, Any] | None, options: Options
+) -> tuple[Config, Options]:
+    """Load a chip with its overrides. Those that begin with `topology.` go into the options."""
+    if not isinstance(overrides, Mapping):
+        return load_config(source, overrides), options
+    of_links = {key: v for key, v in overrides.items() if str(key).startswith(_TOPOLOGY_PREFIX)}
+    chip = load_config(source, {key: v for key, v in overrides.items() if key not in of_links})
+    if not of_links:
+        return chip, options
+    if not options.has_links:
         raise Error("--set topology.KEY changes a topology. Give --topology or --chips too.")
-    if chips > MAX_CHIPS:
-        raise Error(f"--chips is {chips:,}. Use at most {MAX_CHIPS:,}.")
-    ring = {"name": f"ring-{chips}", "description": "A two-way ring", "chips": chips}
-    return load_topology(load_topology(DEFAULT_RING, ring), overrides)
+    changes = {key.removeprefix(_TOPOLOGY_PREFIX): value for key, value in of_links.items()}
+    if options.topology is None:
+        topology = chip_topology(chip, chip_count(options), changes)
+    else:
+        topology = load_topology(options.topology, changes)
+    return chip, replace(options, topology=topology.to_dict())

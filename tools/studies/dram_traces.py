@@ -10,12 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from npucc import files
-from npucc.backend_sim.timing.engine import DramTrace
 from npucc.configs.dram import Dram
 from npucc.configs.pasted import ERROR_CELL, tidy
 from npucc.configs.schema import Config
 from npucc.configs.units import SIZE
 from npucc.errors import Error
+from npucc.tools.run.simulation import DramTrace
 
 _IS_WRITE = dict.fromkeys(("r", "rd", "read", "ld", "load"), 0) | dict.fromkeys(
     ("w", "wr", "write", "st", "store"), 1

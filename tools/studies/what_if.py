@@ -1,39 +1,38 @@
 """Timing a program again with each main resource doubled."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
-
-import numpy as np
 
 from npucc import progress
 from npucc.configs.load import load_config
 from npucc.configs.schema import Config
 from npucc.errors import Error
 from npucc.tools.run.program import Program
-from npucc.tools.run.simulation import time_binary
+from npucc.tools.run.simulation import Result, simulate
 
 Recompile = Callable[[Config], Program]
 
 
-def what_if(
-    program: Program,
-    config: Config,
-    cycles: int,
-    indices: Sequence[np.ndarray] | None,
-    recompile: Recompile | None,
-) -> list[dict[str, Any]]:
-    """A row for each resource, the largest gain first. `cycles` and `indices` are the run's own."""
+def what_if(run: Result, recompile: Recompile | None) -> list[dict[str, Any]]:
+    """Time the run's own launch with each resource doubled, and list the largest gain first."""
+    config, (job,) = run.system.chip, run.jobs
 
     def attempt(overrides: dict[str, float]) -> dict[str, Any]:
-        chip = load_config(config, overrides)
-        binary, streams = program.binary, indices
+        chip, launch = load_config(config, overrides), job.launch
         if is_new := chip.architecture() != config.architecture():
             if recompile is None:
                 raise Error("It needs compiling again, so use `npucc run` on the model.")
             other = recompile(chip)
-            binary, streams = other.binary, other.example_indices
-        after = time_binary(binary, chip, streams)[0].total.cycles
-        return {"cycles": after, "speedup": cycles / after if after else 1.0, "recompiled": is_new}
+            launch = other.launched(
+                replace(launch, binary=other.binary, indices=None)
+            ).example_launch
+        after = simulate(replace(run.system, chip=chip), [replace(job, launch=launch)]).cycles
+        return {
+            "cycles": after,
+            "speedup": run.cycles / after if after else 1.0,
+            "recompiled": is_new,
+        }
 
     rows, changes = [], list(_doublings(config, recompile is not None))
     with progress.task("Doubling resources", len(changes)) as advance, progress.reporting(None):
@@ -49,7 +48,7 @@ def what_if(
 
 
 def _doublings(config: Config, can_compile: bool) -> Iterator[tuple[str, str, dict[str, float]]]:
-    """Cores and the clock are left out, since each doubles several resources at once."""
+    """List the changes to try. Cores and the clock would each double several resources at once."""
 
     def twice(key: str, value: float) -> dict[str, float]:
         return {key: 2 * value}

@@ -16,23 +16,21 @@ from torch.fx import GraphModule, Interpreter
 from torch.fx.traceback import preserve_node_meta
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from npucc.compiler.codegen.link import Provenance
+from npucc.compiler.codegen.link import Metadata
 from npucc.compiler.frontend.importer import import_graph
 from npucc.compiler.frontend.tensors import to_array, to_tensor
 from npucc.compiler.frontend.tracing import trace
 from npucc.compiler.frontend.user_code import user_code
-from npucc.compiler.pipeline import compile_graph
 from npucc.configs.load import DEFAULT_PRESET, load_config
 from npucc.configs.schema import Config
-from npucc.errors import Error, suggestion
-from npucc.ir.manifest import Origin
 from npucc.ir.view import View
+from npucc.tools.run.options import CompileOptions, Options, option_names, options_from
 from npucc.tools.run.program import Program
 from npucc.tools.run.stopwatch import HostSeconds, timed
+from npucc.tools.run.workload import Workload
 from npucc.tools.torch_compile import recording
 
-_OPTIONS = ("config", "overrides")
-_ORIGIN = Origin(model="torch.compile")
+_OPTIONS = ("config", "overrides", *option_names(CompileOptions))
 _VARIANTS_PER_FUNCTION = 256
 
 
@@ -69,16 +67,10 @@ class _Settings:
     options: Mapping[str, Any]
 
     @cached_property
-    def chip(self) -> Config:
-        for name in self.options:
-            if name not in _OPTIONS:
-                raise Error(
-                    f"The npucc backend takes no '{name}'.{suggestion(name, _OPTIONS)} Its options "
-                    f"are {' and '.join(_OPTIONS)}."
-                )
-        return load_config(
-            self.options.get("config", DEFAULT_PRESET), self.options.get("overrides")
-        )
+    def target(self) -> tuple[Config, Options]:
+        given = options_from(self.options, _OPTIONS, "The npucc backend")
+        chip = load_config(given.pop("config", DEFAULT_PRESET), given.pop("overrides", None))
+        return chip, Options(**given)
 
 
 class _CompiledGraph:
@@ -105,7 +97,7 @@ class _CompiledGraph:
         seconds: HostSeconds = {}
         with timed("execute", seconds):
             execution = program.execute(arrays)
-        recording.note_run(program, execution.index_streams, seconds)
+        recording.note_run(program, execution.launch, seconds)
         outputs = map(to_tensor, execution.outputs)
         return [next(outputs) if isinstance(each, View) else each for each in results]
 
@@ -117,14 +109,14 @@ class _CompiledGraph:
             values = (next(given) if torch.is_tensor(each) else each for each in arguments)
             return Interpreter(self._graph).run(*values)
 
-        chip = self._settings.chip
+        chip, options = self._settings.target
         seconds: HostSeconds = {}
         with timed("export", seconds), preserve_node_meta(), user_code("Tracing a graph"):
             traced = trace(function, [each.detach() for each in arguments if torch.is_tensor(each)])
         with timed("compile", seconds):
             imported = import_graph(traced)
-            binary = compile_graph(imported.graph, chip, Provenance(origin=_ORIGIN))
-        return Program(binary, seconds), imported.results
+        workload = Workload("torch.compile", options, imported.graph, Metadata(), seconds)
+        return workload.compile(chip), imported.results
 
 
 def _module_path(path: str) -> str:

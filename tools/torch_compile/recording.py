@@ -7,14 +7,16 @@ from dataclasses import fields, is_dataclass, replace
 from functools import reduce
 from typing import Any
 
-import numpy as np
-
-from npucc.backend_sim.timing.engine import Job, simulate
+from npucc.backend_sim.launch import Launch
+from npucc.backend_sim.timing.job import Job
 from npucc.backend_sim.timing.results import Counts, JobTiming
 from npucc.errors import Error
-from npucc.tools.reports.run import Report, run_report
+from npucc.tools.reports.report import Report
+from npucc.tools.reports.run import run_report
 from npucc.tools.run.program import Program
+from npucc.tools.run.simulation import Result, simulate
 from npucc.tools.run.stopwatch import PHASES, HostSeconds, timed
+from npucc.tools.run.system import System
 
 # Not a context variable: autograd may run a backward graph on another thread.
 _OPEN: list["Recording"] = []
@@ -28,7 +30,7 @@ class Recording:
         self._seconds: list[HostSeconds] = []
 
     def report(self) -> Report:
-        """One report of all of them, run back to back. `graphs` gives each one's share."""
+        """Report on all of them as run back to back. `graphs` gives each one's share."""
         calls = Counter(program for program, _ in self._runs)
         if not calls:
             raise Error(
@@ -51,8 +53,8 @@ class Recording:
             {"calls": count, "cycles": sum(t.total.cycles for p, t in self._runs if p is program)}
             for program, count in calls.items()
         ]
-        report = run_report(manifest, first.config, timing, None, seconds)
-        return Report(report.to_dict() | {"graphs": graphs})
+        jobs = [Job(Launch(replace(first, manifest=manifest)))]
+        return run_report(Result(System(first.config), jobs, [timing]), seconds, graphs=graphs)
 
 
 @contextmanager
@@ -66,12 +68,13 @@ def record() -> Iterator[Recording]:
         _OPEN.remove(recording)
 
 
-def note_run(program: Program, indices: tuple[np.ndarray, ...], seconds: HostSeconds) -> None:
+def note_run(program: Program, launch: Launch, seconds: HostSeconds) -> None:
     """Time a run that was just executed, if anyone is recording."""
     if not _OPEN:
         return
     with timed("simulate", seconds):
-        (timing,) = simulate([Job(program.binary, indices=indices)], program.binary.config).jobs
+        (timing,) = simulate(program.system, [Job(launch)]).timings
+        assert isinstance(timing, JobTiming)
     for recording in _OPEN:
         recording._runs.append((program, timing))
         recording._seconds.append(seconds)
@@ -91,7 +94,7 @@ def _back_to_back(timings: Sequence[JobTiming]) -> JobTiming:
 
 
 def _sum(first: Any, second: Any) -> Any:
-    """Of two counters, or of two records or tables of them."""
+    """Add two counters, or two records or tables of them."""
     if is_dataclass(first):
         names = [field.name for field in fields(first)]
         return type(first)(*(_sum(getattr(first, n), getattr(second, n)) for n in names))  # type: ignore[misc]

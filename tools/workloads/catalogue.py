@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from npucc.tools.run.options import BUILD_OPTIONS
+
 DEFAULT_OPTIONS = {"batch": 1, "seq": 128}
-LANGUAGE_OPTIONS = ("batch", "seq", "phase", "context", "weight-dtype")
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ BUILT_INS = {
 
 def _decoder(name: str, title: str, **shape: object) -> BuiltIn:
     description = f"The shape of {title}, without weights"
-    return BuiltIn(name, description, "", LANGUAGE_OPTIONS, {"kv_heads": 8, **shape})
+    return BuiltIn(name, description, "", BUILD_OPTIONS, {"kv_heads": 8, **shape})
 
 
 _WIDTH_4096 = {"layers": 32, "width": 4096, "hidden": 14336, "heads": 32}

@@ -22,8 +22,10 @@ from npucc.errors import Error
 from npucc.quantities import duration, percent
 from npucc.tools.cli import EXIT_CHECK_FAILED, output
 from npucc.tools.cli.reporting import Destinations
-from npucc.tools.reports.run import Report
+from npucc.tools.reports.report import Report
+from npucc.tools.reports.run import RUN
 from npucc.tools.run.options import DYNAMIC, Options
+from npucc.tools.run.system import chip_count
 from npucc.tools.studies.training.schedules import SCHEDULES
 from npucc.tools.workloads.graphs.generation import generate_graphs
 from npucc.tools.workloads.graphs.graphs import SPLITS, UNLABELLED, Graphs
@@ -43,6 +45,7 @@ class Run:
         self._size = Size(flags.n_nodes_per_pack, flags.n_edges_per_pack, flags.n_graphs_per_pack)
         self._folder = Path(flags.checkpoint_path) if flags.checkpoint_path else None
         self._options, self._steps = self._training_options(), self._generated_steps()
+        chip_count(self._options)  # refuses a topology that is too small
         graphs = self._generated() if flags.generated_data else read_graphs(flags.dataset)
         self._shape = self._architecture(graphs)
         self._start = self._checkpoint_to_start_from()
@@ -88,7 +91,7 @@ class Run:
             loss_scale=scale if scale == DYNAMIC or scale > 1 else 0,
             chips=flags.replicas if flags.replicas > 1 else None,
             topology=flags.topology if flags.replicas > 1 else None,
-        ).with_cluster_defaults()
+        )
 
     def _generated_steps(self) -> int | None:
         flags, step_batches = self._flags, self._step_packs // self._flags.micro_batch_size
@@ -199,7 +202,7 @@ class Run:
                 saved = Checkpoint(done, self._lasting_settings(), self._state(training))
                 self._log(f"saved {saved.save(self._folder)}")
         self._load_weights(Checkpoint(flags.epochs, {}, self._state(training)))
-        report = Report(training.step_report())
+        report = Report(training.step_report(), RUN)
         output.deliver(report, self._destinations, shows_summary=flags.execution_profile)
         return True
 

@@ -50,7 +50,7 @@ class Training:
         objective = Objective(lambda _, *tensors: weighted_loss(*tensors), labels)
         model = Model(network, tuple(map(torch.from_numpy, example.inputs)), objective=objective)
         self.program = capture(model, name, replace(options, train=True)).compile(config)
-        self._session = Session(self.program, config)
+        self._session = Session(self.program)
 
     def epoch(self, number: int, lr: float, executed_steps: int | None = None) -> Epoch:
         """The order of the graphs depends only on the seed and on `number`. None executes all."""

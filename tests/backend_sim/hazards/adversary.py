@@ -5,6 +5,7 @@ import numpy as np
 from npucc.backend_sim import sequencer
 from npucc.backend_sim.execution.core import Core
 from npucc.backend_sim.execution.memory import Memories
+from npucc.backend_sim.launch import Launch
 from npucc.errors import Error
 from npucc.ir.isa import Queue
 
@@ -35,7 +36,7 @@ def _phases(binary, core):
     """The commands between barriers, with how many each queue had before them."""
     code, state = sequencer.tabulate(binary.code), np.empty(sequencer.STATE_WORDS, np.int64)
     row, commands, issued = np.zeros(sequencer.COMMAND_WORDS, np.int64), [], [0] * len(Queue)
-    sequencer.reset(state, 0, core, binary.argument)
+    sequencer.reset(state, Launch(binary), core)
     while True:
         reason = sequencer.advance(code, state, row)
         if reason == sequencer.DISPATCHED:

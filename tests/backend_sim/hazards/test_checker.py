@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from npucc.backend_sim.hazards.checker import MAX_HAZARDS, check_hazards
+from npucc.backend_sim.launch import Launch
 from npucc.ir.assembly.assemble import assemble
 from npucc.ir.text.source import Source
 
@@ -28,7 +29,9 @@ def text_of(*lines, cores=1):
 
 
 def check(*lines, cores=1, **options):
-    return check_hazards(assemble(Source("test.s", text_of(*lines, cores=cores))), **options)
+    return check_hazards(
+        Launch(assemble(Source("test.s", text_of(*lines, cores=cores)))), **options
+    )
 
 
 def found(*lines, cores=1):

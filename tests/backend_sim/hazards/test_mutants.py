@@ -7,6 +7,7 @@ from itertools import permutations
 import pytest
 
 from npucc.backend_sim.hazards.checker import check_hazards
+from npucc.backend_sim.launch import Launch
 from npucc.compiler.codegen.link import link
 from npucc.compiler.tile_passes.allocate import buffer_lifetimes
 from npucc.errors import Error
@@ -91,12 +92,12 @@ MUTATIONS = (dropped_waits, weakened_lags, dropped_barriers, shifted_tiles, shif
 def try_mutants(mutation, name, config):
     source, stages = small_model(name), []
     binary = source.compile(config, lambda _, program: stages.append(program)).binary
-    inputs = source.provenance.example_inputs
+    inputs = source.metadata.example_inputs
     wanted = outputs_with(binary, inputs, isa.Queue.LOAD)
     assert not goes_wrong(binary, inputs, wanted)
     counts = Counter()
-    for mutant in mutation(binary, stages[-1], lambda p: link(p, config, source.provenance)):
-        report, is_wrong = check_hazards(mutant), goes_wrong(mutant, inputs, wanted)
+    for mutant in mutation(binary, stages[-1], lambda p: link(p, config, source.metadata)):
+        report, is_wrong = check_hazards(Launch(mutant)), goes_wrong(mutant, inputs, wanted)
         counts.update(tried=1, wrong=is_wrong, caught=not report.passed)
         if is_wrong:
             assert any(hazard.sites or "output" in hazard.message for hazard in report.hazards)

@@ -6,6 +6,7 @@ import pytest
 from npucc.backend_sim.execution.cluster import execute_chips
 from npucc.backend_sim.execution.executor import execute
 from npucc.backend_sim.hazards.checker import check_hazards
+from npucc.backend_sim.launch import Launch
 from npucc.backend_sim.links.fabric import Fabric
 from npucc.backend_sim.links.plans import ALGORITHMS
 from npucc.backend_sim.links.rings import find_rings
@@ -64,12 +65,12 @@ def rows(chips, elements):
 
 def executed(code, data, links, algorithm="ring"):
     programs = [program(code, data.shape[1])] * len(data)
-    results = execute_chips(programs, [[row] for row in data], links, algorithm)
+    results = execute_chips([*map(Launch, programs)], [[row] for row in data], links, algorithm)
     return np.array([result.outputs[0] for result in results])
 
 
 def timed(code, links, chips=None, config=FAST_DRAM, **options):
-    jobs = [Job(binary(code, config))] * (chips or links.all_chips)
+    jobs = [Job(Launch(binary(code, config)))] * (chips or links.all_chips)
     return simulate_chips(jobs, config, links, **options)
 
 
@@ -154,8 +155,10 @@ def test_a_subgroup_and_then_everyone():
 
 
 def both_ways(programs, links):
-    yield lambda: execute_chips(programs, [[np.ones(16, np.float32)]] * len(programs), links)
-    yield lambda: simulate_chips([Job(each) for each in programs], FAST_DRAM, links)
+    yield lambda: execute_chips(
+        [*map(Launch, programs)], [[np.ones(16, np.float32)]] * len(programs), links
+    )
+    yield lambda: simulate_chips([Job(Launch(each)) for each in programs], FAST_DRAM, links)
 
 
 @pytest.mark.parametrize(
@@ -178,10 +181,13 @@ def test_a_missing_or_different_rank_is_named(odd_code, message):
 def test_one_chip_alone_passes_its_collectives():
     config, data = paper_chip({"cores": 2}), rows(1, 16)
     alone = program([collective(16, averages=True), Await()], 16, config)
-    assert (execute(alone, [data[0]]).outputs[0] == data[0]).all()
-    assert simulate([Job(alone)], config).cycles == 2 * config.barrier_cycles
+    assert (execute(Launch(alone), [data[0]]).outputs[0] == data[0]).all()
+    assert simulate([Job(Launch(alone))], config).cycles == 2 * config.barrier_cycles
     paired = program([collective(16, ranks=(0, 1))], 16, config)
-    for run in (lambda: execute(paired, [data[0]]), lambda: simulate([Job(paired)], config)):
+    for run in (
+        lambda: execute(Launch(paired), [data[0]]),
+        lambda: simulate([Job(Launch(paired))], config),
+    ):
         with pytest.raises(Error, match="wait for ever for rank 1"):
             run()
 
@@ -254,7 +260,7 @@ def test_await_leaves_its_lag_running_and_issuing_holds_the_cores():
 
 def test_a_late_rank_holds_up_the_others():
     same = binary([collective(MB)], FAST_DRAM)
-    jobs = [Job(same), Job(same, start_cycle=50_000)]
+    jobs = [Job(Launch(same)), Job(Launch(same), start_cycle=50_000)]
     timing = simulate_chips(jobs, FAST_DRAM, topology("ring", chips=2))
     assert timing.chips[0].end_cycle == pytest.approx(130_000, rel=1e-3)
 
@@ -288,7 +294,7 @@ def test_touching_what_is_being_exchanged_is_a_hazard(kind):
     fill, touch = [transfer(isa.Load, 8), isa.Barrier()], transfer(kind, 8)
 
     def hazards(*code):
-        return str(check_hazards(program([*fill, *code], 16)))
+        return str(check_hazards(Launch(program([*fill, *code], 16))))
 
     assert "no hazard" in hazards(collective(16), collective(16), Await(), touch)
     for code in ([isa.Barrier()], [collective(16), Await(1)]):

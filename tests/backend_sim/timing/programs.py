@@ -2,6 +2,7 @@
 
 from math import prod
 
+from npucc.backend_sim.launch import Launch
 from npucc.backend_sim.timing.engine import Job, simulate
 from npucc.configs.load import load_config
 from npucc.ir import isa
@@ -50,7 +51,9 @@ def binary(code, config, layers=1, dram_bytes=2**30):
 
 def time_job(code, config=None, layers=1, **job):
     config = config or paper_chip()
-    return simulate([Job(binary(code, config, layers), **job)], config).jobs[0]
+    return simulate(
+        [Job(Launch(binary(code, config, layers), indices=job.pop("indices", None)), **job)], config
+    ).jobs[0]
 
 
 def total(code, config=None, **job):

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 import pytest
 
 from npucc import progress
+from npucc.backend_sim.launch import Launch
 from npucc.backend_sim.timing.engine import Job, simulate
 from npucc.configs.load import load_config
 from npucc.errors import Error
@@ -143,7 +144,7 @@ def _streams(config, *cores, write_on=None):
     for core in cores:
         kind = store if core == write_on else load
         code = repeat(16, kind(MIB // 4, address=STEP * (MIB // 4)))
-        jobs.append(Job(binary(code, one_core, dram_bytes=4 * MIB), [core]))
+        jobs.append(Job(Launch(binary(code, one_core, dram_bytes=4 * MIB)), [core]))
     return [job.total for job in simulate(jobs, config).jobs]
 
 
@@ -161,8 +162,8 @@ def test_two_dram_bound_jobs_each_take_twice_as_long(config):
 def test_neither_direction_starves(few, many):
     config = load_config("edge", {"cores": 2})
     one_core = load_config("edge")
-    small = Job(binary([few(64)], one_core, dram_bytes=64), [0], start_cycle=5000)
-    large = Job(binary([many(16 * MIB)], one_core), [1])
+    small = Job(Launch(binary([few(64)], one_core, dram_bytes=64)), [0], start_cycle=5000)
+    large = Job(Launch(binary([many(16 * MIB)], one_core)), [1])
     timing = simulate([small, large], config)
     assert timing.jobs[0].total.cycles < 3000
     assert timing.cycles > 300_000
@@ -185,11 +186,14 @@ def test_neither_direction_starves(few, many):
 def test_jobs_that_do_not_fit_are_refused(second, message):
     program = binary([], paper_chip(), dram_bytes=3 * 2**30)
     with pytest.raises(Error, match=message):
-        simulate([Job(program), Job(program, name="b", **second)], paper_chip({"cores": 2}))
+        simulate(
+            [Job(Launch(program)), Job(Launch(program), name="b", **second)],
+            paper_chip({"cores": 2}),
+        )
 
 
 def test_another_architecture_is_refused_and_other_costs_are_used():
-    job = Job(binary([negate(6400)], paper_chip()))
+    job = Job(Launch(binary([negate(6400)], paper_chip())))
     with pytest.raises(Error, match=r"array\.rows is 8"):
         simulate([job], paper_chip({"array.rows": 8}))
     costs = [simulate([job], paper_chip({"vector.costs.simple": n})).cycles for n in (1, 3)]
@@ -200,7 +204,9 @@ def test_memory_does_not_grow_with_the_program():
     config = load_config("edge")
 
     def peak_bytes(steps):
-        job = Job(binary(repeat(steps, load(1024, address=STEP * 1024), negate(64)), config))
+        job = Job(
+            Launch(binary(repeat(steps, load(1024, address=STEP * 1024), negate(64)), config))
+        )
         tracemalloc.start()
         simulate([job], config)
         _, peak = tracemalloc.get_traced_memory()

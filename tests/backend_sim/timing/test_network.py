@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from npucc.backend_sim.launch import Launch
 from npucc.backend_sim.timing.engine import Job, simulate
 from npucc.configs.load import load_config, preset_names
 from npucc.errors import Error
@@ -59,7 +60,7 @@ def test_cores_that_read_one_core_share_its_link():
 
 def test_scratchpads_are_numbered_within_the_job():
     config = paper_chip({"cores": 2, "network.latency_cycles": 50})
-    job = Job(binary([on_chip(load(64))], paper_chip()), cores=[1])
+    job = Job(Launch(binary([on_chip(load(64))], paper_chip())), cores=[1])
     assert simulate([job], config).cycles == 1
 
 
@@ -68,7 +69,7 @@ def test_cores_and_jobs_contend_for_the_shared_memory():
     assert (counts.cycles, counts.shared_bytes, counts.network_bytes) == (1030, 64000, 64000)
     assert counts.requested_bytes == 0
     jobs = [
-        Job(binary([shared(kind(64000))], paper_chip(SHARED), dram_bytes=0), [core])
+        Job(Launch(binary([shared(kind(64000))], paper_chip(SHARED), dram_bytes=0)), [core])
         for core, kind in enumerate((load, store))
     ]
     assert simulate(jobs, paper_chip(SHARED | {"cores": 2})).cycles == 2030

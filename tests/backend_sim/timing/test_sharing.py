@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from npucc.backend_sim.launch import Launch
 from npucc.backend_sim.timing.engine import Batch, Job, Requests, TimeSlicing, simulate
 from npucc.configs.load import load_config
 from npucc.errors import Error
@@ -58,12 +59,14 @@ def latencies(job):
 
 
 def serve(program, *arrivals, **more):
-    return simulate([Job(program, requests=Requests(arrivals, **more))], paper_chip()).jobs[0]
+    return simulate([Job(Launch(program), requests=Requests(arrivals, **more))], paper_chip()).jobs[
+        0
+    ]
 
 
 def stream(config, core, size_bytes=8 * MIB, kind=load, **more):
     one_core = load_config(config, {"cores": 1})
-    return Job(binary([kind(size_bytes)], one_core, dram_bytes=size_bytes), [core], **more)
+    return Job(Launch(binary([kind(size_bytes)], one_core, dram_bytes=size_bytes)), [core], **more)
 
 
 def test_requests_that_come_faster_than_their_service_queue_up():
@@ -94,7 +97,7 @@ def test_poisson_arrivals_wait_as_in_an_m_d_1_queue(load_factor):
 
 
 def test_a_batch_goes_when_it_is_full_or_has_waited_long_enough():
-    batches = [Batch(2, layers(150)), Batch(4, layers(200))]
+    batches = [Batch(2, Launch(layers(150))), Batch(4, Launch(layers(200)))]
     job = serve(layers(100), 0, 1, 2, 3, 4, 5, 6, 1000, batches=batches, max_wait_cycles=50)
     assert list(job.served.end_cycles) == [203] * 4 + [403] * 3 + [1150]
     assert job.total.cycles == 500
@@ -102,7 +105,10 @@ def test_a_batch_goes_when_it_is_full_or_has_waited_long_enough():
 
 def test_a_short_job_repeats_until_the_long_one_ends():
     again = Requests((0, 0), repeat_cycles=0)
-    jobs = [Job(layers(100), [0], requests=again), Job(layers(750), [1], requests=again)]
+    jobs = [
+        Job(Launch(layers(100)), [0], requests=again),
+        Job(Launch(layers(750)), [1], requests=again),
+    ]
     short, long = simulate(jobs, paper_chip({"cores": 2})).jobs
     assert (short.rounds, short.total.end_cycle, latencies(short)) == (7, 1400, [100, 200] * 7)
     assert (long.rounds, long.total.end_cycle) == (1, 1500)
@@ -119,8 +125,8 @@ def test_a_short_job_repeats_until_the_long_one_ends():
 )
 def test_jobs_take_turns_at_layer_boundaries(slicing, ends):
     jobs = [
-        Job(layers(100, 100, 100), name="a"),
-        Job(layers(200, 200, 200), name="b", start_cycle=10, priority=1),
+        Job(Launch(layers(100, 100, 100)), name="a"),
+        Job(Launch(layers(200, 200, 200)), name="b", start_cycle=10, priority=1),
     ]
     timing = simulate(jobs, paper_chip(), slicing)
     assert [job.total.end_cycle for job in timing.jobs] == ends
@@ -129,7 +135,10 @@ def test_jobs_take_turns_at_layer_boundaries(slicing, ends):
 
 def test_a_switch_saves_and_restores_what_is_live_and_launches_again():
     config = paper_chip({"launch_cycles": 30})
-    jobs = [Job(layers(100, 100, 100, live_bytes=3200), name="a"), Job(layers(50, 50), name="b")]
+    jobs = [
+        Job(Launch(layers(100, 100, 100, live_bytes=3200)), name="a"),
+        Job(Launch(layers(50, 50)), name="b"),
+    ]
     first, second = simulate(jobs, config, TimeSlicing("round_robin")).jobs
     assert (first.total.read_bytes, first.total.write_bytes) == (3200, 3200)
     assert (first.switches, first.switch_cycles) == (2, 2 * 30 + 2 * (100 + 100))
@@ -140,16 +149,19 @@ def test_a_switch_saves_and_restores_what_is_live_and_launches_again():
 def test_a_wide_job_waits_for_all_its_cores_and_is_not_overtaken():
     config = paper_chip({"cores": 2})
     jobs = [
-        Job(layers(100), [0]),
-        Job(layers(100, config=config), start_cycle=1),
-        Job(layers(100), [1], start_cycle=2),
+        Job(Launch(layers(100)), [0]),
+        Job(Launch(layers(100, config=config)), start_cycle=1),
+        Job(Launch(layers(100)), [1], start_cycle=2),
     ]
     timing = simulate(jobs, config, TimeSlicing("first_come"))
     assert [job.total.end_cycle for job in timing.jobs] == [100, 200, 300]
 
 
 def test_a_job_that_could_starve_another_for_ever_is_refused():
-    jobs = [Job(layers(50), requests=Requests(repeat_cycles=0), priority=1), Job(layers(50))]
+    jobs = [
+        Job(Launch(layers(50)), requests=Requests(repeat_cycles=0), priority=1),
+        Job(Launch(layers(50))),
+    ]
     with pytest.raises(Error, match="neither may repeat"):
         simulate(jobs, paper_chip(), TimeSlicing("priority"))
 
@@ -175,7 +187,9 @@ def test_time_slicing_loses_no_work_and_no_time_in_any_order(drawn, policy):
     config = load_config("edge", {"cores": 3, "queue_depth": 2})
     jobs = [
         Job(
-            binary(repeat(2, *code), config.model_copy(update={"cores": len(cores)}), 4, 2**20),
+            Launch(
+                binary(repeat(2, *code), config.model_copy(update={"cores": len(cores)}), 4, 2**20)
+            ),
             cores,
             name=str(number),
             priority=number,
@@ -251,7 +265,7 @@ def test_the_jobs_bytes_sum_to_the_trace_and_their_addresses_are_apart():
 
 def test_memory_grows_with_requests_only_by_their_records():
     def peak_bytes(requests):
-        job = Job(layers(50, 50), requests=Requests(np.zeros(requests, int)))
+        job = Job(Launch(layers(50, 50)), requests=Requests(np.zeros(requests, int)))
         tracemalloc.start()
         simulate([job], paper_chip())
         _, peak = tracemalloc.get_traced_memory()

@@ -10,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from npucc.backend_sim.census import executed_counts
+from npucc.backend_sim.launch import Launch
 from npucc.ir import isa
 from npucc.ir.affine import Affine
 from npucc.ir.assembly import reference
@@ -23,8 +24,8 @@ from npucc.ir.text.source import Source
 from npucc.tools.run.options import Options
 from npucc.tools.run.program import Program
 from npucc.tools.studies.single_run import time_program
-from npucc.tools.workloads.capture import capture_named
 from npucc.tools.workloads.catalogue import BUILT_INS, LANGUAGE_MODELS
+from npucc.tools.workloads.named import capture_named
 from tests.backend_sim.hazards.models import NAMES, small_model
 from tests.support import chip, tiny_chip
 
@@ -142,7 +143,7 @@ def test_executed_counts_follow_loops_and_calls():
     text = (
         ".config edge, cores=2\nloop r1, r0, 3\ncall f\nend\nreturn\nf: loop r2, 1, r1\nend\nreturn"
     )
-    assert executed_counts(from_text(text)) == [2, 5, 5, 2, 5, 2, 5]
+    assert executed_counts(Launch(from_text(text))) == [2, 5, 5, 2, 5, 2, 5]
 
 
 def test_assembling_needs_no_torch(tmp_path):

@@ -14,8 +14,8 @@ from npucc.ir.text.document import parse_ir, print_ir
 from npucc.tools.run.options import Options
 from npucc.tools.run.program import Program
 from npucc.tools.studies.single_run import time_program
-from npucc.tools.workloads.capture import capture_named
 from npucc.tools.workloads.catalogue import BUILT_INS, LANGUAGE_MODELS
+from npucc.tools.workloads.named import capture_named
 from tests.support import chip
 
 GRAPH = (Path(__file__).parent / "every_field.mlir").read_text(encoding="utf-8")

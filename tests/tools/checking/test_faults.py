@@ -66,7 +66,7 @@ def insert_pass(monkeypatch, new, position):
 
 
 def check_of(source, program):
-    config, inputs = program.binary.config, source.provenance.example_inputs
+    config, inputs = program.binary.config, source.metadata.example_inputs
     report = time_program(program, config, inputs, source.check, locate_fault=source.locate_fault)
     return report.to_dict()["check"]
 
@@ -136,7 +136,7 @@ def test_a_model_that_exports_as_another():
 
 def test_a_passing_check_costs_nothing():
     source = three_ops()
-    inputs = source.provenance.example_inputs
+    inputs = source.metadata.example_inputs
     report = time_program(
         source.compile(chip()), chip(), inputs, source.check, locate_fault=pytest.fail
     )

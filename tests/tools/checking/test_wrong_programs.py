@@ -7,7 +7,7 @@ import pytest
 
 from npucc.ir import isa
 from npucc.ir.affine import Affine
-from npucc.tools.workloads import capture
+from npucc.tools.run.workload import Workload
 
 MODEL = """
 import torch
@@ -51,14 +51,14 @@ def misplace_a_tile(instruction):
     [(lambda same: same, 0), (drop_the_bias, 1), (skip_a_k_tile, 1), (misplace_a_tile, 1)],
 )
 def test_run_notices(cli, tmp_path, monkeypatch, mutate, status):
-    honest = capture.Capture.compile
+    honest = Workload.compile
 
     def faulty(*arguments):
         program = honest(*arguments)
         program.binary = replace(program.binary, code=tuple(map(mutate, program.binary.code)))
         return program
 
-    monkeypatch.setattr(capture.Capture, "compile", faulty)
+    monkeypatch.setattr(Workload, "compile", faulty)
     (tmp_path / "m.py").write_text(MODEL)
     outcome = cli(
         "run", "m.py:model", "-c", "edge", "--set", "scratchpad.size=12KiB", "--json", "r"

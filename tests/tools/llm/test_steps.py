@@ -10,11 +10,11 @@ import torch
 
 import npucc
 from npucc.tools.run.options import Options
-from npucc.tools.workloads.capture import capture_named
 from npucc.tools.workloads.llm.decoder import Decoder, Shape
 from npucc.tools.workloads.llm.experts import _sorted_into_blocks, block_shape
 from npucc.tools.workloads.llm.step import LanguageStep
 from npucc.tools.workloads.llm.weights import Quantized
+from npucc.tools.workloads.named import capture_named
 from tests.support import checked_report, chip
 from tests.tools.llm.families import FAMILIES, saved, transformers
 

@@ -8,7 +8,7 @@ import npucc
 from npucc.compiler.frontend.ops import int8
 from npucc.tools.run.options import Options
 from npucc.tools.studies.single_run import time_program
-from npucc.tools.workloads.capture import capture_named
+from npucc.tools.workloads.named import capture_named
 from npucc.tools.workloads.precision import refuse_unquantized, with_dtype
 from npucc.tools.workloads.request import Model
 from tests.support import Function, captured, checked_report, chip, randn, run_checked, tiny_chip
@@ -137,7 +137,7 @@ def test_flipped_roundings_pass_but_a_small_dropped_bias_fails():
     model, config = deep(), chip()
     model[15].bias.data *= 0.05  # less than one int8 step of the next layer
     source = captured(model, randn(2048, 64), dtype="int8")
-    program, inputs = source.compile(config), source.provenance.example_inputs
+    program, inputs = source.compile(config), source.metadata.example_inputs
     source.model.module.get_parameter("1.weight").data *= 1 + 2**-19  # as another sum order might
     (ours,) = program.execute(inputs).outputs
     theirs = source.model.module(*source.model.inputs).detach().numpy()
@@ -153,7 +153,7 @@ def test_flipped_roundings_pass_but_a_small_dropped_bias_fails():
 
 def test_a_failed_int8_check_can_be_traced():
     source = captured(deep(16, 2), randn(8, 16), dtype="int8")
-    program, inputs = source.compile(chip()), source.provenance.example_inputs
+    program, inputs = source.compile(chip()), source.metadata.example_inputs
     source.model.module.get_parameter("0.bias").data = torch.zeros(16)
     failed = source.check(program.execute(inputs).outputs)
     assert not failed.passed
@@ -212,7 +212,7 @@ def test_zeros_quantise_to_zeros():
 
 def test_gemm_has_int8_inputs_and_exact_int32_sums():
     source = capture_named("gemm:9x3000x7", Options(dtype="int8"))
-    a, b = source.provenance.example_inputs
+    a, b = source.metadata.example_inputs
     (sums,) = source.compile(tiny_chip()).execute([a, b]).outputs
     assert (a.dtype, b.dtype, sums.dtype) == (np.int8, np.int8, np.int32)
     assert np.array_equal(sums, a.astype(np.int64) @ b.astype(np.int64))

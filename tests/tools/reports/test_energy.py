@@ -12,7 +12,7 @@ from npucc.ir.dtypes import DType
 from npucc.ir.space import Space
 from npucc.tools.run.options import Options
 from npucc.tools.run.program import Program
-from npucc.tools.workloads.capture import capture_named
+from npucc.tools.workloads.named import capture_named
 from tests.backend_sim.timing.programs import binary, load, matmul, negate, store
 
 KEYS = [dotted(path) for path, _ in leaf_fields(Config) if path[0] in ("energy", "area")]

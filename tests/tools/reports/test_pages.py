@@ -11,12 +11,17 @@ import torch
 
 import npucc
 from npucc.tools.cli import main
-from npucc.tools.reports.pages import page
 from npucc.tools.reports.plots import Point
+from npucc.tools.reports.report import Report
+from npucc.tools.studies.saved import kind_of
 from npucc.tools.studies.sweep.page import pareto_front
 
 SCRIPT, FORMULA = "</script><script>alert(1)</script>", "=cmd()"
 KINDS = ("run", "layers only", "colocate", "sweep", "ddp")
+
+
+def page(data):
+    return Report(data, kind_of(data)).to_html()
 
 
 @pytest.fixture(scope="module")

@@ -7,14 +7,16 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from npucc.backend_sim.launch import Launch
 from npucc.backend_sim.timing.cluster import simulate_chips
 from npucc.backend_sim.timing.engine import Job
 from npucc.configs.load import load_config
 from npucc.tools.reports.cluster import link_joules
 from npucc.tools.run.options import Options
-from npucc.tools.run.system import Cluster
+from npucc.tools.run.system import System
 from npucc.tools.studies.scaling import study
 from npucc.tools.studies.scaling.variation import Iteration, Variation, slowest_of
+from npucc.tools.workloads.training.data_parallel import data_parallel
 
 SOURCE = """
 import torch
@@ -31,6 +33,10 @@ def build(batch):
     return Net(), (torch.randn(batch, 32, 512),)
 """
 GRADIENT_BYTES = 4 * 4 * 513 * 512
+
+
+def system_of(**parallelism):
+    return System.of(load_config("tpuv3-core"), Options(**parallelism))
 
 
 @pytest.fixture(scope="module")
@@ -98,7 +104,7 @@ def test_a_pasted_matrix_takes_speeds_machines_and_jitter(cli, model):
     ],
 )
 def test_the_rows_follow_the_topology(cluster, labels):
-    cluster = Cluster.of(cluster)
+    cluster = system_of(**cluster)
     assert [study.group_label(n, cluster) for n in study.group_sizes(cluster)] == labels.split()
 
 
@@ -141,7 +147,7 @@ def test_the_spread_gives_the_expected_slowest_chip(chips):
 
 @pytest.fixture(scope="module")
 def step_binary(model):
-    step = study.benchmark_step(model, Options()).replicated(chips=2, bucket_size=1)
+    step = data_parallel(study.benchmark_step(model, Options()).tuned(chips=2, bucket_size=1))
     return study.compiler(load_config("tpuv3-core"))(step)
 
 
@@ -155,8 +161,8 @@ def step_binary(model):
     ],
 )
 def test_one_chip_stands_for_all_in_a_training_step(step_binary, topology, algorithm, tolerance):
-    cluster = Cluster.of({"topology": topology})
-    jobs = [Job(step_binary)] * cluster.chips
+    cluster = system_of(topology=topology)
+    jobs = [Job(Launch(step_binary))] * cluster.chips
     short, full = (
         simulate_chips(jobs, step_binary.config, cluster.topology, algorithm, symmetry)
         for symmetry in (True, False)
@@ -169,11 +175,11 @@ def test_one_chip_stands_for_all_in_a_training_step(step_binary, topology, algor
 def test_issue_time_makes_small_buckets_cost_more_and_links_cost_energy(model):
     config, step = load_config("tpuv3-core"), study.benchmark_step(model, Options(batch=1))
     links = {"kind": "ring", "chips": 2, "link": {"bandwidth": "1TB/s", "latency": "0s"}}
-    cluster = Cluster.of({"topology": links | {"issue_time": "20us", "bit_energy": "1pJ"}})
+    cluster = system_of(topology=links | {"issue_time": "20us", "bit_energy": "1pJ"})
     compiled = study.compiler(config)
     small, large = (
-        study.time_together(compiled(step.replicated(chips=2, bucket_size=mib)), config, cluster)
+        study.time_step(compiled(data_parallel(step.tuned(chips=2, bucket_size=mib))), cluster)
         for mib in (1, 25)
     )
     assert sum(small.iteration) - sum(large.iteration) == pytest.approx(3 * 20e-6, rel=0.35)
-    assert link_joules(large.cluster, cluster) == pytest.approx(2 * GRADIENT_BYTES * 8e-12)
+    assert link_joules(large.result.links, cluster) == pytest.approx(2 * GRADIENT_BYTES * 8e-12)

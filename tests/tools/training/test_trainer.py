@@ -157,7 +157,7 @@ def test_dropout_is_unbiased_and_independent_and_its_gradient_has_the_same_mask(
 def test_the_value_check_covers_dropout_and_all_the_state():
     module, draw = mlp(nn.Dropout(0.5))
     source = captured(module, *draw(), train=True, seed=3)
-    outputs = source.compile(chip()).execute(source.provenance.example_inputs).outputs
+    outputs = source.compile(chip()).execute(source.metadata.example_inputs).outputs
     assert source.check(outputs).passed
     outputs[-2] = outputs[-2] * 1.001
     assert source.check(outputs).worst.name.startswith("optimizer.momentum_buffer.net.0.")

@@ -6,6 +6,7 @@ import numpy as np
 
 from npucc.backend_sim.execution.executor import execute
 from npucc.backend_sim.execution.memory import Memories
+from npucc.backend_sim.launch import Launch
 from npucc.ir.binary import Binary
 from npucc.ir.evaluate import Arrays
 from npucc.ir.graph import Graph
@@ -42,5 +43,5 @@ def stored_values(
                     array[wanted[value] == 0] = 0
                 arrays[value] = array
 
-    execute(binary, inputs, copy_results)
+    execute(Launch(binary), inputs, copy_results)
     return arrays

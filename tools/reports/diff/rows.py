@@ -1,11 +1,15 @@
 """What a report is reduced to, and pairing two such reductions."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from math import isfinite
 from numbers import Real
 from typing import Any, NamedTuple
+
+from npucc.tools.reports.sheets import flat
+
+_SETTINGS = ("npucc_version", "model", "seed", "options", "config")
 
 
 def plain(number: float) -> str:
@@ -73,6 +77,25 @@ class Pairing(NamedTuple):
     pairs: list[Pair]
     only_baseline: list[Row]
     only_test: list[Row]
+
+
+def shared_settings(report: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Give those of the usual settings that a report has."""
+    return {key: report[key] for key in _SETTINGS if key in report}
+
+
+def number_rows(report: Mapping[str, Any]) -> Iterator[Row]:
+    """Give a row for each number but the host's. Rates are better when high, the rest when low."""
+    left_out = ("format_version", "host", *_SETTINGS)
+    for key, value in flat({key: value for key, value in report.items() if key not in left_out}):
+        if type(value) in (int, float):
+            is_rate = key.endswith(("_per_s", "_per_second", "_rate", "utilization"))
+            is_judged = key in ("seconds", "cycles")
+            yield Row(
+                "Field",
+                key,
+                {"value": Figure(value, is_judged=is_judged, higher_is_better=is_rate)},
+            )
 
 
 def paired(baseline: Iterable[Row], test: Iterable[Row]) -> Pairing:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from npucc.backend_sim.timing.engine import Job
+from npucc.backend_sim.timing.job import Job
 from npucc.backend_sim.timing.results import UNITS
 from npucc.backend_sim.timing.state import BUSY, IDLE, SPAN
 from npucc.configs.schema import Config

@@ -11,14 +11,14 @@ import numpy as np
 from npucc import files
 from npucc.backend_sim.dram.state import NEVER
 from npucc.backend_sim.timing.cluster import ClusterTiming
-from npucc.backend_sim.timing.engine import Job
+from npucc.backend_sim.timing.job import Job
 from npucc.backend_sim.timing.results import STALL_CAUSES, UNITS
 from npucc.backend_sim.timing.state import BUSY, COMMAND, DMA_QUEUES, IDLE, SPAN
 from npucc.configs.schema import Config
 from npucc.errors import Error, suggestion
 from npucc.quantities import size
+from npucc.tools.run.simulation_options import SimulationOptions
 from npucc.tools.run.tracing.series import SLICE, Bins, bus_transfers, merged, slices_of
-from npucc.tools.run.tracing.settings import Tracing
 from npucc.version import VERSION
 
 FORMAT_VERSION = 1
@@ -36,11 +36,15 @@ class Trace:
     """An `EventLog`. When it would hold too many slices, its window ends sooner."""
 
     def __init__(
-        self, tracing: Tracing, jobs: Sequence[Job], config: Config, are_chips: bool = False
+        self,
+        options: SimulationOptions,
+        jobs: Sequence[Job],
+        config: Config,
+        are_chips: bool = False,
     ) -> None:
         self._are_chips, self._processes = are_chips, len(jobs)
-        self._tracing, self._jobs, self._config = tracing, jobs, config
-        self._start, end = tracing.window_cycles(config.clock_hz)
+        self._options, self._jobs, self._config = options, jobs, config
+        self._start, end = options.window_cycles(config.clock_hz)
         self._end = self._wanted_end = min(end, NEVER) if end else NEVER
         self._first_sites = np.array([job.chip_cores[0] for job in jobs])
         self._parts = [np.zeros(0, SLICE)]
@@ -48,7 +52,7 @@ class Trace:
         self._names: Sequence[str] = ()
         self._is_shown = np.zeros(0, bool)
         known = [layer.name for job in jobs for layer in job.binary.manifest.layers]
-        for pattern in tracing.layers:
+        for pattern in options.trace_layers:
             if not any(_matches(name, pattern) for name in known):
                 raise Error(
                     f"--trace-layers {pattern} matches no layer.{suggestion(pattern, known)} "
@@ -57,14 +61,14 @@ class Trace:
 
     def __call__(self, events: np.ndarray, names: Sequence[str]) -> None:
         if not self._names:
-            patterns = self._tracing.layers or ("*",)
+            patterns = self._options.trace_layers or ("*",)
             self._names = names
             self._is_shown = np.array([any(_matches(n, p) for p in patterns) for n in names])
         events = events[self._is_shown[events["layer"]] & (events["start"] < self._end)]
         self._count_traffic(events)
         if len(slices := merged(self._clipped(np.concatenate(list(self._slices(events)))))):
             self._parts.append(slices)
-        if sum(map(len, self._parts)) > 1.1 * self._tracing.max_slices:
+        if sum(map(len, self._parts)) > 1.1 * self._options.trace_limit:
             self._keep_bound()
 
     def add_links(self, timing: ClusterTiming) -> None:
@@ -77,7 +81,9 @@ class Trace:
         first, last = slices["start"].min(initial=NEVER), slices["end"].max(initial=0)
         self._names = names = list(self._names)
         for each in timing.collectives:
-            if not self._tracing.layers or (first < each.end_cycle and each.start_cycle < last):
+            if not self._options.trace_layers or (
+                first < each.end_cycle and each.start_cycle < last
+            ):
                 own = np.zeros(len(each.ranks), SLICE)
                 own["job"], own["track"], own["layer"], own["pc"] = (
                     each.ranks,
@@ -121,14 +127,16 @@ class Trace:
         if not len(moves):
             return
         if self._bins is None:
-            origin = int(starts.min()) if self._tracing.layers and not self._start else self._start
+            origin = (
+                int(starts.min()) if self._options.trace_layers and not self._start else self._start
+            )
             self._bins = Bins(len(self._jobs) * len(COUNTERS), _BINS, origin, _LEAST_BIN_CYCLES)
         amounts = moves["size_bytes"] * ((ends - starts) / (moves["end"] - moves["start"]))
         self._bins.add(moves["job"] * len(COUNTERS) + moves["direction"], starts, ends, amounts)
 
     def _keep_bound(self) -> None:
         slices = merged(np.concatenate(self._parts))
-        if len(slices) > (most := self._tracing.max_slices):
+        if len(slices) > (most := self._options.trace_limit):
             self._end = int(np.partition(slices["start"], most)[most])
         self._parts = [self._clipped(slices)]
 

@@ -13,11 +13,12 @@ from pathlib import Path
 from time import monotonic
 
 from npucc import files, progress
+from npucc.tools.reports.report import FORMAT_VERSION, json_text
 from npucc.tools.studies.bench.commands import mpi_processes, words_of
 from npucc.tools.studies.bench.metrics import lines_of, measure
 from npucc.tools.studies.bench.processes import run_process
 from npucc.tools.studies.bench.records import Record
-from npucc.tools.studies.bench.results import FORMAT_VERSION, BenchReport, json_text
+from npucc.tools.studies.bench.results import bench_report, junit_text
 from npucc.tools.studies.bench.schema import Derived, Measured
 from npucc.tools.studies.bench.suite import Variant
 from npucc.version import VERSION
@@ -59,10 +60,14 @@ def run_variants(
         with progress.task(f"{number}/{len(variants)} {variant.name}"):
             records.append(record := _run(variant, folder, timeout_seconds))
         files.write_text(folder / "variant_result.json", json_text(record))
-        report = BenchReport.of(records)
-        forms = {"json": report.to_json, "csv": report.to_csv, "xml": report.to_junit}
-        for suffix, form in forms.items():
-            files.write_text(log_folder / f"{RESULTS_STEM}.{suffix}", form())
+        report = bench_report(records)
+        junit = junit_text(report.to_dict())
+        for suffix, text in {
+            "json": report.to_json(),
+            "csv": report.to_csv(),
+            "xml": junit,
+        }.items():
+            files.write_text(log_folder / f"{RESULTS_STEM}.{suffix}", text)
         yield record
 
 

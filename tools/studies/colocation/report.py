@@ -1,65 +1,50 @@
 """The report of a scenario: each tenant alone and shared, and the chip."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from rich.console import RenderableType
 
-from npucc.backend_sim.timing.results import JobTiming
 from npucc.configs.schema import Config
+from npucc.quantities import duration
 from npucc.tools.checking.compare import Check
-from npucc.tools.reports.run import Report, figures
-from npucc.tools.reports.sheets import csv_text
-from npucc.tools.run.program import Program
-from npucc.tools.studies.colocation.scenario import Scenario
+from npucc.tools.reports.diff.rows import Figure, Row
+from npucc.tools.reports.report import FORMAT_VERSION, Data, Report, ReportKind
+from npucc.tools.reports.run import figures, has_not_failed
+from npucc.tools.studies.colocation.page import colocation_page
 from npucc.tools.studies.colocation.schema import Tenant
 from npucc.tools.studies.colocation.views import MODES, chart, summary
-from npucc.version import VERSION
 
-FORMAT_VERSION = 1
+if TYPE_CHECKING:
+    from npucc.backend_sim.timing.results import JobTiming
+    from npucc.tools.run.program import Program
+    from npucc.tools.run.workload import Workload
+    from npucc.tools.studies.colocation.scenario import Scenario
+
 WINDOW = "from the tenant's first arrival to the end of its last complete round of requests"
 
 
 @dataclass(frozen=True)
 class Outcome:
-    program: Program
-    alone: JobTiming
-    shared: JobTiming
+    program: "Program"
+    workload: "Workload | None"  # None for a binary
+    alone: "JobTiming"
+    shared: "JobTiming"
     check: Check | None
 
 
 class ColocationReport(Report):
     """What `npucc.colocate` found. `cycles` and `seconds` are those of the shared run."""
 
-    def to_csv(self) -> str:
-        """A row for each tenant, alone and shared. The first ends with the scenario."""
-        rows = [
-            {"tenant": tenant["name"], "model": tenant["model"], "run": mode}
-            | {"slowdown": tenant["slowdown"] if mode == "shared" else 1.0}
-            | tenant[mode]
-            for tenant in self._data["tenants"]
-            for mode in MODES
-        ]
-        rows[0] |= {"chip": self._data["chip"]}
-        rows[0] |= {
-            "format_version": FORMAT_VERSION,
-            "scenario": json.dumps(self._data["scenario"]),
-        }
-        return csv_text(rows)
-
     def to_svg(self) -> str:
-        """A chart of alone against shared."""
+        """Draw a chart of alone against shared."""
         return chart(self._data)
-
-    def summary(self) -> RenderableType:
-        return summary(self._data)
 
 
 def colocation_report(
-    scenario: Scenario,
+    scenario: "Scenario",
     outcomes: Sequence[Outcome],
     host_seconds: Mapping[str, float],
     timeline: dict[str, Any] | None = None,
@@ -68,14 +53,11 @@ def colocation_report(
     tenants = [
         _tenant(*each, scenario) for each in zip(scenario.file.tenants, outcomes, strict=True)
     ]
-    for given, tenant in zip(resolved["tenants"], tenants, strict=True):
-        if "weights" in given:  # it is no binary, so the model's defaults can be spelt out
-            options = tenant["options"]
-            given |= {
-                key: options[key]
-                for key in ("batch", "seq", "weights")
-                if options.get(key) is not None
-            }
+    for given, outcome in zip(resolved["tenants"], outcomes, strict=True):
+        if outcome.workload:  # the model's defaults can be spelt out
+            options = outcome.workload.options
+            settled = {"batch": options.batch, "seq": options.seq, "weights": options.weights}
+            given |= {key: value for key, value in settled.items() if value is not None}
     totals = [outcome.shared.total for outcome in outcomes]
     cycles = max(total.end_cycle for total in totals)
     overlap_cycles = min(t.end_cycle for t in totals) - max(t.start_cycle for t in totals)
@@ -83,9 +65,7 @@ def colocation_report(
     slowdowns = sorted(tenant["slowdown"] for tenant in tenants)
     return ColocationReport(
         {
-            "format_version": FORMAT_VERSION,
-            "kind": "colocate",
-            "npucc_version": VERSION,
+            **COLOCATION.header,
             "cycles": cycles,
             "seconds": cycles / chip.clock_hz,
             "window": WINDOW,
@@ -101,21 +81,21 @@ def colocation_report(
             "scenario": resolved,
             "timeline": timeline,
             "host": {f"{phase}_seconds": seconds for phase, seconds in host_seconds.items()},
-        }
+        },
+        COLOCATION,
     )
 
 
-def _tenant(tenant: Tenant, outcome: Outcome, scenario: Scenario) -> dict[str, Any]:
-    origin = outcome.program.binary.manifest.origin
-    batch = origin.options.get("batch")
-    samples = batch if isinstance(batch, int) else 1
+def _tenant(tenant: Tenant, outcome: Outcome, scenario: "Scenario") -> dict[str, Any]:
+    manifest = outcome.program.binary.manifest
+    samples = manifest.work.batch or 1
     alone = _run_figures(outcome.alone, scenario.alone or scenario.config, tenant, samples)
     shared = _run_figures(outcome.shared, scenario.config, tenant, samples)
     before, after = (run["latency_seconds"]["mean"] for run in (alone, shared))
     return {
         "name": tenant.name,
         "model": tenant.model,
-        "options": origin.options,
+        "options": manifest.origin.options,
         "cores": list(outcome.shared.cores),
         "channels": list(outcome.shared.channels),
         "slowdown": after / before if before and after else 1.0,
@@ -126,7 +106,7 @@ def _tenant(tenant: Tenant, outcome: Outcome, scenario: Scenario) -> dict[str, A
     }
 
 
-def _run_figures(timing: JobTiming, chip: Config, tenant: Tenant, samples: int) -> dict[str, Any]:
+def _run_figures(timing: "JobTiming", chip: Config, tenant: Tenant, samples: int) -> dict[str, Any]:
     total, clock_hz = timing.total, chip.clock_hz
     cycles = total.end_cycle - total.start_cycle
     part = chip.model_copy(update={"cores": len(timing.cores)})
@@ -166,3 +146,46 @@ def _spread(values: np.ndarray) -> dict[str, float]:
     """Percentiles are by nearest rank, so each is the figure of a real request."""
     p50, p95, p99, most = np.percentile(values, [50, 95, 99, 100], method="inverted_cdf").tolist()
     return {"mean": float(values.mean()), "p50": p50, "p95": p95, "p99": p99, "max": most}
+
+
+def _csv_rows(report: Data) -> list[Data]:
+    """Give a row for each tenant, alone and shared. The first ends with the scenario."""
+    rows = [
+        {"tenant": tenant["name"], "model": tenant["model"], "run": mode}
+        | {"slowdown": tenant["slowdown"] if mode == "shared" else 1.0}
+        | tenant[mode]
+        for tenant in report["tenants"]
+        for mode in MODES
+    ]
+    rows[0] |= {"chip": report["chip"], "format_version": FORMAT_VERSION}
+    rows[0] |= {"scenario": json.dumps(report["scenario"])}
+    return rows
+
+
+def _diff_rows(report: Data) -> Iterator[Row]:
+    for tenant in report["tenants"]:
+        for mode in ("alone", "shared"):
+            run = tenant[mode]
+            figures = {
+                "mean latency": Figure(run["latency_seconds"]["mean"], duration, True),
+                "p99": Figure(run["latency_seconds"]["p99"], duration, True),
+                "slowdown": Figure(tenant["slowdown"] if mode == "shared" else 1, "{:.2f}×".format),
+            }
+            yield Row("Tenant", f"{tenant['name']}, {mode}", figures)
+    yield Row("Run", "total", {"time": Figure(report["seconds"], duration, True)})
+
+
+def _diff_settings(report: Data) -> Data:
+    tenants = {str(tenant["name"]): tenant for tenant in report["scenario"]["tenants"]}
+    return {"npucc_version": report["npucc_version"], **report["scenario"], "tenants": tenants}
+
+
+COLOCATION = ReportKind(
+    "colocate",
+    summary=summary,
+    csv_rows=_csv_rows,
+    page=colocation_page,
+    passed=lambda report: all(map(has_not_failed, report["tenants"])),
+    diff_rows=_diff_rows,
+    diff_settings=_diff_settings,
+)

@@ -3,11 +3,13 @@
 from contextlib import chdir
 from dataclasses import replace
 
-from npucc.backend_sim.timing.engine import TimeSlicing, simulate
-from npucc.backend_sim.timing.job import check_jobs
+from npucc.backend_sim.timing.job import TimeSlicing, check_jobs
 from npucc.backend_sim.timing.layout import place
+from npucc.backend_sim.timing.results import JobTiming
+from npucc.tools.run.simulation import simulate
+from npucc.tools.run.simulation_options import SimulationOptions
 from npucc.tools.run.stopwatch import HostSeconds, timed
-from npucc.tools.run.tracing.settings import Tracing, simulate_traced
+from npucc.tools.run.system import System
 from npucc.tools.studies.colocation.report import ColocationReport, Outcome, colocation_report
 from npucc.tools.studies.colocation.scenario import Scenario, errors_at
 from npucc.tools.studies.colocation.tenants import prepare
@@ -15,9 +17,9 @@ from npucc.tools.studies.colocation.values import check_together
 
 
 def colocate(
-    scenario: Scenario, weights: bool = True, tracing: Tracing | None = None
+    scenario: Scenario, weights: bool = True, options: SimulationOptions | None = None
 ) -> ColocationReport:
-    """Without `weights`, no tenant's values are computed. `tracing` is of the shared run."""
+    """Time a scenario, and check its values if it has `weights`. A trace is of the shared run."""
     file, chip, other = scenario.file, scenario.config, scenario.alone
     seconds: HostSeconds = {}
     tenants, jobs = [], []
@@ -35,10 +37,14 @@ def colocate(
     with timed("execute", seconds):
         checks = check_together(tenants, placements)
     with timed("simulate", seconds):
-        together, timeline = simulate_traced(jobs, chip, tracing, slicing)
+        together = simulate(System(chip), jobs, options, slicing=slicing)
         outcomes = []
-        for number, (prepared, shared) in enumerate(zip(tenants, together.jobs, strict=True)):
+        for number, (prepared, shared) in enumerate(zip(tenants, together.timings, strict=True)):
+            assert isinstance(shared, JobTiming)
             job = prepared.alone if other else replace(prepared.alone, channels=shared.channels)
-            (alone,) = simulate([job], other or chip).jobs
-            outcomes.append(Outcome(prepared.program, alone, shared, checks.get(number)))
-    return colocation_report(scenario, outcomes, seconds, timeline)
+            (alone,) = simulate(System(other or chip), [job]).timings
+            assert isinstance(alone, JobTiming)
+            outcomes.append(
+                Outcome(prepared.program, prepared.workload, alone, shared, checks.get(number))
+            )
+    return colocation_report(scenario, outcomes, seconds, together.timeline)

@@ -2,31 +2,28 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from npucc.backend_sim.timing.engine import Batch, Job, Requests
+from npucc.backend_sim.timing.job import Batch, Job, Requests
 from npucc.configs.load import load_config
 from npucc.configs.schema import Config
 from npucc.errors import Error
 from npucc.ir.container import load_binary
 from npucc.tools.run.options import Options
 from npucc.tools.run.program import Program
+from npucc.tools.run.workload import Workload
 from npucc.tools.studies.colocation.arrivals import arrival_seconds
 from npucc.tools.studies.colocation.scenario import Scenario
 from npucc.tools.studies.colocation.schema import MAX_SECONDS, Tenant
-
-if TYPE_CHECKING:
-    from npucc.tools.workloads.capture import Capture
-    from npucc.tools.workloads.ir_text.capture import TextCapture
+from npucc.tools.workloads.named import capture_named
 
 
 @dataclass(frozen=True)
 class Prepared:
     """A tenant, compiled."""
 
-    capture: "Capture | TextCapture | None"  # None for a binary
+    workload: Workload | None  # None for a binary
     program: Program  # for one request
     shared: Job
     alone: Job  # without its channels, which depend on the other tenants
@@ -36,19 +33,19 @@ def prepare(scenario: Scenario, number: int, weights: bool) -> Prepared:
     tenant, chip = scenario.file.tenants[number], scenario.config
     assert tenant.cores is not None
     options = Options(**tenant.given_options)
-    if options.has_cluster:
+    if options.has_links:
         raise Error("a tenant runs on this one chip, so it takes no 'chips' or 'topology'.")
     part = _part_of(chip, len(tenant.cores), tenant.shared_memory or 0)
     if scenario.is_binary(number):
         if given := [*tenant.given_options, *(["batching"] if tenant.batching else [])]:
             raise Error(f"a binary is compiled already, so it takes no '{given[0]}'. Remove it.")
-        captures = {}
+        workloads = {}
         programs = {1: scenario.programs.get(number) or Program(load_binary(tenant.model))}
-        if (chips := programs[1].binary.manifest.origin.options.get("chips")) not in (None, 1):
+        if (chips := programs[1].system.chips) > 1:
             raise Error(f"its binary is for {chips} chips. Compile it for this one alone.")
     else:
-        captures = _captures(tenant, replace(options, weights=options.weights and weights))
-        programs = {size: capture.compile(part) for size, capture in captures.items()}
+        workloads = _workloads(tenant, replace(options, weights=options.weights and weights))
+        programs = {size: each.compile(part) for size, each in workloads.items()}
     shared = _job(tenant, options.seed, programs, chip)
     alone = shared
     if other := scenario.alone:
@@ -56,7 +53,7 @@ def prepare(scenario: Scenario, number: int, weights: bool) -> Prepared:
         other_part = _part_of(other, cores, other.shared_memory.size_bytes)
         is_same = other_part.model_copy(update={"name": part.name, "description": part.description})
         recompiled = (
-            {} if is_same == part else {n: c.compile(other_part) for n, c in captures.items()}
+            {} if is_same == part else {n: c.compile(other_part) for n, c in workloads.items()}
         )
         alone = replace(
             _job(tenant, options.seed, recompiled or programs, other), cores=range(cores)
@@ -64,25 +61,24 @@ def prepare(scenario: Scenario, number: int, weights: bool) -> Prepared:
     if scenario.file.repeat:
         round_cycles = round(arrival_seconds(tenant, options.seed)[1] * chip.clock_hz)
         shared = replace(shared, requests=replace(shared.requests, repeat_cycles=round_cycles))
-    return Prepared(captures.get(1), programs[1], shared, alone)
+    return Prepared(workloads.get(1), programs[1], shared, alone)
 
 
 def _part_of(chip: Config, cores: int, shared_bytes: int) -> Config:
     return load_config(chip, {"cores": cores, "shared_memory.size": shared_bytes})
 
 
-def _captures(tenant: Tenant, options: Options) -> "dict[int, Capture | TextCapture]":
-    """The model for one request, and timing-only ones for larger batches, by their sizes."""
-    from npucc.tools.workloads.capture import capture_named
+def _workloads(tenant: Tenant, options: Options) -> dict[int, Workload]:
+    """Capture the model for one request, and without weights for larger batches, by their sizes."""
 
-    captures = {1: capture_named(tenant.model, options)}
-    batch = captures[1].provenance.origin.options.get("batch")
+    workloads = {1: capture_named(tenant.model, options)}
+    batch = workloads[1].options.batch
     for size in _batch_sizes(tenant.batching.max_size) if tenant.batching else ():
-        if not isinstance(batch, int):
+        if batch is None:
             raise Error(f"{tenant.model} takes no batch size, so it cannot have 'batching'.")
         larger = replace(options, batch=size * batch, weights=False)
-        captures[size] = capture_named(tenant.model, larger)
-    return captures
+        workloads[size] = capture_named(tenant.model, larger)
+    return workloads
 
 
 def _batch_sizes(most: int) -> Sequence[int]:
@@ -97,13 +93,12 @@ def _job(tenant: Tenant, seed: int, programs: dict[int, Program], chip: Config) 
     requests = Requests(
         arrival_cycles=np.rint(seconds * chip.clock_hz).astype(np.int64),
         is_closed=bool(tenant.arrivals.closed),
-        batches=[Batch(size, program.binary) for size, program in programs.items() if size > 1],
+        batches=[Batch(size, program.launch) for size, program in programs.items() if size > 1],
         max_wait_cycles=round(tenant.batching.max_wait * chip.clock_hz) if tenant.batching else 0,
     )
     return Job(
-        programs[1].binary,
+        programs[1].example_launch,
         tenant.cores,
-        indices=programs[1].example_indices,
         name=tenant.name,
         requests=requests,
         priority=tenant.priority or 0,

@@ -20,17 +20,17 @@ def check_together(
     Each is interrupted halfway by the next, so all have live values in memory at once.
     """
     running = [
-        (placement, tenant, tenant.capture)
+        (placement, tenant, tenant.workload)
         for placement in placements
-        if (tenant := tenants[placement.number]).capture is not None
-        and tenant.capture.provenance.example_inputs is not None
+        if (tenant := tenants[placement.number]).workload is not None
+        and tenant.workload.example_inputs is not None
     ]
     memories = _in_one_image([placement for placement, _, _ in running])
     checks: dict[int, Check | None] = {}
 
     def run_next() -> None:
-        placement, tenant, capture = running.pop()
-        assert capture is not None and capture.provenance.example_inputs is not None
+        placement, tenant, workload = running.pop()
+        assert workload is not None and workload.example_inputs is not None
         binary = tenant.program.binary
         watcher = Watcher(binary.manifest, tenant.program.watched)
 
@@ -39,9 +39,11 @@ def check_together(
             if running and layer >= (len(binary.manifest.layers) - 1) // 2:
                 run_next()
 
-        inputs = capture.provenance.example_inputs
-        outputs = execute(binary, inputs, observe, memories[placement.number]).outputs
-        checks[placement.number] = capture.check(outputs, watcher.arrays)
+        inputs = workload.example_inputs
+        outputs = execute(
+            tenant.program.launch, inputs, observe, memories[placement.number]
+        ).outputs
+        checks[placement.number] = workload.check(outputs, watcher.arrays)
 
     while running:
         run_next()

@@ -1,7 +1,6 @@
 """What a model is at each point of its compilation."""
 
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from npucc.compiler.context import Pass
 from npucc.compiler.pipeline import Program
@@ -9,10 +8,7 @@ from npucc.configs.schema import Config
 from npucc.errors import Error
 from npucc.ir.binary import Binary
 from npucc.ir.graph import Graph
-from npucc.tools.workloads.ir_text.capture import TextCapture
-
-if TYPE_CHECKING:
-    from npucc.tools.workloads.capture import Capture
+from npucc.tools.run.workload import Workload
 
 IMPORT = "import"  # stands for a pass, to name the program before the first one
 
@@ -24,13 +20,13 @@ class _FarEnough(Exception):
 
 
 def snapshots(
-    capture: "Capture | TextCapture", config: Config, stage: str | None, after: str | None
+    workload: Workload, config: Config, stage: str | None, after: str | None
 ) -> list[Snapshot]:
-    """The program after each pass, up to the pass `after` or else to the end of `stage`."""
-    taken: list[Snapshot] = [(IMPORT, capture.graph)]
-    if isinstance(capture, TextCapture):
-        capture.file.verify(config)
-    is_graph = isinstance(capture.graph, Graph)
+    """Give the program after each pass, up to the pass `after` or else to the end of `stage`."""
+    taken: list[Snapshot] = [(IMPORT, workload.graph)]
+    if workload.verifier:
+        workload.verifier.before(config)
+    is_graph = isinstance(workload.graph, Graph)
     stage = stage or ("graph" if is_graph and after is None else "tile")
     if stage == "graph" and not is_graph:
         raise Error("A tile-level file has no graph stage. Use --stage tile or --stage isa.")
@@ -44,7 +40,7 @@ def snapshots(
 
     with suppress(_FarEnough):
         if after != IMPORT:
-            binary = capture.compile(config, keep).binary
+            binary = workload.compile(config, keep).binary
             taken += [("link", binary)] if stage == "isa" else []
     if after not in (None, taken[-1][0]):
         ran = ", ".join(name for name, _ in taken)

@@ -4,19 +4,20 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from npucc.backend_sim.timing.cluster import ClusterTiming, simulate_chips
-from npucc.backend_sim.timing.engine import Job, simulate
-from npucc.backend_sim.timing.results import Counts
+from npucc.backend_sim.launch import Launch
+from npucc.backend_sim.timing.job import Job
 from npucc.configs.schema import Config
 from npucc.errors import Error
 from npucc.ir.binary import Binary
 from npucc.tools.run.options import Options
-from npucc.tools.run.system import Cluster
+from npucc.tools.run.simulation import Result, simulate
+from npucc.tools.run.simulation_options import SimulationOptions
+from npucc.tools.run.system import System
+from npucc.tools.run.workload import Workload
 from npucc.tools.studies.scaling.variation import Iteration
-from npucc.tools.workloads.capture import Capture, capture_named
 from npucc.tools.workloads.catalogue import DEFAULT_OPTIONS
 from npucc.tools.workloads.ir_text.capture import is_ir_file
-from npucc.tools.workloads.models.resolve import load_model
+from npucc.tools.workloads.named import capture_named, settled_options
 
 # As PyTorch's benchmark has them.
 MODELS = ("resnet50", "resnet101", "resnext50_32x4d", "resnext101_32x8d")
@@ -28,13 +29,12 @@ _EVERY_MACHINE_UP_TO = 8
 
 class Timed(NamedTuple):
     iteration: Iteration
-    total: Counts
-    cluster: ClusterTiming | None = None
+    result: Result
 
 
-def group_sizes(cluster: Cluster) -> list[int]:
-    """Powers of two within a machine; then each number of machines up to 8, and doublings."""
-    machine, most = cluster.topology.machine_chips, cluster.chips
+def group_sizes(system: System) -> list[int]:
+    """List powers of two within a machine; then each number of machines up to 8, and doublings."""
+    machine, most = system.topology.machine_chips, system.chips
     if most > machine and most % machine:
         raise Error(
             f"--chips {most} is no whole number of machines of {machine} chips. Give a multiple."
@@ -45,53 +45,39 @@ def group_sizes(cluster: Cluster) -> list[int]:
     return [*sorted(size for size in sizes if size < most), most]
 
 
-def group_label(chips: int, cluster: Cluster) -> str:
-    each = min(chips, cluster.topology.machine_chips)
+def group_label(chips: int, system: System) -> str:
+    each = min(chips, system.topology.machine_chips)
     return f"{chips // each}M/{each}G"
 
 
-def benchmark_step(spec: str, options: Options) -> Capture:
-    """The step of one chip without weights, with the benchmark's settings where none are given."""
+def benchmark_step(spec: str, options: Options) -> Workload:
+    """Capture one chip's step without weights, with the benchmark's settings as the defaults."""
     if is_ir_file(spec):
         raise Error(f"{spec} is IR, which has no gradients to exchange. Give the PyTorch model.")
     alone: dict[str, Any] = dict.fromkeys(("chips", "topology", "algorithm", "bucket_size"))
     options = replace(options, train=True, weights=False, **alone)
     if options.optimizer in (None, "sgd") and options.weight_decay is None:
         options = replace(options, weight_decay=WEIGHT_DECAY)
-    if options.batch is None:
-        own = load_model(spec, seq=options.seq, seed=options.seed, weights=False).options
-        if own.get("batch") == DEFAULT_OPTIONS["batch"]:
-            options = replace(options, batch=BATCH)
-    step = capture_named(spec, options)
-    assert isinstance(step, Capture)
-    return step
+    if (
+        options.batch is None
+        and settled_options(spec, options).get("batch") == DEFAULT_OPTIONS["batch"]
+    ):
+        options = replace(options, batch=BATCH)
+    return capture_named(spec, options)
 
 
-def compiler(config: Config) -> Callable[[Capture], Binary]:
-    """It searches the schedule of a layer only once, for all the steps that have it."""
+def compiler(config: Config) -> Callable[[Workload], Binary]:
+    """Give a compiler that searches a layer's schedule only once, for all steps that have it."""
     choices: dict[Any, Any] = {}
     return lambda step: step.compile(config, choices=choices).binary
 
 
-def time_alone(binary: Binary, config: Config) -> Timed:
-    (job,) = simulate([Job(binary)], config).jobs
-    return Timed(_iteration(binary, job.total, job.layers, 0, config), job.total)
-
-
-def time_together(binary: Binary, config: Config, cluster: Cluster) -> Timed:
-    """One binary serves any number of chips, since its collectives are among all of them."""
-    jobs = [Job(binary)] * cluster.chips
-    timing = simulate_chips(jobs, config, cluster.topology, cluster.algorithm)
-    chip = timing.last_chip
-    iteration = _iteration(binary, chip.total, chip.layers, chip.exposed_cycles, config)
-    return Timed(iteration, chip.total, timing)
-
-
-def _iteration(
-    binary: Binary, total: Counts, layers: tuple[Counts, ...], exposed: int, config: Config
-) -> Iteration:
-    pairs = zip(binary.manifest.layers, layers, strict=True)
+def time_step(binary: Binary, system: System, options: SimulationOptions | None = None) -> Timed:
+    """Time a step. One binary serves any number of chips, since its collectives are among all."""
+    result = simulate(system, [Job(Launch(binary))], options)
+    exposed = result.links.last_chip.exposed_cycles if result.links else 0
+    pairs = zip(binary.manifest.layers, result.timings[0].layers, strict=True)
     update = sum(counts.cycles for layer, counts in pairs if layer.phase == "update")
     update = max(update - exposed, 0)  # whose layers hold the waits
-    cycles = (total.cycles - exposed - update, exposed, update)
-    return Iteration(*(each / config.clock_hz for each in cycles))
+    cycles = (result.cycles - exposed - update, exposed, update)
+    return Timed(Iteration(*(each / system.chip.clock_hz for each in cycles)), result)

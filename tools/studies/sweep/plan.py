@@ -6,7 +6,7 @@ import math
 import os
 import random
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Annotated, Any
 
@@ -19,12 +19,13 @@ from npucc.configs.schema import Config
 from npucc.configs.validation import canonical_key, leaf_fields, normalise_keys
 from npucc.errors import Error
 from npucc.tools.run.options import Options
+from npucc.tools.run.simulation_options import SimulationOptions
 from npucc.version import VERSION
 
 MAX_POINTS = 100_000
 _OPTION_KEYS = ("batch", "seq", "dtype")
 _LARGEST_DRAM = {"dram.capacity": 2**48}  # each point's own is checked when it is timed
-_FIELDS = {dotted(path): field for path, field in leaf_fields(Config)}
+_FIELDS = {dotted(path): leaf for path, leaf in leaf_fields(Config)}
 _OUT_OF_RANGE = ("greater_than", "less_than")
 
 
@@ -39,6 +40,7 @@ class Sweep:
     options: Options
     sample: int | None = None  # so many points of the grid, drawn by `options.seed`
     recompile: bool = False  # for every point, and not only for each architecture
+    simulation: SimulationOptions = field(default_factory=SimulationOptions)
 
 
 @dataclass(frozen=True)
@@ -82,8 +84,8 @@ def _checked(key: str, value: str) -> str:
         normalise_keys(Config, Document({key: value}, "--vary"))
         if key not in _FIELDS and not key.startswith("array.rates."):
             raise Error(f"'{key}' is a section. Vary one of its keys.")
-        field = _FIELDS.get(key)
-        kind: Any = Annotated[field.annotation, None, *field.metadata] if field else float
+        leaf = _FIELDS.get(key)
+        kind: Any = Annotated[leaf.annotation, None, *leaf.metadata] if leaf else float
         try:
             TypeAdapter(kind).validate_python(value)
         except ValidationError as error:

@@ -3,7 +3,7 @@
 import csv
 import json
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from io import StringIO
 from typing import Any
 
@@ -13,13 +13,12 @@ from npucc import files
 from npucc.configs.schema import Config
 from npucc.errors import Error
 from npucc.quantities import duration, joules, percent
-from npucc.tools.reports.run import Report
-from npucc.tools.reports.sheets import csv_text
+from npucc.tools.reports.diff.rows import Figure, Row
+from npucc.tools.reports.report import Data, Report, ReportKind
 from npucc.tools.reports.terminal import literal, table
+from npucc.tools.studies.sweep.page import sweep_page
 from npucc.tools.studies.sweep.plan import Point, Sweep
-from npucc.version import VERSION
 
-FORMAT_VERSION = 1
 FIGURES = {
     "cycles": int,
     "seconds": float,
@@ -39,53 +38,46 @@ _ROWS_SHOWN, _REASONS_SHOWN = 20, 3
 Outcome = Mapping[str, Any] | Error  # a point's figures, or why it has none
 
 
-class SweepReport(Report):
-    def to_csv(self) -> str:
-        """A row for each point."""
-        return csv_text(self._data["rows"])
-
-    def summary(self) -> RenderableType:
-        rows, keys = self._data["rows"], list(self._data["vary"])
-        timed = [row for row in rows if row["status"] == "ok"]
-        timed.sort(key=lambda row: row["seconds_per_inference"])
-        lines = [
-            (
-                row["model"],
-                *(row[key] for key in keys),
-                duration(row["seconds_per_inference"]),
-                joules(row["joules_per_inference"]),
-                percent(row["mac_utilization"]),
-                f"{row['area_mm2']:,.1f}",
-                row["limit"],
-            )
-            for model in self._data["models"]
-            for row in [row for row in timed if row["model"] == model][:_ROWS_SHOWN]
-        ]
-        headings = ("Model", *keys, "Time", "Energy", "Of peak", "mm²", "Limit")
-        failed = [row for row in rows if row["status"] != "ok"]
-        notes = [
-            f"{len(rows):,} point(s), {len(failed):,} infeasible. Time and energy are per "
-            "inference; area is a first-order estimate."
-        ]
-        if len(lines) < len(timed):
-            notes.append(f"Each model's {_ROWS_SHOWN} fastest; --csv FILE gives them all.")
-        for row in failed[:_REASONS_SHOWN]:
-            where = ", ".join([row["model"], *(f"{key} {row[key]}" for key in keys)])
-            notes.append(f"Infeasible: {where}: {row['reason']}")
-        numeric = range(1, len(headings) - 1)
-        return Group(table(headings, lines, numeric), "", *map(literal, notes))
+def _summary(report: Data) -> RenderableType:
+    rows, keys = report["rows"], list(report["vary"])
+    timed = [row for row in rows if row["status"] == "ok"]
+    timed.sort(key=lambda row: row["seconds_per_inference"])
+    lines = [
+        (
+            row["model"],
+            *(row[key] for key in keys),
+            duration(row["seconds_per_inference"]),
+            joules(row["joules_per_inference"]),
+            percent(row["mac_utilization"]),
+            f"{row['area_mm2']:,.1f}",
+            row["limit"],
+        )
+        for model in report["models"]
+        for row in [row for row in timed if row["model"] == model][:_ROWS_SHOWN]
+    ]
+    headings = ("Model", *keys, "Time", "Energy", "Of peak", "mm²", "Limit")
+    failed = [row for row in rows if row["status"] != "ok"]
+    notes = [
+        f"{len(rows):,} point(s), {len(failed):,} infeasible. Time and energy are per "
+        "inference; area is a first-order estimate."
+    ]
+    if len(lines) < len(timed):
+        notes.append(f"Each model's {_ROWS_SHOWN} fastest; --csv FILE gives them all.")
+    for row in failed[:_REASONS_SHOWN]:
+        where = ", ".join([row["model"], *(f"{key} {row[key]}" for key in keys)])
+        notes.append(f"Infeasible: {where}: {row['reason']}")
+    numeric = range(1, len(headings) - 1)
+    return Group(table(headings, lines, numeric), "", *map(literal, notes))
 
 
 def sweep_report(
     sweep: Sweep, points: Sequence[Point], done: Mapping[str, Outcome], host: Mapping[str, int]
-) -> SweepReport:
+) -> Report:
     rows = [_row(point, done[point.id]) for point in points if point.id in done]
     first = next(point.chip for point in points if isinstance(point.chip, Config))
-    return SweepReport(
+    return Report(
         {
-            "format_version": FORMAT_VERSION,
-            "kind": "sweep",
-            "npucc_version": VERSION,
+            **SWEEP.header,
             "models": list(sweep.models),
             "vary": {key: list(values) for key, values in sweep.vary.items()},
             "sample": sweep.sample,
@@ -97,7 +89,8 @@ def sweep_report(
             "complete": len(rows) == len(points),
             "rows": rows,
             "host": dict(host),
-        }
+        },
+        SWEEP,
     )
 
 
@@ -111,7 +104,7 @@ def _row(point: Point, outcome: Outcome) -> dict[str, Any]:
 
 
 def saved_outcomes(paths: Iterable[str | None]) -> dict[str, Outcome]:
-    """By their points' ids, from those of the files that an earlier sweep wrote."""
+    """Read the outcomes of an earlier sweep, by their points' ids, from the files that exist."""
     outcomes: dict[str, Outcome] = {}
     for path in paths:
         if path and path != "-" and os.path.isfile(path):
@@ -134,3 +127,18 @@ def _read(path: str) -> dict[str, Outcome]:
             f"{path} exists and holds no sweep that can be resumed. Name another file, or give "
             "--fresh to replace it."
         ) from None
+
+
+def _diff_rows(report: Data) -> Iterator[Row]:
+    for row in report["rows"]:
+        name = ", ".join([row["model"], *(f"{key} {row[key]}" for key in sorted(report["vary"]))])
+        figures = {
+            "time": Figure(row["seconds"], duration, True),
+            "energy": Figure(row["total_joules"], joules),
+        }
+        yield Row("Point", name, figures)
+
+
+SWEEP = ReportKind(
+    "sweep", _summary, lambda report: report["rows"], sweep_page, diff_rows=_diff_rows
+)

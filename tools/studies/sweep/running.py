@@ -1,5 +1,6 @@
 """Running a sweep: one export for each model and its options, one compilation for each chip."""
 
+import pickle
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
@@ -11,12 +12,14 @@ from typing import Any
 from npucc import progress
 from npucc.configs.schema import Config
 from npucc.errors import Error
-from npucc.tools.run.compilation import context_for
+from npucc.tools.reports.report import Report
 from npucc.tools.run.options import Options
+from npucc.tools.run.simulation_options import SimulationOptions
 from npucc.tools.studies.sweep import work
 from npucc.tools.studies.sweep.plan import Point, Sweep, points_of
 from npucc.tools.studies.sweep.pools import Pool
-from npucc.tools.studies.sweep.results import Outcome, SweepReport, sweep_report
+from npucc.tools.studies.sweep.results import Outcome, sweep_report
+from npucc.tools.workloads.named import capture_named
 
 Sources = Mapping[tuple[str, Options], bytes | Error]
 
@@ -29,8 +32,8 @@ def run_sweep(
     sweep: Sweep,
     pool: AbstractContextManager[Pool],
     earlier: Mapping[str, Outcome],
-    save: Callable[[SweepReport], None],
-) -> SweepReport:
+    save: Callable[[Report], None],
+) -> Report:
     """Run the points that are not in `earlier`. `save` gets the rows so far as they finish."""
     points = points_of(sweep)
     done = {point.id: earlier[point.id] for point in points if point.id in earlier}
@@ -44,7 +47,7 @@ def run_sweep(
         host["exports"], next_save = len(sources), 0.0
         try:
             with progress.task("Sweeping", len(left)) as advance, progress.reporting(None):
-                for point, outcome in _outcomes(left, sources, workers, host):
+                for point, outcome in _outcomes(left, sources, workers, host, sweep.simulation):
                     done[point.id] = outcome
                     advance()
                     if (now := monotonic()) >= next_save:
@@ -61,11 +64,8 @@ def _export(points: Sequence[Point], known_good: set[str]) -> Sources:
     """A model that fails with all its options is a mistake, unless it is `known_good`."""
     sources: dict[tuple[str, Options], bytes | Error] = {}
     for model, options in dict.fromkeys((p.model, p.options) for p in points):
-        from npucc.tools.workloads.capture import capture_named  # this imports torch
-
         try:
-            capture = capture_named(model, options)
-            sources[model, options] = work.packed_source(capture.graph, capture.provenance.origin)
+            sources[model, options] = pickle.dumps(capture_named(model, options).without_values())
         except Error as error:
             sources[model, options] = error
     good = known_good | {model for (model, _), each in sources.items() if isinstance(each, bytes)}
@@ -76,10 +76,14 @@ def _export(points: Sequence[Point], known_good: set[str]) -> Sources:
 
 
 def _outcomes(
-    points: Sequence[Point], sources: Sources, pool: Pool, counts: dict[str, int]
+    points: Sequence[Point],
+    sources: Sources,
+    pool: Pool,
+    counts: dict[str, int],
+    simulation: SimulationOptions,
 ) -> Iterator[tuple[Point, Outcome]]:
     """Each point as it finishes. Timing goes before compiling, so that few binaries are held."""
-    groups: dict[tuple[bytes, Options, Config], list[Point]] = defaultdict(list)
+    groups: dict[tuple[bytes, Config], list[Point]] = defaultdict(list)
     for point in points:
         source = sources[point.model, point.options]
         if isinstance(point.compiled_for, Error):
@@ -87,12 +91,12 @@ def _outcomes(
         elif isinstance(source, Error):
             yield point, source
         else:
-            groups[source, point.options, point.compiled_for].append(point)
+            groups[source, point.compiled_for].append(point)
     counts["compilations"] = len(groups)
     # A task is a call, and the points that wait for it.
     waiting: deque[tuple[Callable[[], Any], list[Point]]] = deque(
-        (partial(work.compile_source, source, context_for(chip, options)), group)
-        for (source, options, chip), group in groups.items()
+        (partial(work.compile_workload, source, chip), group)
+        for (source, chip), group in groups.items()
     )
     running: dict[Future, list[Point]] = {}
     while waiting or running:
@@ -104,7 +108,7 @@ def _outcomes(
             group, result = running.pop(future), future.result()
             if isinstance(result, bytes):
                 timings = [
-                    (partial(work.time_binary, result, p.chip), [p])
+                    (partial(work.time_binary, result, p.chip, simulation), [p])
                     for p in group
                     if isinstance(p.chip, Config)
                 ]

@@ -8,17 +8,18 @@ from typing import Any
 
 import numpy as np
 
+from npucc.backend_sim.launch import Launch
+from npucc.backend_sim.timing.job import Job
 from npucc.compiler.frontend.optimizers import LEARNING_RATE, LOSS_SCALE
 from npucc.compiler.frontend.tensors import to_array
-from npucc.configs.schema import Config
 from npucc.errors import Error
 from npucc.files import PathLike
 from npucc.ir.manifest import Manifest
 from npucc.tools.reports.run import run_report
 from npucc.tools.run import archives
 from npucc.tools.run.program import Program
-from npucc.tools.run.replicas import replicas_of
-from npucc.tools.run.simulation import time_binary
+from npucc.tools.run.simulation import Result, simulate
+from npucc.tools.run.simulation_options import SimulationOptions
 from npucc.tools.run.stopwatch import timed
 
 STATE_FORMAT_VERSION = 1
@@ -27,20 +28,18 @@ Batch = Sequence[np.ndarray]
 
 
 def samples_per_step(manifest: Manifest) -> int:
-    """The batch size, or else the length of the first input, times all chips' batches of a step."""
-    options: Any = manifest.origin.options
-    passes = options.get("accumulate") or 1
-    shapes = (tensor.shape[passes > 1 :] for tensor in manifest.inputs)
-    batch = options.get("batch") or next((shape[0] for shape in shapes if shape), 1)
-    return batch * passes * replicas_of(manifest)
+    """Count the samples of all passes and chips. A batch is by default an input's first axis."""
+    work = manifest.work
+    shapes = (tensor.shape[work.passes > 1 :] for tensor in manifest.inputs)
+    batch = work.batch or next((shape[0] for shape in shapes if shape), 1)
+    return batch * work.passes * manifest.mesh.chips
 
 
 def batches_of(path: PathLike, program: Program) -> Iterator[Batch]:
-    """From a `.npz` file of examples along each input's first axis: in order, round and round."""
+    """Take batches from a `.npz` file of examples, in order, and start again at its end."""
     manifest, tensors = program.binary.manifest, program.input_tensors
     arrays = archives.read_inputs(path, tensors)
-    batch_axes = 1 if manifest.origin.options.get("accumulate") in (None, 1) else 2
-    batch_axes += replicas_of(manifest) > 1
+    batch_axes = 1 + (manifest.work.passes > 1) + (manifest.mesh.chips > 1)
     sizes = {int(np.prod(tensor.shape[:batch_axes])) for tensor in tensors}
     if len(sizes) != 1 or any(len(tensor.shape) < batch_axes for tensor in tensors):
         raise Error(
@@ -76,25 +75,27 @@ class StepRecord:
 
 
 class Session:
-    def __init__(self, program: Program, config: Config) -> None:
-        self._program, self._config = program, config
-        self._manifest = program.binary.manifest
+    """Runs a training step again and again, on the system that it was compiled for."""
+
+    def __init__(self, program: Program, options: SimulationOptions | None = None) -> None:
+        self._program, self._options, self._manifest = program, options, program.binary.manifest
         self._host_seconds = dict(program.host_seconds)
-        self._timed: tuple[Any, Any] | None = None  # the latest indices, and their timing
+        self._latest: Result | None = None
         self.records: list[StepRecord] = []
 
     def run(self, batches: Iterator[Batch] | None, rates: Iterator[float]) -> Iterator[StepRecord]:
-        """One step for each rate. Without batches, they are only timed."""
+        """Take one step for each rate. Without batches, the steps are only timed."""
         for lr in rates:
             batch = next(batches) if batches else None
-            loss, scale, indices = None, None, self._program.example_indices
+            loss = scale = None
             if batch is not None:
                 self._program.write_state({LEARNING_RATE: np.array(lr, np.float32)})
                 scale = self._loss_scale()
                 with timed("execute", self._host_seconds):
                     execution = self._program.execute(batch)
-                loss, indices = float(execution.outputs[0].mean()), execution.index_streams
-            seconds = self._timing(indices).total.cycles / self._config.clock_hz
+                loss = float(execution.outputs[0].mean())
+            launch = self._program.example_launch if batch is None else execution.launch
+            seconds = self._timed(launch).cycles / self._program.system.chip.clock_hz
             rate = samples_per_step(self._manifest) / seconds
             self.records.append(StepRecord(len(self.records) + 1, loss, lr, scale, seconds, rate))
             yield self.records[-1]
@@ -104,13 +105,13 @@ class Session:
             return None
         return float(self._program.read_state([LOSS_SCALE])[LOSS_SCALE])
 
-    def _timing(self, indices: Any) -> Any:
-        """A step's time depends on its data only through the addresses that it gathers from."""
-        if not self._timed or not all(map(np.array_equal, indices or (), self._timed[0] or ())):
+    def _timed(self, launch: Launch) -> Result:
+        """Time a step, unless it gathers from the same addresses as the one before."""
+        before = self._latest and self._latest.jobs[0].launch.indices
+        if not self._latest or not all(map(np.array_equal, launch.indices or (), before or ())):
             with timed("simulate", self._host_seconds):
-                job, _ = time_binary(self._program.binary, self._config, indices)
-            self._timed = indices, job
-        return self._timed[1]
+                self._latest = simulate(self._program.system, [Job(launch)], self._options)
+        return self._latest
 
     @property
     def has_diverged(self) -> bool:
@@ -118,10 +119,10 @@ class Session:
         return loss is not None and not isfinite(loss)
 
     def report(self) -> dict[str, Any]:
-        """The run report of the last step, with the log of all."""
-        assert self._timed
-        last = run_report(self._manifest, self._config, self._timed[1], None, self._host_seconds)
-        samples, data = samples_per_step(self._manifest), last.to_dict()
+        """Give the run report of the last step, with the log of all."""
+        assert self._latest
+        data = run_report(self._latest, self._host_seconds).to_dict()
+        samples = samples_per_step(self._manifest)
         total_seconds = sum(record.seconds for record in self.records)
         data["training"] |= {
             "samples_per_step": samples,
@@ -140,7 +141,7 @@ def save_state(program: Program, path: PathLike) -> None:
 
 
 def restore_state(program: Program, path: PathLike) -> None:
-    """From a file that `save_state` wrote for the same model and optimizer."""
+    """Load a file that `save_state` wrote for the same model and optimizer."""
     state = program.binary.manifest.state
     arrays = archives.open_arrays(path)
     archives.require_version(path, arrays, STATE_FORMAT_VERSION, "a saved state")

@@ -8,9 +8,6 @@ from statistics import fmean
 from typing import Any
 
 from npucc import progress
-from npucc.version import VERSION
-
-FORMAT_VERSION = 1
 
 
 @dataclass(frozen=True)
@@ -98,16 +95,4 @@ def _summary(mean: Mean, errors: Sequence[float], is_complete: bool) -> dict[str
         "target": mean.target,
         "worst_target": mean.worst_target,
         "passed": all(verdicts) if verdicts and is_complete else None,
-    }
-
-
-def report_of(suites: Sequence[dict[str, Any]]) -> dict[str, Any]:
-    """The JSON report, from what `compare` gave for each suite."""
-    verdicts = [each["passed"] for suite in suites for each in (*suite["means"], *suite["claims"])]
-    return {
-        "format_version": FORMAT_VERSION,
-        "kind": "validation",
-        "npucc_version": VERSION,
-        "passed": False not in verdicts,
-        "suites": list(suites),
     }

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from functools import partial
-from typing import Any
 
 from npucc.errors import Error, suggestion
+from npucc.tools.reports.report import Report
 from npucc.tools.studies.validation import dram, tpu, v100
-from npucc.tools.studies.validation.comparison import Case, Mean, Suite, compare, report_of
+from npucc.tools.studies.validation.comparison import Case, Mean, Suite, compare
+from npucc.tools.studies.validation.views import VALIDATION
 
 
 def _is_peer_reported(case: Case) -> bool:
@@ -73,8 +74,8 @@ SUITES = (
 )
 
 
-def validate(names: Sequence[str] = (), patterns: Sequence[str] = ()) -> dict[str, Any]:
-    """The report of the suites named, on the rows that match a pattern; by default, all of both."""
+def validate(names: Sequence[str] = (), patterns: Sequence[str] = ()) -> Report:
+    """Run the suites named, on the rows that match a pattern; by default, all of both."""
     known = {suite.name: suite for suite in SUITES}
     for name in names:
         if name.lower() not in known:
@@ -90,7 +91,11 @@ def validate(names: Sequence[str] = (), patterns: Sequence[str] = ()) -> dict[st
                 f"Give a row's name, such as {rows[0]}; * stands for any text."
             )
     results = (compare(suite, partial(_matches, patterns=patterns or ["*"])) for suite in suites)
-    return report_of([result for result in results if result["rows"]])
+    parts = [result for result in results if result["rows"]]
+    verdicts = [each["passed"] for part in parts for each in (*part["means"], *part["claims"])]
+    return Report(
+        VALIDATION.header | {"passed": False not in verdicts, "suites": parts}, VALIDATION
+    )
 
 
 def _matches(name: str, patterns: Sequence[str]) -> bool:

@@ -33,5 +33,5 @@ def _time(workload: str, preset: str, dtype: str, in_cycles: bool) -> float:
     from npucc.tools.studies.validation.workloads import captured  # which imports torch
 
     config = load_config(preset)
-    cycles = time_program(captured(workload, dtype).compile(config), config).to_dict()["cycles"]
+    cycles = time_program(captured(workload, dtype).compile(config), config).cycles
     return cycles if in_cycles else cycles / config.clock_hz * 1e9

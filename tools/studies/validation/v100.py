@@ -7,17 +7,18 @@ the topology, and `SPREAD`.
 from collections.abc import Iterator
 from functools import cache, partial
 from statistics import median
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from npucc.configs.load import load_config
 from npucc.configs.schema import Config
-from npucc.tools.run.options import Options
-from npucc.tools.run.system import Cluster
+from npucc.ir.binary import Binary
+from npucc.tools.run.options import Options, Parallelism
+from npucc.tools.run.system import System
+from npucc.tools.run.workload import Workload
+from npucc.tools.studies.scaling import study
 from npucc.tools.studies.scaling.variation import Variation
 from npucc.tools.studies.validation.comparison import Case, Claim, measured_rows
-
-if TYPE_CHECKING:
-    from npucc.tools.studies.scaling.study import Timed
+from npucc.tools.workloads.training.data_parallel import data_parallel
 
 TOPOLOGY = "dgx-1v"
 SPREAD = 0.021
@@ -66,28 +67,25 @@ def _microseconds(row: dict[str, str], bucket_mib: float) -> float:
     return median(Variation(spread=SPREAD).measurements(step, chips, 1, 0)) * 1e6
 
 
-def timed(row: dict[str, str], bucket_mib: float = _BUCKET_MIB) -> "Timed":
-    from npucc.tools.studies.scaling import study  # which imports torch
+def timed(row: dict[str, str], bucket_mib: float = _BUCKET_MIB) -> study.Timed:
 
     chip, alone = _calibrated(row["model"])
     if row["row"] == NO_DDP:
         return alone
-    cluster = Cluster.of({"topology": TOPOLOGY, "chips": int(row["gpus"])})
-    assert cluster
-    return study.time_together(_binary(row["model"], bucket_mib), chip, cluster)
+    system = System.of(chip, Parallelism(topology=TOPOLOGY, chips=int(row["gpus"])))
+    return study.time_step(_binary(row["model"], bucket_mib), system)
 
 
 @cache
-def _calibrated(model: str) -> tuple[Config, "Timed"]:
+def _calibrated(model: str) -> tuple[Config, study.Timed]:
     """The chip at the clock that gives the measured time without DDP, found by secants."""
-    from npucc.tools.studies.scaling import study
 
     (wanted,) = (float(r["seconds"]) for r in rows() if (r["model"], r["row"]) == (model, NO_DDP))
     binary = _binary(model, None)
     period, before = 1 / binary.config.clock_hz, (0.0, 0.0)
     for _ in range(_CLOCK_TRIALS):
         chip = load_config(binary.config, {"clock": f"{round(1 / period)}Hz"})
-        alone = study.time_alone(binary, chip)
+        alone = study.time_step(binary, System(chip))
         if abs((seconds := sum(alone.iteration)) / wanted - 1) < _CLOCK_TOLERANCE:
             break
         slope, before = (seconds - before[1]) / (period - before[0]), (period, seconds)
@@ -96,22 +94,20 @@ def _calibrated(model: str) -> tuple[Config, "Timed"]:
 
 
 @cache
-def _binary(model: str, bucket_mib: float | None) -> Any:
+def _binary(model: str, bucket_mib: float | None) -> Binary:
     step = _step(model)
     if bucket_mib:
-        step = step.replicated(topology=TOPOLOGY, bucket_size=bucket_mib)
+        step = data_parallel(step.tuned(topology=TOPOLOGY, bucket_size=bucket_mib))
     return _compiler()(step)
 
 
 @cache
-def _step(model: str) -> Any:
-    from npucc.tools.studies.scaling import study
+def _step(model: str) -> Workload:
 
     return study.benchmark_step(model, Options(batch=study.BATCH))
 
 
 @cache
 def _compiler() -> Any:
-    from npucc.tools.studies.scaling import study
 
     return study.compiler(load_config(_PRESET, _MEMORY))

@@ -1,16 +1,15 @@
 """A validation report as tables for a terminal, and as a plot."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from html import escape
 from math import ceil, floor, log10
-from typing import Any
 
 from rich.console import Group, RenderableType
 
 from npucc.quantities import count, percent
+from npucc.tools.reports.diff.rows import Figure, Row
+from npucc.tools.reports.report import Data, ReportKind
 from npucc.tools.reports.terminal import literal, table
-
-Part = Mapping[str, Any]
 
 _VERDICTS = {True: "met", False: "MISSED", None: ""}
 _PANEL_WIDTH, _PANEL_HEIGHT, _LEGEND_HEIGHT = 440, 270, 30
@@ -19,7 +18,7 @@ _ERROR_STEP = 0.2
 _INK = "#1f5fa8"
 
 
-def summary(report: Part) -> RenderableType:
+def summary(report: Data) -> RenderableType:
     parts: list[RenderableType] = []
     for suite in report["suites"]:
         rows = (
@@ -55,14 +54,14 @@ def summary(report: Part) -> RenderableType:
     return Group(*parts, table(headings, means, numeric=(2, 3, 4)))
 
 
-def _target(mean: Part) -> str:
+def _target(mean: Data) -> str:
     if mean["passed"] is None:
         return ""
     targets = {"mean": mean["target"], "worst": mean["worst_target"]}
     return ", ".join(f"{of} {percent(share)}" for of, share in targets.items() if share is not None)
 
 
-def plot(report: Part) -> str:
+def plot(report: Data) -> str:
     """An SVG of every row's error against its reference, with a panel for each suite."""
     suites = report["suites"]
     columns = min(len(suites), 2)
@@ -90,7 +89,7 @@ def plot(report: Part) -> str:
     return "\n".join([*lines, "</svg>", ""])
 
 
-def _panel(suite: Part, steps: int) -> Iterator[str]:
+def _panel(suite: Data, steps: int) -> Iterator[str]:
     decades = [log10(row["reference"]) for row in suite["rows"]]
     first, last = floor(min(decades)), floor(max(decades)) + 1
 
@@ -121,3 +120,20 @@ def _dot(x: float, y: float, is_fitted: bool, label: str) -> str:
     paint = f'stroke="{_INK}" fill="{"white" if is_fitted else _INK}"'
     title = f"<title>{escape(label)}</title>"
     return f'<circle cx="{x:.1f}" cy="{y:.1f}" r="3.5" {paint}>{title}</circle>'
+
+
+def _diff_rows(report: Data) -> Iterator[Row]:
+    for suite in report["suites"]:
+        for row in suite["rows"]:
+            figures = {"simulated": Figure(row["simulated"])}
+            figures["error"] = Figure(abs(row["error"]), percent)
+            yield Row(str(suite["title"]), str(row["name"]), figures)
+    for suite in report["suites"]:
+        for mean in suite["means"]:
+            error = Figure(mean["mean_error"], percent, True)
+            yield Row("Mean", f"{suite['name']}, {mean['label']}", {"error": error})
+
+
+VALIDATION = ReportKind(
+    "validation", summary, passed=lambda report: report["passed"], diff_rows=_diff_rows
+)

@@ -7,7 +7,8 @@ from torch import nn
 from torch.nn import functional
 
 from npucc.tools.run.options import Options
-from npucc.tools.workloads.capture import Capture, capture
+from npucc.tools.run.workload import Workload
+from npucc.tools.workloads.capture import capture
 from npucc.tools.workloads.models.gemm import Gemm
 from npucc.tools.workloads.models.resolve import load_model
 from npucc.tools.workloads.models.transformer import EncoderLayer
@@ -72,7 +73,7 @@ _KINDS: dict[str, Callable[..., Model]] = {
 _BERT_BLOCKS = {"bert_base": (768, 12), "bert_large": (1024, 16), "bert_xlarge": (2048, 32)}
 
 
-def captured(name: str, dtype: str) -> Capture:
+def captured(name: str, dtype: str) -> Workload:
     """`name` is a kind with its sizes, such as gemm_1x384x384, a BERT block or a built-in model."""
     kind, _, sizes = name.rpartition("_")
     if name in _BERT_BLOCKS:
@@ -82,5 +83,5 @@ def captured(name: str, dtype: str) -> Capture:
         with torch.device("meta"):
             model = _KINDS[kind](*map(int, sizes.split("x")))
     else:
-        model = load_model(name, batch=1, seq=None, seed=0, weights=False, dtype=dtype)
+        model = load_model(name, batch=1, weights=False, dtype=dtype)
     return capture(model, name, Options(dtype=dtype, weights=False, mimic="xla"))

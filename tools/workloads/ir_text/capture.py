@@ -2,32 +2,31 @@
 
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from npucc import progress
 from npucc.backend_sim.hazards.checker import require_no_hazards
+from npucc.backend_sim.launch import Launch
 from npucc.compiler import pipeline
-from npucc.compiler.codegen.link import Provenance
-from npucc.compiler.context import Pass
+from npucc.compiler.codegen.link import Metadata
 from npucc.compiler.verify import verify
 from npucc.configs.schema import Config
 from npucc.errors import Error
 from npucc.ir import isa
+from npucc.ir.binary import Binary
 from npucc.ir.dtypes import DType
 from npucc.ir.evaluate import evaluate_graph, view_array
 from npucc.ir.graph import Graph, Port
-from npucc.ir.manifest import Origin
 from npucc.ir.tile import commands
+from npucc.ir.view import View
 from npucc.tools.checking.compare import Check, compare_arrays
-from npucc.tools.run.compilation import context_for
-from npucc.tools.run.options import Options
+from npucc.tools.run.options import BUILD_OPTIONS, Options, flag_of
 from npucc.tools.run.program import Program
-from npucc.tools.run.stopwatch import HostSeconds, timed
+from npucc.tools.run.workload import Workload
 from npucc.tools.workloads.ir_text.storage import IrFile, read_ir
 
-_FIXED_OPTIONS = ("batch", "seq", "dtype", "phase", "context", "weight_dtype")
 _INTEGER_INPUT_LIMIT = 100
 
 
@@ -36,67 +35,57 @@ def is_ir_file(spec: str) -> bool:
 
 
 @dataclass(frozen=True)
-class TextCapture:
-    """Serves where a `Capture` does. The graph's numpy meaning takes the place of PyTorch."""
+class _FileVerifier:
+    """Verifies a file's IR before and after every pass."""
 
     file: IrFile
-    provenance: Provenance
-    options: Options
 
-    @property
-    def graph(self) -> pipeline.Program:
-        return self.file.program
+    def before(self, chip: Config) -> None:
+        self.file.verify(chip)
 
-    @property
-    def example_inputs(self) -> Sequence[np.ndarray] | None:
-        return self.provenance.example_inputs
+    def after_pass(self, name: str, program: pipeline.Program, chip: Config) -> None:
+        verify(program, chip, f"<{self.file.document.source.name} after {name}>")
 
-    def compile(self, config: Config, observe: pipeline.Observer | None = None) -> Program:
-        def checked(each: Pass, program: pipeline.Program) -> None:
-            verify(program, config, f"<{self.file.document.source.name} after {each.name}>")
-            if observe:
-                observe(each, program)
+    def after(self, binary: Binary) -> None:
+        if not isinstance(self.file.program, Graph):
+            # Values come out right in program order, whatever the waits.
+            require_no_hazards(Launch(binary))
 
-        seconds: HostSeconds = {}
-        with timed("compile", seconds), progress.task("Compiling"):
-            self.file.verify(config)
-            context = context_for(config, self.options)
-            binary = pipeline.compile_graph(self.graph, context, self.provenance, checked)
-        if not isinstance(self.graph, Graph):
-            require_no_hazards(binary)  # values come out right in program order, whatever the waits
-        return Program(binary, seconds)
+
+@dataclass(frozen=True)
+class _GraphReference:
+    """The graph's meaning in numpy, which takes the place of PyTorch."""
+
+    graph: Graph
+    inputs: Sequence[np.ndarray]
+    watched: Sequence[View] = ()
 
     def check(
         self, outputs: Sequence[np.ndarray], watched: Mapping[str, np.ndarray] | None = None
-    ) -> Check | None:
-        """None at the tile level, where nothing but the program says what the values are."""
-        if not isinstance(graph := self.graph, Graph):
-            return None
+    ) -> Check:
         with progress.task("Checking against the graph"):
             try:
-                arrays = evaluate_graph(graph, self.provenance.example_inputs or ())
+                arrays = evaluate_graph(self.graph, self.inputs)
             except MemoryError:
                 raise Error("The graph is too large to evaluate. Give --no-weights.") from None
-        wanted = {port.name: view_array(port.view, arrays) for port in graph.outputs}
+        wanted = {port.name: view_array(port.view, arrays) for port in self.graph.outputs}
         return compare_arrays(dict(zip(wanted, outputs, strict=True)), wanted)
 
-    def locate_fault(self, program: Program, failed: Check) -> None:
-        """A fault is located by the layers of a PyTorch module, and there is none."""
+    def locate_fault(self, workload: Workload, program: Program, failed: Check) -> None:
+        """Do nothing: a fault is located by the layers of a PyTorch module, and there is none."""
 
 
-def capture_text(path: str, options: Options) -> TextCapture:
+def capture_text(path: str, options: Options) -> Workload:
+    """Read a file of graph or tile IR as a workload."""
     if options.train:
         raise Error(f"{path} is IR, which has no backward pass to add. Leave out --train.")
-    if options.has_cluster:
+    if options.has_links:
         raise Error(f"{path} is IR, which cannot be shared out. Leave out --chips and --topology.")
-    for name in _FIXED_OPTIONS:
+    for name in (*BUILD_OPTIONS, "dtype"):
         if getattr(options, name) is not None:
-            flag = name.replace("_", "-")
             raise Error(
-                f"{path} takes no --{flag}, since its types are written in it. Leave it out."
+                f"{path} takes no {flag_of(name)}, since its types are written in it. Leave it out."
             )
-    if not 0 <= options.seed < 2**32:
-        raise Error(f"--seed must be a whole number from 0 to {2**32 - 1:,}, not {options.seed}.")
     file = read_ir(path, options.weights)
     if file.program.exchanges:
         warnings.warn(f"{path} runs on one chip, so its exchanges do nothing.", stacklevel=2)
@@ -107,13 +96,16 @@ def capture_text(path: str, options: Options) -> TextCapture:
             "executed. `npucc ir MODEL -o FILE.mlir` writes them beside it.",
             stacklevel=2,
         )
-    recorded = options.to_dict() | {"weights": has_values}
-    provenance = Provenance(
-        origin=Origin(model=path, options=recorded, seed=options.seed),
-        example_inputs=_Inputs(file, options.seed) if has_values else None,
-        has_weights=has_values,
+    inputs, program = _Inputs(file, options.seed), file.program
+    return Workload(
+        path,
+        replace(options, weights=has_values),
+        program,
+        Metadata(example_inputs=inputs if has_values else None, has_weights=has_values),
+        # At the tile level, nothing but the program says what the values are.
+        reference=_GraphReference(program, inputs) if isinstance(program, Graph) else None,
+        verifier=_FileVerifier(file),
     )
-    return TextCapture(file, provenance, options)
 
 
 class _Inputs(Sequence[np.ndarray]):

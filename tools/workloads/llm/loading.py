@@ -8,7 +8,7 @@ from torch import nn
 
 from npucc.compiler.frontend.user_code import user_code
 from npucc.errors import Error
-from npucc.tools.workloads.catalogue import DEFAULT_OPTIONS, LANGUAGE_OPTIONS, BuiltIn
+from npucc.tools.workloads.catalogue import DEFAULT_OPTIONS, BuiltIn
 from npucc.tools.workloads.llm.decoder import Decoder, Shape
 from npucc.tools.workloads.llm.experts import RoutedExperts
 from npucc.tools.workloads.llm.parallel import ShardedStep
@@ -72,7 +72,7 @@ def as_step(
     step, seq = kind(module, options["context"]), options["seq"]
     if plan := step.plan() if chips > 1 else None:
         plan.require_even(module, chips, request.spec)
-    if bits := BITS.get(request.options.get("weight-dtype", "")):
+    if bits := BITS.get(request.options.get("weight_dtype", "")):
 
         def quantized(name: str, each: nn.Module) -> nn.Module | None:
             is_cut = plan and plan.split_of(name, each) in (Split.INPUTS, Split.EXPERTS)
@@ -96,7 +96,6 @@ def as_step(
 
 
 def _options(request: Request) -> dict[str, Any]:
-    request.refuse_options_but(LANGUAGE_OPTIONS)
     if request.dtype == "int8":
         raise Error(
             "Prefill and decode keep activations in floating point. In place of --dtype int8, "

@@ -116,7 +116,7 @@ def _options(function: Callable[..., object], request: Request) -> dict[str, int
             options[name] = request.options[name]
         elif default is inspect.Parameter.empty:
             options[name] = DEFAULT_OPTIONS[name]
-        elif isinstance(default, int):
+        elif type(default) is int and default > 0:
             options[name] = default
     try:
         inspect.signature(function).bind(**options)

@@ -10,21 +10,20 @@ import torch
 from torch.utils._pytree import tree_flatten
 
 from npucc.compiler.frontend.tensors import to_array
-from npucc.tools.run.options import Options
+from npucc.tools.run.options import MAX_SEED, Options
+from npucc.tools.run.system import chip_count
 from npucc.tools.workloads.request import Model
 from npucc.tools.workloads.training.step import TrainingStep
-
-_SEEDS = 2**32
 
 
 def batches_of_ranks(
     model: Model, options: Options, reseeded: Callable[[int], Model] | None
 ) -> list[Model]:
-    """`model` with each rank's inputs: those that it is built with under the seed plus the rank."""
-    chips, batches = options.chips or 1, [model]
+    """Give each rank the inputs that the model is built with under the seed plus that rank."""
+    chips, batches = chip_count(options), [model]
     for rank in range(1, chips if reseeded else 1):
         assert reseeded
-        other = TrainingStep.of(reseeded((options.seed + rank) % _SEEDS), options).model
+        other = TrainingStep.of(reseeded((options.seed + rank) % (MAX_SEED + 1)), options).model
         if _form(other) != _form(model):
             warnings.warn(
                 "The example inputs change shape with the seed, so all chips get the same ones.",

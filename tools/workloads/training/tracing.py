@@ -21,7 +21,7 @@ from npucc.compiler.frontend.tracing import trace
 from npucc.compiler.frontend.user_code import copy_with, named_tensors, user_code
 from npucc.ir.graph import Graph, Kernel, Location
 from npucc.ir.view import View
-from npucc.tools.run.replicas import RANDOM_SEED
+from npucc.tools.workloads.training.data_parallel import RANDOM_SEED
 from npucc.tools.workloads.training.step import RANDOM_STEP, TrainingStep
 
 

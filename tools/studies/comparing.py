@@ -1,28 +1,25 @@
 """Two report files, compared."""
 
-import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from npucc.errors import Error
 from npucc.files import PathLike
-from npucc.tools.reports.diff.kinds import Kind, kind_for
 from npucc.tools.reports.diff.rows import Change, Pair, Pairing, Row, paired
 from npucc.tools.reports.diff.tables import shown, signed
-from npucc.tools.reports.saved import ADVICE, read_report, using_report
+from npucc.tools.reports.report import ReportKind, json_text
 from npucc.tools.reports.sheets import flat
 from npucc.tools.reports.terminal import literal
-from npucc.version import VERSION
+from npucc.tools.studies.saved import ADVICE, kind_of, read_report, using_report
 
-FORMAT_VERSION = 1
 _HEADER = (("baseline", "test"), ("-" * 20, "-" * 20))
 _LONGEST_SETTING = 40
 
 
 @dataclass(frozen=True)
 class Diff:
-    kind: Kind
+    kind: ReportKind
     settings: Mapping[str, tuple[Any, Any]]  # the baseline's and the test's
     pairing: Pairing
     threshold_percent: float | None
@@ -41,7 +38,7 @@ class Diff:
             one, other = map(_short, values)
             header.append(literal(f"{key + ':':{width}} {one:>20}  vs  {other:>20}").plain)
         notes = "\n".join(literal(note).plain for note in self._notes())
-        parts = ("\n".join(header), self.kind.layout(self.pairing.pairs), notes)
+        parts = ("\n".join(header), self.kind.diff_layout(self.pairing.pairs), notes)
         return "\n\n".join(filter(None, parts)) + "\n"
 
     def _notes(self) -> Iterator[str]:
@@ -60,9 +57,7 @@ class Diff:
     def to_json(self) -> str:
         pairs, only_baseline, only_test = self.pairing
         data = {
-            "format_version": FORMAT_VERSION,
-            "kind": "diff",
-            "npucc_version": VERSION,
+            **ReportKind("diff").header,
             "compared": self.kind.name,
             "settings": {k: {"baseline": a, "test": b} for k, (a, b) in self.settings.items()},
             "rows": [
@@ -74,7 +69,7 @@ class Diff:
             "threshold_percent": self.threshold_percent,
             "regressions": [_named(pair) | {"figure": name} for pair, name, _ in self.regressions],
         }
-        return json.dumps(data, indent=2) + "\n"
+        return json_text(data)
 
 
 def _short(value: object) -> str:
@@ -108,12 +103,12 @@ def compare_files(baseline: PathLike, test: PathLike, threshold_percent: float |
     return Diff(kind, _settings(ours, theirs), pairing, threshold_percent)
 
 
-def _reduced(path: PathLike) -> tuple[Kind, list[Row], Mapping[str, Any]]:
+def _reduced(path: PathLike) -> tuple[ReportKind, list[Row], Mapping[str, Any]]:
     report = read_report(path)
     with using_report(path):
-        if (kind := kind_for(report)) is None:
+        if (kind := kind_of(report)) is None:
             raise Error(f"{path} is no report of npucc or of PyTorch's DDP benchmark. {ADVICE}")
-        return kind, list(kind.rows(report)), kind.settings(report)
+        return kind, list(kind.diff_rows(report)), kind.diff_settings(report)
 
 
 def _settings(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:

@@ -1,0 +1,19 @@
+"""From a page's parts to its HTML."""
+
+from pathlib import Path
+
+import jinja2
+
+from npucc.tools.reports.pages.parts import Page
+
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.FileSystemLoader(Path(__file__).parent),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+
+
+def render(page: Page, version: str) -> str:
+    return _TEMPLATES.get_template("page.html.j2").render(page=page, version=version)

@@ -1,0 +1,138 @@
+"""What is to be compiled, and the one call that compiles it. None of this needs torch."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Protocol
+
+import numpy as np
+
+from npucc import progress
+from npucc.compiler import pipeline
+from npucc.compiler.codegen.link import Metadata
+from npucc.configs.schema import Config
+from npucc.ir.binary import Binary
+from npucc.ir.graph import Graph
+from npucc.ir.manifest import Origin
+from npucc.ir.tile import TileProgram
+from npucc.ir.view import View
+from npucc.tools.checking.compare import Check, Fault
+from npucc.tools.run.compilation import context_for
+from npucc.tools.run.options import Options
+from npucc.tools.run.program import Program
+from npucc.tools.run.stopwatch import HostSeconds, timed
+from npucc.tools.run.system import System
+
+
+class Reference(Protocol):
+    """What a program's values are judged against."""
+
+    @property
+    def watched(self) -> Sequence[View]:
+        """The values that it must see of a run, besides the outputs."""
+
+    def check(
+        self, outputs: Sequence[np.ndarray], watched: Mapping[str, np.ndarray] | None = None
+    ) -> Check | None:
+        """Judge what a program made of the example inputs."""
+
+    def locate_fault(self, workload: "Workload", program: Program, failed: Check) -> Fault | None:
+        """Find where `program` goes wrong on the example inputs."""
+
+
+class Verifier(Protocol):
+    """Checks IR that a user wrote, which unlike captured IR may be ill-formed at any stage."""
+
+    def before(self, chip: Config) -> None: ...
+
+    def after_pass(self, name: str, program: Graph | TileProgram, chip: Config) -> None: ...
+
+    def after(self, binary: Binary) -> None: ...
+
+
+@dataclass(frozen=True, repr=False)
+class Workload:
+    """A model as IR, ready to be compiled for any chip.
+
+    Inference, a training step and a language model's step differ only in how this is made.
+    """
+
+    name: str  # MODEL, as the user gave it
+    options: Options  # with the model's own defaults filled in
+    graph: Graph | TileProgram
+    metadata: Metadata
+    host_seconds: HostSeconds = field(default_factory=dict)
+    rank_graphs: Sequence[Graph] = ()  # `graph` with the weights and state of each further chip
+    # By parameter, as they become ready: the whole, dense values from which alone it is updated.
+    gradients: Mapping[str, View] = field(default_factory=dict)
+    reference: Reference | None = None
+    draw_inputs: Callable[[], Sequence[np.ndarray]] | None = None  # if each chip has its own
+    output_spec: Any = None  # torch's own account of how the outputs nest
+    verifier: Verifier | None = None
+
+    @cached_property
+    def example_inputs(self) -> Sequence[np.ndarray] | None:
+        """The whole inputs that the reference expects. None if there are no values."""
+        of_one_chip = self.metadata.example_inputs
+        return self.draw_inputs() if self.draw_inputs and of_one_chip is not None else of_one_chip
+
+    def tuned(self, **changes: Any) -> "Workload":
+        """Give the same graph under other options, of those that do not change it."""
+        return replace(self, options=replace(self.options, **changes))
+
+    def without_values(self) -> "Workload":
+        """Give only what timing needs, which is plain data that can be sent or stored."""
+        inputs = tuple(replace(port, initial=None) for port in self.graph.inputs)
+        graph = replace(self.graph, inputs=inputs, constants=dict.fromkeys(self.graph.constants))
+        metadata = replace(self.metadata, example_inputs=None, has_weights=False)
+        options = replace(self.options, weights=False)
+        return Workload(self.name, options, graph, metadata, gradients=self.gradients)
+
+    def compile(
+        self,
+        chip: Config,
+        observe: pipeline.Observer | None = None,
+        choices: dict[Any, Any] | None = None,
+    ) -> Program:
+        """Compile for a system of such chips, showing `observe` what each pass makes.
+
+        Compilations that share `choices` search each layer's schedule only once.
+        """
+        context, verifier = context_for(chip, self.options), self.verifier
+        context = context if choices is None else replace(context, choices=choices)
+        metadata, seconds = self._metadata_on(System.of(chip, self.options)), {**self.host_seconds}
+
+        def after_pass(done: pipeline.Pass, program: Graph | TileProgram) -> None:
+            if verifier:
+                verifier.after_pass(done.name, program, chip)
+            if observe:
+                observe(done, program)
+
+        with timed("compile", seconds), progress.task("Compiling"):
+            if verifier:
+                verifier.before(chip)
+            binary = pipeline.compile_graph(self.graph, context, metadata, after_pass)
+            for graph in self.rank_graphs:
+                binary = binary.with_rank(pipeline.compile_graph(graph, context, metadata))
+        if verifier:
+            verifier.after(binary)
+        watched = self.reference.watched if self.reference else ()
+        return Program(binary, seconds, self.output_spec, watched)
+
+    def check(
+        self, outputs: Sequence[np.ndarray], watched: Mapping[str, np.ndarray] | None = None
+    ) -> Check | None:
+        return self.reference.check(outputs, watched) if self.reference else None
+
+    def locate_fault(self, program: Program, failed: Check) -> Fault | None:
+        return self.reference.locate_fault(self, program, failed) if self.reference else None
+
+    def _metadata_on(self, system: System) -> Metadata:
+        recorded = self.options.to_dict() | system.to_options()
+        named = system.named_topology
+        links = {"topology": named and named.to_dict(), "algorithm": system.algorithm}
+        return replace(
+            self.metadata,
+            origin=Origin(model=self.name, options=recorded, seed=self.options.seed),
+            mesh=self.metadata.mesh.model_copy(update=links),
+        )
