@@ -80,6 +80,7 @@ class Standard(Section):
     bank_groups: Count = Field(ge=2, le=MAX_BANK_GROUPS)
     banks_per_group: Count = Field(ge=1, le=MAX_BANKS_PER_GROUP)
     burst_cycles: Count = Field(ge=1)
+    pseudo_channels: Count = Field(1, ge=1)  # driven in lockstep; each moves a part of a burst
     timing: CommandTiming
 
     @field_validator("burst_bytes", "row_bytes", "bank_groups", "banks_per_group")

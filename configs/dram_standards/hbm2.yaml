@@ -6,6 +6,7 @@ row: 2KiB                # R, two pseudo-channels
 bank_groups: 4           # R
 banks_per_group: 4       # R
 burst_cycles: 2          # R nBL, nCCDS
+pseudo_channels: 2       # R
 timing:                  # in cycles of `clock`
   cl: 14                 # R nCL
   cwl: 5                 # R nCWL

@@ -7,6 +7,7 @@ row: 2KiB                # as hbm2
 bank_groups: 8           # guessed: twice hbm2's banks, for twice the dies in a stack
 banks_per_group: 4       # as hbm2
 burst_cycles: 2          # as hbm2
+pseudo_channels: 2       # as hbm2
 timing:                  # in cycles of `clock`
   cl: 23                 # H
   cwl: 8                 # H

@@ -6,6 +6,7 @@ import pytest
 from npucc.backend_sim.dram.replay import replay
 from npucc.configs.dram import load_device
 from npucc.ir.container import save_binary
+from npucc.tools.studies.dram_traces import read_trace
 from tests.backend_sim.timing.programs import binary, load, store
 from tests.support import chip
 
@@ -24,6 +25,7 @@ def dram(cli, text, *more):
         "size;addr;type\n64;0;R\n64;0x1000;W\n",
         "LD 0x0\nST 4096\n",
         "0x0 READ 10\n0x1000 WRITE 20\n",
+        "0 P_MEM_RD 10\n1000 P_MEM_WR 20\n",
     ],
 )
 def test_traces_as_people_and_other_simulators_write_them(cli, text):
@@ -77,3 +79,25 @@ def test_a_programs_trace_replays_to_its_bytes(cli, form):
     replayed = json.loads(cli("dram", "t", "--device", "edge", "--json", "-").out)
     for key in ("read_bytes", "write_bytes", *(["requested_bytes"] if form == "npucc" else [])):
         assert replayed[key] == counted[key] > 0
+
+
+@pytest.mark.filterwarnings("ignore:.*Times are not")
+def test_dramsim3s_addresses_are_hexadecimal_without_a_prefix(tmp_path):
+    (path := tmp_path / "t").write_text("1000 READ 1\nABC0 WRITE 2\n1E40 read 3\n0x80 READ 4\n")
+    accesses = read_trace(path, load_device("ddr4_3200"))
+    assert accesses[:, 1].tolist() == [0x1000, 0xABC0, 0x1E40, 0x80]
+
+
+@pytest.mark.parametrize(
+    ("standard", "request_bytes"),
+    [("hbm2", 32), ("hbm2e", 32), ("hbm2-pc", 32), ("lpddr5", 32), ("ddr4", 64)],
+)
+def test_ramulator_replays_every_byte_at_its_own_request_size(cli, standard, request_bytes):
+    config = chip("edge", {"dram.standard": standard})
+    save_binary(binary([load(4096), store(1000, address=7)], config), "a.npu")
+    trace = ("--dram-trace", "t", "--dram-trace-format", "ramulator", "--json", "-")
+    counted = json.loads(cli("sim", "a.npu", *trace).out)["dram"]
+    lines = Path("t").read_text().splitlines()
+    assert len(set(lines)) * request_bytes == counted["read_bytes"] + counted["write_bytes"]
+    accesses = read_trace("t", config.dram)
+    assert accesses[:, 2].sum() == len(lines) * request_bytes
