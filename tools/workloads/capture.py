@@ -43,7 +43,9 @@ def build_and_capture(spec: str, options: Options, chip: Config | None) -> Workl
 
     def built(seed: int) -> Model:
         with progress.task("Building the model"):
-            return load_model(spec, chips=chips, **options.of(ModelOptions) | {"seed": seed})
+            return load_model(
+                spec, chips=chips, train=options.train, **options.of(ModelOptions) | {"seed": seed}
+            )
 
     model = built(options.seed)
     if chip and isinstance(model.module, LanguageStep):

@@ -1,6 +1,8 @@
 """What `--dtype` does to a model."""
 
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import TypeVar
 
 import torch
 from torch.export import ExportedProgram
@@ -12,7 +14,10 @@ from npucc.compiler.frontend.user_code import copy_with, tensors_of, user_code
 from npucc.errors import Error
 from npucc.ir.graph import Graph
 from npucc.ir.view import View
+from npucc.tools.workloads.hub_types import kept_types
 from npucc.tools.workloads.request import Model
+
+T = TypeVar("T")
 
 FLOATS = {
     "fp32": torch.float32,
@@ -23,20 +28,32 @@ FLOATS = {
 
 
 def with_dtype(model: Model, dtype: str | None) -> Model:
-    """The model and its floating inputs in `dtype`: a copy, unless they are in it already."""
-    if dtype is None:
+    """Cast the model and its floating inputs to `dtype`, in a copy unless they are in it already.
+
+    A Hugging Face model keeps in fp32 what `from_pretrained` would.
+    """
+    if dtype is None or dtype == model.dtype:
         return model
-
-    def cast(tensor: torch.Tensor) -> torch.Tensor:
-        needs_cast = tensor.is_floating_point() and tensor.dtype is not FLOATS[dtype]
-        return tensor.detach().to(FLOATS[dtype]) if needs_cast else tensor
-
     parts = (model.module, model.inputs, dict(model.kwargs))
-    if {t.dtype for t in tensors_of(parts) if t.is_floating_point()} <= {FLOATS[dtype]}:
+    floats = [tensor for tensor in tensors_of(parts) if tensor.is_floating_point()]
+    if all(tensor.dtype is FLOATS[dtype] for tensor in floats):
         return model
     with user_code(f"Copying the model to cast it to {dtype}"):
-        module, inputs, kwargs = copy_with(parts, cast)
-    return replace(model, module=module, inputs=inputs, kwargs=kwargs)
+        kept = kept_types(model.module, FLOATS[dtype])
+        types = {id(tensor): kept.get(id(tensor), FLOATS[dtype]) for tensor in floats}
+        module, inputs, kwargs = with_types(parts, types)
+    return replace(model, module=module, inputs=inputs, kwargs=kwargs, dtype=dtype)
+
+
+def with_types(holder: T, types: Mapping[int, torch.dtype]) -> T:
+    """Copy a module or container, with each tensor whose id is in `types` cast to that type."""
+
+    def cast(tensor: torch.Tensor) -> torch.Tensor:
+        wanted = types.get(id(tensor), tensor.dtype)
+        needs_cast = tensor.is_floating_point() and tensor.dtype is not wanted
+        return tensor.detach().to(wanted) if needs_cast else tensor
+
+    return copy_with(holder, cast)
 
 
 def export_int8(model: Model, has_values: bool) -> ExportedProgram:

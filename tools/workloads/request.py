@@ -21,6 +21,7 @@ class Request:
     weights: bool
     dtype: str | None = None
     chips: int = 1  # to split the model over
+    train: bool = False  # whether the model is about to be trained
 
     def refuse_options_but(self, taken: Collection[str], advice: str = "") -> None:
         """An option that the model cannot take is an error, not ignored."""
@@ -67,3 +68,5 @@ class Model:
     """If set, the last input is the program's launch argument, and this is its value."""
     parts: Sharded | None = None
     """If it is split over several chips."""
+    dtype: str | None = None
+    """The `--dtype` that it already has, if its loader has seen to that."""

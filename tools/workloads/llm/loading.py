@@ -1,5 +1,6 @@
 """From `--phase`, `--context` and `--weight-dtype` to a step and its example inputs."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -20,37 +21,55 @@ from npucc.tools.workloads.request import Model, Request
 from npucc.tools.workloads.seeding import Input
 
 _CACHED_LAYERS = {"attention", "full_attention", "sliding_attention", "chunked_attention"}
+_AS_FORWARD_PASS = (
+    "Leave out --phase, --context, --weight-dtype and --chips, to run it as one forward pass."
+)
 
 
 def load_decoder(entry: BuiltIn, request: Request) -> Model:
-    """A built-in shape, which never has weights."""
+    """Build a step of a built-in shape, which never has weights."""
     arguments: Any = entry.arguments
     with torch.device("meta"):
         decoder = Decoder(Shape(**arguments))
-    return as_step(LanguageStep, decoder, decoder.shape.vocabulary, request)
+    module = with_dtype(Model(decoder, ()), request.dtype).module
+    return as_step(LanguageStep, module, decoder.shape.vocabulary, request)
 
 
 def hub_step(module: Any, request: Request) -> Model:
-    """A Hugging Face causal model, which is taken apart for it."""
+    """Make a step of a Hugging Face causal model that has its types. The module is changed."""
     from npucc.tools.workloads.llm import hub
 
-    _replace_modules(module, lambda _, each: hub.in_own_terms(each))
+    if towers := hub.remove_towers(module):
+        warnings.warn(
+            f"Prefill and decode run only the text of {request.spec}: {' and '.join(towers)} is "
+            "left out, with any images or audio. Without --phase, --context, --weight-dtype and "
+            "--chips, the whole model runs as one forward pass.",
+            stacklevel=2,
+        )
+    _replace_modules(module, lambda _, each: hub.as_linear(each))
     vocabulary = module.config.get_text_config().vocab_size
     return as_step(hub.HubStep, module, vocabulary, request)
 
 
-def refuse_unfit_hub_model(module: Any, request: Request) -> None:
-    config = module.config.get_text_config()
+def is_causal_with_cache(module: Any) -> bool:
+    """Tell whether a Hugging Face model can run as prefill and decode."""
+    return _why_no_step(module) is None
+
+
+def _why_no_step(module: Any) -> str | None:
     if module.config.is_encoder_decoder or not module.can_generate():
-        raise Error(
-            f"{request.spec} is a {type(module).__name__}, not a causal language model. Leave out "
-            "--phase, --context, --weight-dtype and --chips."
-        )
-    if others := set(getattr(config, "layer_types", None) or ()) - _CACHED_LAYERS:
-        raise Error(
-            f"{request.spec} has layers of the kind '{min(others)}', whose state is not keys and "
-            "values. Leave out --phase, --context, --weight-dtype and --chips."
-        )
+        return f"is a {type(module).__name__}, not a causal language model"
+    kinds = getattr(module.config.get_text_config(), "layer_types", None) or ()
+    if others := set(kinds) - _CACHED_LAYERS:
+        return f"has layers of the kind '{min(others)}', whose state is not keys and values"
+    return None
+
+
+def refuse_unfit_hub_model(module: Any, request: Request) -> None:
+    """Refuse a step that the model cannot run, before its weights are fetched."""
+    if reason := _why_no_step(module):
+        raise Error(f"{request.spec} {reason}. {_AS_FORWARD_PASS}")
+    config = module.config.get_text_config()
     context, limit = _options(request)["context"], getattr(config, "max_position_embeddings", None)
     if limit and context > limit:
         raise Error(f"{request.spec} has {limit:,} positions. Use a --context up to that.")
@@ -66,12 +85,15 @@ def as_step(
     vocabulary: int,
     request: Request,
 ) -> Model:
-    """With weights, a decode step's cache holds what PyTorch makes of the tokens before it."""
+    """Make a prefill or decode step of a module that is in the request's dtype.
+
+    With weights, a decode step's cache holds what PyTorch makes of the tokens before it.
+    """
     options, chips = _options(request), request.chips
-    module = with_dtype(Model(module, ()), request.dtype).module
     step, seq = kind(module, options["context"]), options["seq"]
     if plan := step.plan() if chips > 1 else None:
         plan.require_even(module, chips, request.spec)
+        plan.warn_of_whole_weights(module, chips, request.spec)
     if bits := BITS.get(request.options.get("weight_dtype", "")):
 
         def quantized(name: str, each: nn.Module) -> nn.Module | None:
@@ -87,12 +109,12 @@ def as_step(
     with user_code(f"Running {request.spec} with a cache of keys and values"):
         step.fill_cache(tokens[:, : max(seq - 1, 1) if is_decode else 1])
     if not step.cache:
-        raise Error(f"{request.spec} keeps no keys and values. Leave out --phase and --context.")
+        raise Error(f"{request.spec} keeps no keys and values. {_AS_FORWARD_PASS}")
     parts = ShardedStep(step, chips) if plan else None
     if not is_decode:
-        return Model(step, (tokens,), options=options, parts=parts)
+        return Model(step, (tokens,), options=options, parts=parts, dtype=request.dtype)
     inputs = tokens[:, -1:].clone(), torch.tensor(seq - 1, device=tokens.device)
-    return Model(step, inputs, options=options, argument=seq - 1, parts=parts)
+    return Model(step, inputs, options=options, argument=seq - 1, parts=parts, dtype=request.dtype)
 
 
 def _options(request: Request) -> dict[str, Any]:

@@ -1,5 +1,8 @@
 """How the modules of a language model are split over chips."""
 
+import re
+import warnings
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -9,8 +12,11 @@ from typing import Any
 from torch import nn
 
 from npucc.errors import Error
+from npucc.quantities import size
 from npucc.tools.workloads.llm.experts import RoutedExperts
 from npucc.tools.workloads.llm.weights import QuantizedLinear
+
+_LARGE_SHARE = 0.05  # of what a chip would hold if all were split
 
 
 class Split(Enum):
@@ -37,7 +43,7 @@ class Plan:
         return next((each for name, each in self.splits.items() if fnmatchcase(path, name)), None)
 
     def chip_counts(self, model: nn.Module) -> list[int]:
-        """Those among which heads and columns divide evenly."""
+        """List the numbers of chips among which the heads and columns divide evenly."""
         sizes = {self.heads}
         for path, module in model.named_modules():
             if (split := self.split_of(path, module)) in (Split.INPUTS, Split.EXPERTS):
@@ -45,7 +51,7 @@ class Plan:
         return [
             chips
             for chips in range(1, self.heads + 1)
-            if not any(size % chips for size in sizes)
+            if not any(each % chips for each in sizes)
             and not (self.kv_heads % chips and chips % self.kv_heads)
         ]
 
@@ -55,6 +61,25 @@ class Plan:
                 f"The {self.heads} heads, {self.kv_heads} key heads and feed-forward columns of "
                 f"{name} do not divide among {chips} chips. Use --chips with one of "
                 f"{', '.join(map(str, counts))}."
+            )
+
+    def warn_of_whole_weights(self, model: nn.Module, chips: int, name: str) -> None:
+        """Name the large weights that every chip holds, and computes with, in full."""
+        whole, total_bytes = Counter[str](), 0
+        # A model for images too has layers outside its decoder, which no step runs.
+        decoder: Any = getattr(model, "get_decoder", lambda: model)
+        running = set(decoder().modules())
+        for path, module in model.named_modules():
+            size_bytes = sum(each.nbytes for each in module.parameters(False) if each.dim() > 1)
+            total_bytes += size_bytes
+            if module in running and not self.split_of(path, module):
+                whole[re.sub(r"\.\d+\b", ".*", path)] += size_bytes
+        if whole.total() > _LARGE_SHARE * total_bytes / chips:
+            large = [path for path, n in whole.most_common(3) if n > _LARGE_SHARE * whole.total()]
+            warnings.warn(
+                f"Each chip holds {size(whole.total())} of the {size(total_bytes)} of weights of "
+                f"{name} whole, since no plan splits them: {', '.join(large)}.",
+                stacklevel=2,
             )
 
 

@@ -16,6 +16,7 @@ from npucc.tools.workloads.catalogue import (
     BuiltIn,
 )
 from npucc.tools.workloads.llm.loading import load_decoder
+from npucc.tools.workloads.models.other_files import READ, explain_unread
 from npucc.tools.workloads.request import Model, Objective, Request
 from npucc.tools.workloads.seeding import Blueprint, draw_weights
 
@@ -23,20 +24,18 @@ _MAX_GEMM_SIZE = 2**30
 
 
 def load_named(request: Request) -> Model:
-    """A model of the catalogue, whatever the case and punctuation of its name."""
+    """Build a model of the catalogue, whatever the case and punctuation of its name."""
     entries = BUILT_INS | LANGUAGE_MODELS
     for name, entry in entries.items():
         if entry is not GEMM and _bare(name) == _bare(request.spec):
             return (_build if name in BUILT_INS else load_decoder)(entry, request)
-    raise Error(
-        f"Unknown model '{request.spec}'.{suggestion(request.spec.lower(), entries)} "
-        "Give a name from `npucc list models`, FILE.py:FUNCTION, MODULE:FUNCTION, hf:ID, or a "
-        ".pt2, .mlir or .csv file."
-    )
+    hint = suggestion(request.spec.lower(), entries)
+    unknown = f"Unknown model '{request.spec}'.{hint} Give {READ}."
+    raise Error(explain_unread(request.spec) or unknown)
 
 
 def load_gemm(request: Request) -> Model:
-    """`gemm:MxKxN`."""
+    """Build the matrix product that `gemm:MxKxN` names."""
     sizes = re.split(r"\s*[xX×]\s*", request.spec.partition(":")[2].strip())
     if len(sizes) != 3 or not all(
         re.fullmatch(r"[0-9]{1,10}", size) and 1 <= int(size) <= _MAX_GEMM_SIZE for size in sizes

@@ -1,8 +1,12 @@
 """Hugging Face models: `hf:ID`, where ID is a hub id or a folder. Their code is never run."""
 
 import os
+import re
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -11,38 +15,72 @@ from torch import nn
 from npucc.compiler.frontend.user_code import user_code
 from npucc.errors import Error
 from npucc.tools.workloads.catalogue import DEFAULT_OPTIONS
-from npucc.tools.workloads.llm.loading import hub_step, refuse_unfit_hub_model
+from npucc.tools.workloads.hub_types import listed_types
+from npucc.tools.workloads.llm.loading import hub_step, is_causal_with_cache, refuse_unfit_hub_model
+from npucc.tools.workloads.models.hub_errors import explain_hub_error, first_line
 from npucc.tools.workloads.models.hub_inputs import example_call
-from npucc.tools.workloads.precision import FLOATS
+from npucc.tools.workloads.precision import FLOATS, with_types
 from npucc.tools.workloads.request import Model, Request
 
 _NAMES_SHOWN = 3
+# For a config that names no class: transformers' tables of classes, in order of preference.
+_STEP_HEADS = ("IMAGE_TEXT_TO_TEXT", "CAUSAL_LM")
+_TRAINING_HEADS = (
+    *("SPEECH_SEQ_2_SEQ", "SEQ_TO_SEQ_CAUSAL_LM", "MASKED_LM"),
+    *(*_STEP_HEADS, "IMAGE_CLASSIFICATION", "AUDIO_CLASSIFICATION"),
+)
 
 
 def load_hub(request: Request) -> Model:
-    """The class that the model was saved from, on example inputs that suit it."""
+    """Load the class that the model was saved from, with example inputs that suit it."""
+    if request.train and request.dtype:  # training keeps its weights in fp32
+        request = replace(request, dtype="fp32")
     config = load_config(request)
+    stored_bits = _take_quantization(config)
     module = build(config, request)
-    is_step = request.chips > 1 or not request.options.keys() <= DEFAULT_OPTIONS.keys()
+    if stored_bits:
+        raise _quantized_error(module, stored_bits, request)
     # A bad option is refused before the weights are fetched.
-    (refuse_unfit_hub_model if is_step else example_call)(module, request)
-    if request.weights:
+    (refuse_unfit_hub_model if _is_step(request) else example_call)(module, request)
+    if request.weights and not _is_config_alone(config, request):
         module = load_weights(type(module), config, request)
-    return (hub_step if is_step else example_call)(module.eval(), request)
+    from npucc.tools.workloads.llm.hub import route_experts  # this imports transformers
+
+    route_experts(module, request.spec)
+    model = (hub_step if _is_step(request) else example_call)(module.eval(), request)
+    return replace(model, dtype=request.dtype)
+
+
+def _is_step(request: Request) -> bool:
+    """Tell whether the request is for a prefill or a decode step."""
+    return request.chips > 1 or not request.options.keys() <= DEFAULT_OPTIONS.keys()
+
+
+def _is_config_alone(config: Any, request: Request) -> bool:
+    """Tell, and warn, if the folder holds a config that was saved without any model."""
+    folder = Path(_source(request))
+    if config.architectures or not folder.is_dir():
+        return False
+    if any(path.suffix != ".json" and not path.name.startswith(".") for path in folder.iterdir()):
+        return False
+    warnings.warn(
+        f"{request.spec} holds only a config, so it is timed without values.", stacklevel=2
+    )
+    return True
 
 
 def load_config(request: Request) -> Any:
-    """Fetches the config and nothing else."""
+    """Fetch the model's config, and nothing else."""
     with _transformers(f"Reading the config of {request.spec}") as transformers:
         source = _source(request)
         try:
             settings, _ = transformers.PreTrainedConfig.get_config_dict(source)
-        except (OSError, ValueError) as error:
-            cause = str(error).strip().partition("\n")[0].rstrip(".")
-            raise Error(
-                f"Cannot read the config of {request.spec}: {cause}. ID is a model on the hub, "
-                "such as google-bert/bert-base-uncased, or a folder with a config.json."
-            ) from error
+        except Exception as error:  # the hub's client has errors of many kinds
+            problem = explain_hub_error(error, source) or (
+                f"{first_line(error)}. ID is a model on the hub, such as "
+                "google-bert/bert-base-uncased, or a folder with a config.json."
+            )
+            raise Error(f"Cannot read the config of {request.spec}: {problem}") from error
         kind = settings.get("model_type")
         if kind not in transformers.CONFIG_MAPPING:
             raise Error(
@@ -50,17 +88,40 @@ def load_config(request: Request) -> Any:
                 f"{transformers.__version__} knows (found: {kind}), and npucc never runs code from "
                 "a model's repository. Build it yourself in FILE.py:FUNCTION."
             )
-        if settings.get("quantization_config"):
-            raise Error(
-                f"{request.spec} is stored quantised. Name the original, and use --dtype int8."
-            )
         config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
     _without_cache(config)
     return config
 
 
+def _take_quantization(config: Any) -> int | None:
+    """Remove a `quantization_config`, and give the bits of a weight in it: 4 or fewer, or 8."""
+    parts = (config, *(getattr(config, name, None) for name in config.sub_configs))
+    schemes = [vars(part).pop("quantization_config", None) for part in parts if part]
+    if not any(schemes):
+        return None
+    is_narrow = re.search(r"(?i)bits?': [1-4]\b|4bit': true|mxfp4|nvfp4", str(schemes))
+    return 4 if is_narrow else 8
+
+
+def _quantized_error(module: nn.Module, bits: int, request: Request) -> Error:
+    """Refuse a quantised checkpoint, naming the option that comes nearest for this model."""
+    if request.train:
+        option = "train that"
+    elif is_causal_with_cache(module):
+        option = f"give --weight-dtype int{bits}"
+        option += " in place of --dtype int8" * (request.dtype == "int8")
+    else:
+        option = "give --dtype int8"
+        option += " with no --phase, --context, --weight-dtype or --chips" * _is_step(request)
+    return Error(
+        f"{request.spec} is stored quantised, which npucc does not read. Name the original model, "
+        f"and {option}. For timing alone, a folder with this config.json less its "
+        "quantization_config will do, with --no-weights."
+    )
+
+
 def _without_cache(config: Any) -> None:
-    """One forward pass keeps no cache. A config may also name an attention kernel on the hub."""
+    """Turn off the cache, which one forward pass does not need, and kernels from the hub."""
     if hasattr(config, "use_cache"):
         config.use_cache = False
     config._attn_implementation = None
@@ -70,18 +131,32 @@ def _without_cache(config: Any) -> None:
 
 
 def build(config: Any, request: Request) -> nn.Module:
-    """The model on the meta device."""
+    """Build the model on the meta device, in the types that loading its weights would give."""
     with _transformers(f"Building {request.spec}") as transformers, torch.device("meta"):
         dtype = FLOATS[request.dtype] if request.dtype else config.dtype
-        for name in config.architectures or ():
-            kind: Any = getattr(transformers, name, None)
-            if transformers.PreTrainedModel in getattr(kind, "__mro__", ()):
-                return kind._from_config(config, dtype=dtype)
-        return transformers.AutoModel.from_config(config, dtype=dtype, trust_remote_code=False)
+        module = _model_class(transformers, config, request)._from_config(config, dtype=dtype)
+        listed = listed_types(module, dtype)
+        return with_types(module, listed) if listed else module
+
+
+def _model_class(transformers: Any, config: Any, request: Request) -> Any:
+    """Find the class that the config names, or else one with the head that the request needs."""
+    for name in config.architectures or ():
+        kind: Any = getattr(transformers, name, None)
+        if transformers.PreTrainedModel in getattr(kind, "__mro__", ()):
+            return kind
+    heads = _STEP_HEADS if _is_step(request) else _TRAINING_HEADS if request.train else ()
+    for name in (*(f"MODEL_FOR_{head}_MAPPING" for head in heads), "MODEL_MAPPING"):
+        if kind := getattr(transformers, name).get(type(config), None):
+            return kind[0] if isinstance(kind, tuple | list) else kind
+    raise Error(
+        f"The config.json of {request.spec} names no class of transformers. Give one under "
+        '"architectures".'
+    )
 
 
 def load_weights(kind: Any, config: Any, request: Request) -> nn.Module:
-    """Transformers would fill in at random what a checkpoint lacks; here that is an error."""
+    """Load the checkpoint. What it lacks is an error, where transformers would make it up."""
     with _transformers(f"Loading the weights of {request.spec}"):
         try:
             module, found = kind.from_pretrained(
@@ -90,11 +165,12 @@ def load_weights(kind: Any, config: Any, request: Request) -> nn.Module:
                 dtype=config.dtype or "auto",
                 output_loading_info=True,
                 ignore_mismatched_sizes=True,
+                use_kernels=False,  # kernels from the hub are code
             )
         except OSError as error:
-            cause = str(error).strip().partition("\n")[0].rstrip(".")
+            problem = explain_hub_error(error, _source(request)) or f"{first_line(error)}."
             raise Error(
-                f"Cannot load the weights of {request.spec}: {cause}. Use --no-weights to time "
+                f"Cannot load the weights of {request.spec}: {problem} Use --no-weights to time "
                 "it from its config alone."
             ) from error
     faults = sorted({*found["missing_keys"], *(key for key, *_ in found["mismatched_keys"])})
@@ -112,14 +188,15 @@ def _source(request: Request) -> str:
     source = os.path.expanduser(request.spec.partition(":")[2].strip())
     if not source:
         raise Error("Name a model, as in hf:google-bert/bert-base-uncased or hf:FOLDER.")
-    if (os.path.isabs(source) or source.startswith(".")) and not os.path.isdir(source):
+    is_path = os.path.isabs(source) or source.startswith(".") or os.path.exists(source)
+    if is_path and not os.path.isdir(source):
         raise Error(f"{source} is not a folder. Name the one that holds the model's config.json.")
     return source
 
 
 @contextmanager
 def _transformers(doing: str) -> Iterator[Any]:
-    """The library, without its own logs and progress bars."""
+    """Import transformers, and silence its logs and progress bars within the block."""
     try:
         import transformers
     except ImportError as error:

@@ -9,18 +9,20 @@ import torch
 
 from npucc.errors import Error
 from npucc.tools.workloads.catalogue import DEFAULT_OPTIONS
+from npucc.tools.workloads.models.hub_labels import example_labels, start_training
 from npucc.tools.workloads.request import Model, Request
 from npucc.tools.workloads.seeding import Input
 
 _IMAGE_SIZE = 224
 _AUDIO_SAMPLES = 16_000
 _AUDIO_FRAMES = 100
+_CHOICES = 2
 _MEDIA = ("pixel_values", "input_features", "input_values")
 _POSITION_KEYS = ("max_target_positions", "max_position_embeddings", "n_positions")
 
 
 def example_call(module: Any, request: Request) -> Model:
-    """Seeded keyword inputs. No attention mask is given, so every token is attended to."""
+    """Make seeded keyword inputs, and labels to train. With no mask, every token is attended to."""
     config, parameters = module.config, inspect.signature(module.forward).parameters
     names = _input_names(module, request)
     has_length = any(name.endswith("input_ids") or name == "input_values" for name in names)
@@ -31,12 +33,17 @@ def example_call(module: Any, request: Request) -> Model:
     kwargs: dict[str, Any] = {}
     for position, name in enumerate(names):
         example = _example(name, config, **options)
+        if type(module).__name__.endswith("ForMultipleChoice"):
+            example = replace(example, shape=(example.shape[0], _CHOICES, *example.shape[1:]))
         tensor = (
             example.meta() if module.device.type == "meta" else example.draw(request.seed, position)
         )
         kwargs[name] = tensor.to(module.dtype) if tensor.is_floating_point() else tensor
     if _image_tokens(config) and "pixel_values" in names:
         _mark_image(kwargs["input_ids"], config, request)
+    if request.train:
+        kwargs |= example_labels(module, kwargs, request)
+        start_training(module, request)
     if "use_cache" in parameters:
         kwargs["use_cache"] = False
     return Model(module, (), kwargs, options)
@@ -52,14 +59,18 @@ def _input_names(module: Any, request: Request) -> list[str]:
         )
     takes_placeholders = any(hasattr(config, f"{kind}_token_id") for kind in ("image", "audio"))
     if takes_placeholders and "input_ids" in names and len(names) > 1:
-        kept = ["input_ids", "pixel_values"] if _image_tokens(config) else ["input_ids"]
-        if (
-            left_out := [name for name in names if name not in kept]
-        ) and module.device.type == "meta":
+        has_image = _image_tokens(config) and not request.train
+        kept = ["input_ids", "pixel_values"] if has_image else ["input_ids"]
+        left_out = [name for name in names if name not in kept]
+        if left_out and module.device.type == "meta":
+            reason = (
+                "whose gradient has a shape that depends on the text."
+                if request.train
+                else "whose shape only its processor knows. To include that, give an example in "
+                "FILE.py:FUNCTION."
+            )
             warnings.warn(
-                f"{request.spec} runs without {' and '.join(left_out)}, whose shape only its "
-                "processor knows. To include that, give an example in FILE.py:FUNCTION.",
-                stacklevel=2,
+                f"{request.spec} runs without {' and '.join(left_out)}, {reason}", stacklevel=2
             )
         names = [name for name in names if name in kept]
     if config.is_encoder_decoder and "decoder_input_ids" in parameters:
@@ -76,7 +87,7 @@ def _text_config(config: Any) -> Any:
 
 
 def _image_tokens(config: Any) -> int:
-    """How many tokens of the text stand for an image, if the config says so."""
+    """Count the tokens of the text that stand for an image, or 0 if the config does not say."""
     has_token = getattr(config, "image_token_id", None) is not None
     return (has_token and _setting(config, "image_seq_length", "mm_tokens_per_image")) or 0
 
@@ -120,7 +131,7 @@ def _images(config: Any, batch: int) -> Input:
 
 
 def _mark_image(ids: torch.Tensor, config: Any, request: Request) -> None:
-    """Each text starts with one image."""
+    """Start each text with the tokens of one image."""
     count = _image_tokens(config)
     if ids.shape[1] < count:
         raise Error(f"An image takes {count} tokens of {request.spec}, so --seq must be that many.")
