@@ -61,8 +61,9 @@ _CAUSES = (
     f"covers more than {MAX_POINTS:,} points, or moves more than {MAX_ELEMENTS:,} elements. "
     "Correct its extents",
     "has an axis that starts 2^56 or more from its tensor. Correct the program",
+    "has an opcode that this simulator cannot run. Compile the model again with this npucc",
 )
-_BY_ZERO, _TOO_DEEP, _TOO_OFTEN, _TOO_LARGE, _TOO_FAR = range(len(_CAUSES))
+_BY_ZERO, _TOO_DEEP, _TOO_OFTEN, _TOO_LARGE, _TOO_FAR, _UNKNOWN_OPCODE = range(len(_CAUSES))
 _SOUND = -1
 
 _CONTROL_BUDGET = 1 << 16
@@ -84,6 +85,7 @@ _CONSTANT = -1  # in place of a register in `Code.terms`
 
 _LAST_TRANSFER = isa.OPCODES[isa.Store]
 _LAST_COMMAND = isa.OPCODES[isa.Vector]
+_BARRIER, _COLLECTIVE, _AWAIT = (isa.OPCODES[k] for k in (isa.Barrier, isa.Collective, isa.Await))
 _SET, _LOOP, _END, _CALL, _RETURN, _SIGNAL, _WAIT, _NEW_LAYER = (
     isa.OPCODES[kind]
     for kind in (
@@ -213,7 +215,7 @@ def advance(code: Code, state: np.ndarray, command: np.ndarray) -> int:
         command[LAYER] = state[_LAYER]
         _resolve(code.terms, table[pc, _FIRST_TERM], table[pc, _TERM_COUNT], state, command)
         state[_PC] = pc + 1
-        if opcode <= _LAST_COMMAND:
+        if 0 <= opcode <= _LAST_COMMAND:
             cause = _size_fault(command, b, opcode <= _LAST_TRANSFER)
             if cause != _SOUND:
                 return _faulted(command, cause)
@@ -249,8 +251,10 @@ def advance(code: Code, state: np.ndarray, command: np.ndarray) -> int:
             state[_PC] = state[_FRAMES + _FRAME_WORDS * state[_DEPTH]] + 1
         elif opcode == _NEW_LAYER:
             state[_LAYER] = a
-        else:
+        elif opcode in (_BARRIER, _COLLECTIVE, _AWAIT):
             return AT_BARRIER
+        else:
+            return _faulted(command, _UNKNOWN_OPCODE)
     return PAUSED
 
 
@@ -264,7 +268,7 @@ def advance_many(code: Code, state: np.ndarray, commands: np.ndarray) -> tuple[i
     return len(commands) - 1, PAUSED
 
 
-@jit
+@jit_inner
 def _resolve(
     terms: np.ndarray, first: int, count: int, state: np.ndarray, command: np.ndarray
 ) -> None:
@@ -293,7 +297,7 @@ def _faulted(command: np.ndarray, cause: int) -> int:
     return FAULTED
 
 
-@jit
+@jit_inner
 def _dispatch(state: np.ndarray, command: np.ndarray, queue: int, loop_count: int) -> None:
     command[QUEUE] = queue
     for awaited in range(QUEUE_COUNT):
@@ -303,7 +307,7 @@ def _dispatch(state: np.ndarray, command: np.ndarray, queue: int, loop_count: in
     state[_ISSUED + queue] += 1
 
 
-@jit
+@jit_inner
 def _calculate(arithmetic: int, left: int, right: int) -> int:
     if arithmetic == _ADD:
         return left + right
@@ -314,7 +318,7 @@ def _calculate(arithmetic: int, left: int, right: int) -> int:
     return left // right if arithmetic == _DIV else left % right
 
 
-@jit
+@jit_inner
 def _signal(state: np.ndarray, queue: int, counter: int) -> None:
     newest = _MARKS + counter * _MARKS_KEPT
     for lag in range(MAX_LAG, 0, -1):
@@ -322,7 +326,7 @@ def _signal(state: np.ndarray, queue: int, counter: int) -> None:
     state[newest] = state[_ISSUED + queue] * QUEUE_COUNT + queue
 
 
-@jit
+@jit_inner
 def _wait(state: np.ndarray, queue: int, counter: int, lag: int) -> None:
     if counter < QUEUE_COUNT:
         awaited, needed = counter, state[_ISSUED + counter] - lag
@@ -333,7 +337,7 @@ def _wait(state: np.ndarray, queue: int, counter: int, lag: int) -> None:
     state[word] = max(state[word], needed)
 
 
-@jit
+@jit_inner
 def _push_frame(state: np.ndarray, pc: int, value: int, stop: int, step: int) -> int:
     if state[_DEPTH] == MAX_NESTING:
         return _TOO_DEEP
@@ -349,7 +353,7 @@ def _push_frame(state: np.ndarray, pc: int, value: int, stop: int, step: int) ->
     return _SOUND
 
 
-@jit
+@jit_inner
 def _end_iteration(table: np.ndarray, state: np.ndarray) -> None:
     # The frame keeps its own count, so a loop ends whatever its body does to the register.
     frame = _FRAMES + _FRAME_WORDS * (state[_DEPTH] - 1)

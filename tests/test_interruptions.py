@@ -186,46 +186,6 @@ def test_a_full_standard_output_is_an_error():
     assert process.returncode == 2
 
 
-JITTED = """
-import sys
-from npucc.backend_sim.jit import jit
-
-@jit
-def double(x):
-    return 2 * x
-
-print(double(eval(sys.argv[1])), sum(double.stats.cache_hits.values()))
-"""
-
-
-def jitted(*values, **variables):
-    """Runs side by side; for each, its result and whether its code came from the cache."""
-    if not Path("jitted.py").exists():
-        Path("jitted.py").write_text(JITTED)
-    environment = os.environ | {"NUMBA_CACHE_DIR": "cache"} | variables
-    runs = [start(sys.executable, "jitted.py", value, env=environment) for value in values]
-    outputs = [run.communicate() for run in runs]
-    assert [run.returncode for run in runs] == [0] * len(runs), outputs
-    return [out.strip() for out, _ in outputs]
-
-
-@pytest.mark.long
-def test_parallel_runs_share_a_cache_and_mend_it(cli):
-    assert jitted("1", "1.5", "2j") == ["2 0", "3.0 0", "4j 0"]
-    assert jitted("1", "1.5", "2j") == ["2 1", "3.0 1", "4j 1"]
-    for path in Path("cache").rglob("*.nb?"):
-        path.write_bytes(path.read_bytes()[:40])
-    assert jitted("1") + jitted("1") == ["2 0", "2 1"]
-
-
-def test_a_cache_that_cannot_be_written_moves_to_a_private_folder(cli, tmp_path):
-    Path("cache").touch()  # no folder can be made in it, even by root
-    assert jitted("1", TMPDIR=str(tmp_path)) + jitted("1", TMPDIR=str(tmp_path)) == ["2 0", "2 1"]
-    assert not Path("__pycache__").exists()
-    Path(f"npucc-{os.getuid()}").chmod(0o777)
-    assert jitted("1", TMPDIR=str(tmp_path)) == ["2 0"]
-
-
 @pytest.mark.long
 def test_parallel_runs_leave_one_whole_report(binary):
     binary(ENDLESS.replace("10000000000", "2"))

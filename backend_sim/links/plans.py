@@ -43,7 +43,9 @@ class Wiring:
             self.of_rank[target].append(message)
 
 
-class Step(NamedTuple):
+class CollectiveStep(NamedTuple):
+    """The messages of a collective that can be under way at once."""
+
     wiring: Wiring
     firsts: np.ndarray  # each message's elements; an empty message is not sent
     ends: np.ndarray
@@ -61,7 +63,7 @@ class Planner:
         self.rings = cache(lambda group: find_rings(fabric, group))
         self._wiring = cache(lambda pairs: Wiring(fabric, pairs))
 
-    def steps(self, request: Request, group: tuple[int, ...]) -> Iterator[Step]:
+    def steps(self, request: Request, group: tuple[int, ...]) -> Iterator[CollectiveStep]:
         """Reduce-scatter and all-gather always go round rings; broadcast along them or a tree."""
         pattern, elements = request.instruction.pattern, request.elements
         if len(group) == 1 or elements == 0:
@@ -89,7 +91,7 @@ class Planner:
             for number, (ring, parts) in enumerate(zip(rings, owned, strict=True))
         ]
 
-    def _round(self, lanes: Sequence["_Lane"], adds: bool) -> Iterator[Step]:
+    def _round(self, lanes: Sequence["_Lane"], adds: bool) -> Iterator[CollectiveStep]:
         """Once round rings of one length: adding up each part at its owner, or spreading it."""
         count = len(lanes[0].order)
         if count == 1:
@@ -99,9 +101,9 @@ class Planner:
         firsts, ends = np.array([x.firsts for x in lanes]), np.array([x.ends for x in lanes])
         for step in range(count - 1):
             owners = (np.arange(count) - step - adds) % count
-            yield Step(wiring, firsts[:, owners].ravel(), ends[:, owners].ravel(), adds)
+            yield CollectiveStep(wiring, firsts[:, owners].ravel(), ends[:, owners].ravel(), adds)
 
-    def _hierarchical(self, elements: int, group: tuple[int, ...]) -> Iterator[Step]:
+    def _hierarchical(self, elements: int, group: tuple[int, ...]) -> Iterator[CollectiveStep]:
         """Reduce-scatter in each machine, all-reduce each part across them, and all-gather."""
         machines = self.fabric.by_machine(group)
         if len(set(machines.values())) > 1:
@@ -138,7 +140,7 @@ class Planner:
                 uses[nic] += 1
         return dealt
 
-    def _tree(self, request: Request, group: tuple[int, ...]) -> Iterator[Step]:
+    def _tree(self, request: Request, group: tuple[int, ...]) -> Iterator[CollectiveStep]:
         """Pieces are added on the way up to a root, and go down. Rings give the trees or chains."""
         rings, is_broadcast = self.rings(group), request.instruction.pattern is Pattern.BROADCAST
         if is_broadcast:
@@ -161,7 +163,7 @@ class Planner:
             delays = depths.max() - depths if adds else depths
             for step in range(depths.max() + pieces):
                 first, end = (np.clip(step - delays + more, 0, pieces) for more in (0, 1))
-                yield Step(wiring, cuts[trees, first], cuts[trees, end], adds)
+                yield CollectiveStep(wiring, cuts[trees, first], cuts[trees, end], adds)
 
 
 class _Lane(NamedTuple):

@@ -1,4 +1,4 @@
-"""One chip among several: a job on its cores, and the DMA of its links, in a machine of its own."""
+"""Times one chip among several: a job on its cores, and the DMA engine of its links."""
 
 import math
 from collections import deque
@@ -9,16 +9,15 @@ from functools import cache
 import numpy as np
 
 from npucc.backend_sim import sequencer
-from npucc.backend_sim.dram.state import NEVER, with_room
+from npucc.backend_sim.dram.state import NEVER
 from npucc.backend_sim.launch import Launch
 from npucc.backend_sim.links.requests import Request, request_of, require_ranks
-from npucc.backend_sim.timing import loop, state
-from npucc.backend_sim.timing.build import new_machine
+from npucc.backend_sim.timing import state
+from npucc.backend_sim.timing.driver import Driver
 from npucc.backend_sim.timing.job import Job, check_jobs
 from npucc.backend_sim.timing.layout import Placement, place
-from npucc.backend_sim.timing.log import EventLog, drainer
+from npucc.backend_sim.timing.log import EventLog
 from npucc.backend_sim.timing.results import Counts, summarise
-from npucc.backend_sim.timing.task import Task
 from npucc.configs.schema import Config
 from npucc.errors import Error
 from npucc.ir import isa
@@ -29,7 +28,6 @@ from npucc.ir.manifest import Manifest
 
 Ranges = Sequence[tuple[int, int]]  # addresses and bytes
 
-_EVENTS_PER_CALL = 20_000
 _PAIRS = (isa.REGISTER_COUNT - 1) // 4  # a LOAD and a STORE take two registers each
 _DRAM_COUNTS = (
     *("requested_read_bytes", "requested_write_bytes", "read_bytes", "write_bytes"),
@@ -39,6 +37,8 @@ _DRAM_COUNTS = (
 
 @dataclass(frozen=True)
 class ChipTiming:
+    """The time and work of one chip among several."""
+
     total: Counts  # up to `end_cycle`, and with the DRAM traffic of the links
     layers: tuple[Counts, ...]  # each includes the wait at the AWAIT that ends it
     guessed_indices: bool  # it has gathers, and was given no index streams
@@ -50,7 +50,7 @@ class ChipTiming:
 
 
 class Chip:
-    """It keeps its own time, and is told when the collectives in its link queue move data."""
+    """A chip with its own clock, which is told when the collectives in its queue move data."""
 
     def __init__(
         self, job: Job, config: Config, chips: int, issue_seconds: float, log: EventLog | None
@@ -61,10 +61,9 @@ class Chip:
         (own,) = place([job], config)
         mover = Launch(_mover())
         links = Placement(Job(mover, job.chip_cores[:1]), 1, "links", own.channels, 0, 0, None)
-        self._machine = new_machine([own, links], config, traces_dram=False, logs=bool(log))
-        self._log, self._drain = log, drainer([own, links], self._pass_on) if log else None
-        self._cores = Task(self._machine, 0, job.launch, own)
-        self._mover = Task(self._machine, 1, mover, links)
+        self._log = log
+        self._driver = Driver([own, links], config, event_log=self._pass_on if log else None)
+        (self._cores,), (self._mover,) = self._driver.tasks_by_job
         self._job, self._config, self._chips = job, config, chips
         self._issue_cycles = issue_seconds * config.clock_hz
         self._queue: deque[tuple[Request, int]] = deque()  # each with the cycle it may start at
@@ -76,14 +75,14 @@ class Chip:
 
     @property
     def now(self) -> int:
-        return int(self._machine.chip[0]["now"])
+        return self._driver.now
 
     @property
     def share_done(self) -> float:
         return min(self._cores.layer / len(self._cores.counters), 1)
 
     def next_request(self) -> tuple[Request, int] | None:
-        """The oldest collective and when it can start, running on until there is one."""
+        """Run until a collective is queued, and return the oldest with the cycle it may start."""
         while not self._queue and self._ended_at is None:
             self._run(NEVER)
         return (self._queue[0][0], max(self._queue[0][1], self.now)) if self._queue else None
@@ -91,13 +90,14 @@ class Chip:
     def move(self, start: float, end: float, reads: Ranges, writes: Ranges) -> None:
         """Do a step's DRAM accesses, spread over the cycles in which the links carry its data."""
         self._run_until(int(start))
-        shift = int(self._machine.chip[0]["burst_shift"])
+        machine = self._driver.machine
+        shift = int(machine.chip[0]["burst_shift"])
         bursts = sum(((a + n - 1) >> shift) - (a >> shift) + 1 for a, n in (*reads, *writes))
-        self._machine.jobs[1]["capped_cycles_per_burst"] = max(end - self.now, 0) / bursts
+        machine.jobs[1]["capped_cycles_per_burst"] = max(end - self.now, 0) / bursts
         for at in range(0, max(len(reads), len(writes)), _PAIRS):
             batch = reads[at : at + _PAIRS], writes[at : at + _PAIRS]
             self._mover.launch(self.now, 0, 2 * (_PAIRS - max(map(len, batch))))
-            registers = sequencer.registers(self._machine.cores[-1]["sequencer"])
+            registers = sequencer.registers(machine.cores[-1]["sequencer"])
             for first, ranges in zip((1, 3), batch, strict=True):
                 for pair, extent in enumerate(ranges):
                     registers[first + 4 * pair], registers[first + 4 * pair + 1] = extent
@@ -111,7 +111,7 @@ class Chip:
         self._end_wait()
 
     def timing(self) -> ChipTiming:
-        """Once `next_request` has found no more."""
+        """Sum up the chip's run, once `next_request` has found no more collectives."""
         assert self._ended_at is not None
         total, layers = summarise(self._cores.counters, self._job.start_cycle)
         exposed_cycles = self._exposed_cycles + self.now - self._ended_at
@@ -136,29 +136,21 @@ class Chip:
             self._run(cycle)
 
     def _run(self, until: int) -> None:
-        reason, source = loop.run(self._machine, _EVENTS_PER_CALL, until)
-        if self._drain:
-            self._drain(self._machine)
-        is_mover = source == len(self._machine.cores) - 1
-        if reason == state.NEEDS_ROOM:
-            runs = len(state.DMA_QUEUES) * int(self._machine.chip[0]["request_bursts"])
-            self._machine = self._machine._replace(memories=with_room(self._machine.memories, runs))
-        elif reason == state.CORE_HALTED:
-            self._cores.unpause(source)
-        elif reason == state.TASK_RESTS and is_mover:
+        task = self._driver.run(until)
+        if task is self._mover:
             self._is_moving = False
-        elif reason == state.TASK_RESTS:
-            self._cores_rest()
+        elif task:
+            self._on_cores_idle()
 
     def _pass_on(self, events: np.ndarray, names: Sequence[str]) -> None:
-        """Of the links' DMA, the DRAM requests are kept, as the current layer's."""
+        """Log the events, keeping only the DRAM requests of the links, as the current layer's."""
         assert self._log
         own_names, is_links = names[:-1], events["job"] == 1
         events["layer"][is_links], events["job"] = min(self._cores.layer, len(own_names) - 1), 0
         self._log(events[~is_links | (events["kind"] == state.REQUEST)], own_names)
 
-    def _cores_rest(self) -> None:
-        match self._cores.linking():
+    def _on_cores_idle(self) -> None:
+        match self._cores.link_instruction():
             case isa.Collective() as collective, registers, pc:
                 require_ranks(collective, pc, self._chips)
                 held_cycles = round(self._issue_cycles * (len(collective.tensors) + 1))
@@ -182,7 +174,7 @@ class Chip:
 
 @cache
 def _mover() -> Binary:
-    """The links' DMA as a program: pairs of LOAD and STORE, entered at as many as are needed."""
+    """Write the links' DMA as a program of LOAD and STORE pairs, to be entered at any pair."""
     code: list[isa.Instruction] = []
     for pair in reversed(range(_PAIRS)):
         for kind, register in ((isa.Load, 4 * pair + 1), (isa.Store, 4 * pair + 3)):

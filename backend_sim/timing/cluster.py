@@ -16,7 +16,7 @@ import numpy as np
 from npucc import progress
 from npucc.backend_sim.links import requests
 from npucc.backend_sim.links.fabric import Fabric
-from npucc.backend_sim.links.plans import Planner, Step
+from npucc.backend_sim.links.plans import CollectiveStep, Planner
 from npucc.backend_sim.links.requests import Request
 from npucc.backend_sim.timing.chip import Chip, ChipTiming, Ranges
 from npucc.backend_sim.timing.job import Job
@@ -63,7 +63,7 @@ class ClusterTiming:
 
     @property
     def communication_cycles(self) -> float:
-        """In which any collective was under way."""
+        """The cycles in which any collective was under way."""
         cycles = end = 0.0
         for each in sorted(self.collectives, key=lambda each: each.start_cycle):
             cycles += max(each.end_cycle - max(each.start_cycle, end), 0)
@@ -72,7 +72,7 @@ class ClusterTiming:
 
     @property
     def limiting_link(self) -> str | None:
-        """The first of the busiest."""
+        """The name of the busiest link; the first, if several are as busy."""
         return max(self.link_seconds, key=lambda n: round(self.link_seconds[n], 9), default=None)
 
 
@@ -103,13 +103,13 @@ def simulate_chips(
 
 
 def simulated_chips(jobs: Sequence[Job]) -> int:
-    """1 if the first can stand for all."""
+    """Count the chips that must be simulated: 1 if all behave as the first does."""
     groups = (each.ranks for each in jobs[0].binary.code if isinstance(each, isa.Collective))
     return 1 if all(job is jobs[0] for job in jobs) and not any(groups) else len(jobs)
 
 
 def _logs(jobs: Sequence[Job], log: EventLog | None) -> Iterator[EventLog | None]:
-    """One for each chip, which numbers its job and layers among those of all."""
+    """Make a log for each chip, which numbers its job and layers among those of all."""
     layers = [job.binary.manifest.layers for job in jobs] if log else []
     names = [layer.name for own in layers for layer in own]
 
@@ -156,7 +156,7 @@ class _Simulation:
         self._collectives.append(CollectiveTiming(pattern, group, request.size_bytes, start, end))
 
 
-def _accesses(request: Request, step: Step, rank: int) -> tuple[Ranges, Ranges]:
+def _accesses(request: Request, step: CollectiveStep, rank: int) -> tuple[Ranges, Ranges]:
     """What a chip reads and writes in DRAM for a step. Adding does both."""
     reads: list[tuple[int, int]] = []
     writes: list[tuple[int, int]] = []
@@ -169,7 +169,7 @@ def _accesses(request: Request, step: Step, rank: int) -> tuple[Ranges, Ranges]:
 
 
 class _EqualChips(_Simulation):
-    """Every rank has its own time on the links, but one chip's cores and DRAM stand for all.
+    """Simulates one chip's cores and DRAM for all ranks, and every rank's time on the links.
 
     That chip does the accesses of the rank with the most messages. If its DRAM holds up a step, the
     step takes as much longer for every rank.
@@ -197,7 +197,7 @@ class _EqualChips(_Simulation):
 
     def _take(
         self,
-        step: Step,
+        step: CollectiveStep,
         request: Request,
         rank: int,
         zero: int,
@@ -240,20 +240,20 @@ def _in_turn(
 
 
 @dataclass
-class _Meeting:
+class _Collective:
     """One collective, as its chips join it."""
 
-    steps: list[Step]
+    steps: list[CollectiveStep]
     unfinished: int
     asked: dict[int, Request] = field(default_factory=dict)
     start_cycle: float = 0.0
 
 
 @dataclass
-class _Place:
+class _Progress:
     """Where a rank is in a collective."""
 
-    meeting: _Meeting
+    collective: _Collective
     step: int = -1
     unstarted: set[int] = field(default_factory=set)  # messages that wait for their other chip
     carried_at: float = 0.0
@@ -261,15 +261,15 @@ class _Place:
 
 
 class _AllChips(_Simulation):
-    """The one kind of event is a rank being ready for its next step. Chips catch up as needed."""
+    """Simulates every chip. An event is a rank being ready for its next step."""
 
     def __init__(
         self, jobs: Sequence[Job], config: Config, planner: Planner, log: EventLog | None
     ) -> None:
         super().__init__(jobs, config, planner, log, len(jobs))
         self._events: list[tuple[float, int]] = []
-        self._places: dict[int, _Place] = {}
-        self._meetings: dict[tuple[tuple[int, ...], int], _Meeting] = {}
+        self._progress: dict[int, _Progress] = {}
+        self._forming: dict[tuple[tuple[int, ...], int], _Collective] = {}
         self._joined: Counter[tuple[int, tuple[int, ...]]] = Counter()
         self._free_at = [0.0] * len(self._busy_cycles)
 
@@ -279,7 +279,7 @@ class _AllChips(_Simulation):
         while self._events:
             self._enter_step(*heapq.heappop(self._events))
             yield
-        if self._places:
+        if self._progress:
             heads = (chip.next_request() for chip in self.chips)
             raise requests.deadlock([head and head[0] for head in heads])
 
@@ -292,35 +292,38 @@ class _AllChips(_Simulation):
         request, group = head[0], head[0].group(self._ranks)
         self._joined[rank, group] += 1
         key = group, self._joined[rank, group]
-        if key not in self._meetings:
-            self._meetings[key] = _Meeting(list(self._planner.steps(request, group)), len(group))
-        meeting = self._meetings[key]
-        self._places[rank] = _Place(meeting)
-        meeting.asked[rank], meeting.start_cycle = request, max(meeting.start_cycle, head[1])
-        if len(meeting.asked) == len(group):
-            requests.require_alike(self._meetings.pop(key).asked)
+        if key not in self._forming:
+            self._forming[key] = _Collective(list(self._planner.steps(request, group)), len(group))
+        collective = self._forming[key]
+        self._progress[rank] = _Progress(collective)
+        collective.asked[rank], collective.start_cycle = (
+            request,
+            max(collective.start_cycle, head[1]),
+        )
+        if len(collective.asked) == len(group):
+            requests.require_alike(self._forming.pop(key).asked)
             for member in group:
-                heapq.heappush(self._events, (meeting.start_cycle, member))
+                heapq.heappush(self._events, (collective.start_cycle, member))
 
     def _enter_step(self, now: float, rank: int) -> None:
-        place = self._places[rank]
-        meeting, place.step = place.meeting, place.step + 1
-        if place.step == len(meeting.steps):
+        position = self._progress[rank]
+        collective, position.step = position.collective, position.step + 1
+        if position.step == len(collective.steps):
             self._leave(now, rank)
             return
-        wiring, firsts, ends, _ = meeting.steps[place.step]
-        place.unstarted = {each for each in wiring.of_rank[rank] if firsts[each] < ends[each]}
-        place.carried_at = place.arrives_at = now
-        if not place.unstarted:
+        wiring, firsts, ends, _ = collective.steps[position.step]
+        position.unstarted = {each for each in wiring.of_rank[rank] if firsts[each] < ends[each]}
+        position.carried_at = position.arrives_at = now
+        if not position.unstarted:
             heapq.heappush(self._events, (now, rank))
-        for message in sorted(place.unstarted):
+        for message in sorted(position.unstarted):
             peer = int(wiring.sources[message] + wiring.targets[message]) - rank
-            if self._places[peer].step == place.step:
+            if self._progress[peer].step == position.step:
                 self._send(now, message, (rank, peer))
 
     def _send(self, now: float, message: int, ranks: tuple[int, int]) -> None:
-        meeting = self._places[ranks[0]].meeting
-        step, request = meeting.steps[self._places[ranks[0]].step], meeting.asked[ranks[0]]
+        collective = self._progress[ranks[0]].collective
+        step, request = collective.steps[self._progress[ranks[0]].step], collective.asked[ranks[0]]
         size_bytes = int(step.ends[message] - step.firsts[message]) * request.dtype.size_bytes
         route = step.wiring.routes[message]
         for link in route.links:
@@ -330,18 +333,18 @@ class _AllChips(_Simulation):
         carried_at = max(self._free_at[link] for link in route.links)
         arrives_at = carried_at + route.latency_seconds * self._clock_hz
         for rank in ranks:
-            place, chip = self._places[rank], self.chips[rank]
-            place.carried_at = max(place.carried_at, carried_at)
-            place.arrives_at = max(place.arrives_at, arrives_at)
-            place.unstarted.remove(message)
-            if not place.unstarted:
-                chip.move(now, place.carried_at, *_accesses(meeting.asked[rank], step, rank))
-                heapq.heappush(self._events, (max(place.arrives_at, chip.now), rank))
+            position, chip = self._progress[rank], self.chips[rank]
+            position.carried_at = max(position.carried_at, carried_at)
+            position.arrives_at = max(position.arrives_at, arrives_at)
+            position.unstarted.remove(message)
+            if not position.unstarted:
+                chip.move(now, position.carried_at, *_accesses(collective.asked[rank], step, rank))
+                heapq.heappush(self._events, (max(position.arrives_at, chip.now), rank))
 
     def _leave(self, now: float, rank: int) -> None:
-        meeting = self._places.pop(rank).meeting
-        meeting.unfinished -= 1
-        if not meeting.unfinished:
-            self._record(meeting.asked[rank], meeting.start_cycle, now)
+        collective = self._progress.pop(rank).collective
+        collective.unfinished -= 1
+        if not collective.unfinished:
+            self._record(collective.asked[rank], collective.start_cycle, now)
         self.chips[rank].finish_request(now)
         self._begin_next(rank)

@@ -87,7 +87,7 @@ def _dispatch(machine: Machine, index: int) -> None:
 
 @jit_inner
 def _claim_indices(core: Record, operation: Record, slot: Record) -> bool:
-    """Gathers take their indices here, since only dispatch is in program order."""
+    """Give a gather its part of the index stream, here since only dispatch is in program order."""
     slot["first_index"] = core["next_index"]
     if operation["gather_limit"] and count_points(operation, core["command"], ALL_LOOPS):
         core["next_index"] += count_points(operation, core["command"], operation["index_loops"])
@@ -118,11 +118,11 @@ def _oldest_layer(units: np.ndarray, slots: np.ndarray) -> int:
 
 @jit_inner
 def _stop(machine: Machine, index: int) -> int:
-    """With empty queues, a core comes to rest if it was waiting to. Returns its layer."""
+    """Make a core idle if it was waiting for its queues to empty. Returns its layer."""
     core = machine.cores[index]
     task, status = machine.tasks[core["task"]], core["status"]
     if status in (ENDING, STOPPING, DRAINING):
-        task["resting"] += 1
+        task["idle_cores"] += 1
     if status == ENDING:
         core["status"] = FINISHED
         return NEVER
@@ -132,18 +132,18 @@ def _stop(machine: Machine, index: int) -> int:
         core["status"] = JOINED
         for queue in range(QUEUE_COUNT):
             machine.units[index, queue]["activity"] = BARRIER
-        if not machine.operations[core["command"][PC]]["is_linking"]:
+        if not machine.operations[core["command"][PC]]["uses_links"]:
             _join(machine.chip[0], task, machine.cores, machine.events)
     return core["command"][LAYER]
 
 
 @jit_inner
 def _join(chip: Record, task: Record, cores: np.ndarray, heap: np.ndarray) -> None:
-    """The last core to arrive releases them all."""
+    """Count a core in at a barrier. The last to arrive releases them all."""
     task["joined"] += 1
     if task["joined"] < task["cores"]:
         return
-    task["joined"] = task["resting"] = 0
+    task["joined"] = task["idle_cores"] = 0
     for member in range(task["first_core"], task["first_core"] + task["cores"]):
         cores[member]["status"] = FETCHING
         events.schedule(heap, member, chip["now"] + chip["barrier_cycles"])

@@ -15,7 +15,7 @@ _PAGE_BYTES = 4096
 
 @dataclass(frozen=True)
 class Placement:
-    """One job. Its addresses in DRAM count from `base_address` within its channels."""
+    """A job's place in the memories. Its DRAM starts at `base_address` within its channels."""
 
     job: Job
     number: int  # in the caller's list
@@ -33,7 +33,7 @@ class Placement:
 
 
 def place(jobs: Sequence[Job], config: Config, can_preempt: bool = False) -> list[Placement]:
-    """The jobs by core and name, so that the order in which they are listed changes nothing."""
+    """Place the jobs by core and name, so that the order in which they come changes nothing."""
     placements: list[Placement] = []
     dram_ends: dict[tuple[int, ...], int] = {}
     shared_end = 0

@@ -10,7 +10,7 @@ from npucc.backend_sim.timing.state import (
     DMA_QUEUES,
     NEEDS_ROOM,
     PAUSED,
-    TASK_RESTS,
+    TASK_IDLE,
     TIME_REACHED,
     Machine,
 )
@@ -49,8 +49,8 @@ def run(machine: Machine, budget: int, until: int) -> tuple[int, int]:
             task = machine.tasks[machine.cores[source]["task"]]
             if machine.cores[source]["status"] >= PAUSED:
                 return CORE_HALTED, source
-            if task["resting"] == task["cores"]:
-                return TASK_RESTS, source
+            if task["idle_cores"] == task["cores"]:
+                return TASK_IDLE, source
     return BUDGET_SPENT, source
 
 

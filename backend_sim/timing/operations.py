@@ -43,7 +43,7 @@ def tables(binary: Binary, config: Config) -> Tables:
                 case isa.Matmul() | isa.Vector():
                     _describe_compute(operations[pc], instruction, config)
                 case isa.Collective() | isa.Await():
-                    operations[pc]["is_linking"] = True
+                    operations[pc]["uses_links"] = True
                 case isa.Layer(number) if not 0 <= number < len(binary.manifest.layers):
                     raise Error(f"Instruction {pc} names layer {number}. Add it to the manifest.")
         _last_tables[binary] = costs, Tables(sequencer.tabulate(binary.code), operations)

@@ -13,7 +13,7 @@ from npucc.ir import isa
 
 
 class Server:
-    """It gets its cores by `take_turn`, and gives them back when `go_on` finds the turn over."""
+    """Serves one job's requests, in turns on its cores that the scheduler gives it."""
 
     def __init__(self, placement: Placement, tasks: Sequence[Task], launch_cycles: int) -> None:
         self.placement, self.job = placement, placement.job
@@ -40,7 +40,7 @@ class Server:
         self.go_on(now)
 
     def go_on(self, now: int) -> None:
-        """Take the next step, at the start of a turn or when a task has come to rest."""
+        """Take the next step, at the start of a turn or when a task has become idle."""
         assert self._run is not None and self.turn_began is not None
         self.now = now
         keeps_cores = next(self._run, None)
@@ -55,7 +55,7 @@ class Server:
         self._running.stop_soon()
 
     def _serve(self, now: int) -> Iterator[bool]:
-        """One run. Yields True to wait for a task to rest, and False to wait for another turn."""
+        """Serve one batch. Yields True to wait for an idle task, and False for another turn."""
         waiting = np.searchsorted(self._offsets, now - self._round_start, "right") - self._next
         self._count = 1 if self.job.requests.is_closed else min(int(waiting), self._sizes[-1])
         number = next(n for n, size in enumerate(self._sizes) if size >= self._count)
@@ -93,7 +93,7 @@ class Server:
         self._look_ahead()
 
     def _look_ahead(self) -> None:
-        """A run is ready when its batch is full, or its oldest request has waited long enough."""
+        """Find when the next batch is full, or its oldest request has waited long enough."""
         requests = self.job.requests
         self.oldest_arrival = self._round_start + int(self._offsets[self._next])
         if requests.is_closed:
@@ -108,7 +108,7 @@ class Server:
 
     @property
     def share_done(self) -> float:
-        """Of the first round, from 0 to 1."""
+        """The part of the first round that is done, from 0 to 1."""
         if self.rounds:
             return 1.0
         layers = len(self._running.counters)
@@ -116,7 +116,7 @@ class Server:
         return (self._next + of_run) / len(self._offsets)
 
     def timing(self) -> JobTiming:
-        """Of its complete rounds. It serves no more after this."""
+        """Sum up the complete rounds. The server must not be used after this."""
         job, (counters, switches) = self.job, self._at_round_end
         for column in (served := self._served):
             del column[self.rounds * len(self._offsets) :]

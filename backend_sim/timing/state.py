@@ -21,8 +21,8 @@ DRAM, SCRATCHPADS, SHARED = map(SPACES.index, (Space.DRAM, Space.SCRATCHPADS, Sp
 PIPELINE, BARRIER, BUSY, IDLE = range(QUEUE_COUNT, QUEUE_COUNT + 4)
 ACTIVITIES = IDLE + 1
 
-# Where a core's sequencer stands. It rests, with empty queues, in the second of each pair: at a
-# barrier, at the end, or before a layer that it may not begin.
+# The status of a core. It is DRAINING, ENDING or STOPPING while its queues empty at a barrier, at
+# the end, or before a layer that it may not begin. Then it is idle: JOINED, FINISHED or STOPPED.
 FETCHING, QUEUE_FULL, DRAINING, JOINED, ENDING, FINISHED, STOPPING, STOPPED = range(8)
 # These need Python: many control instructions in a row, a fault, an index stream that is too short,
 # a transfer that leaves its memory, a time beyond LAST_CYCLE.
@@ -30,7 +30,7 @@ PAUSED, FAULTED, OUT_OF_INDICES, OUT_OF_MEMORY, OUT_OF_TIME = range(8, 13)
 LAST_CYCLE = 2**52  # floats hold every cycle up to it
 
 # Why the loop returned to Python.
-TIME_REACHED, BUDGET_SPENT, NEEDS_ROOM, CORE_HALTED, TASK_RESTS = range(5)
+TIME_REACHED, BUDGET_SPENT, NEEDS_ROOM, CORE_HALTED, TASK_IDLE = range(5)
 
 CHIP = record(
     "rows cols arrays dataflow overlap_loads lanes alus vector_latency_cycles port_bytes_per_cycle "
@@ -55,7 +55,7 @@ LINK = record("", free_at=np.float64)
 OPERATION = record(
     "loops operands mac_dtype operations_per_point space space_bytes "
     "element_bytes tile_element_bytes read_first index_loops gather_stride_bytes gather_limit "
-    "is_linking",  # a COLLECTIVE or AWAIT, after which Python lets the cores go on
+    "uses_links",  # a COLLECTIVE or AWAIT, after which Python lets the cores go on
     rate=np.float64,  # MACs per PE and cycle
     slots_per_point=np.float64,
     role_loops=len(ROLES),  # these two have a bit for each loop
@@ -77,7 +77,9 @@ JOB = record(
 )
 
 # One binary on a job's cores.
-TASK = record("entry_pc first_core cores first_layer layer layer_since stop_layer resting joined")
+TASK = record(
+    "entry_pc first_core cores first_layer layer layer_since stop_layer idle_cores joined"
+)
 
 # A task's state on the chip's core number `site`. Tasks that take turns there each have their own.
 CORE = record(

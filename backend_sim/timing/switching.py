@@ -23,7 +23,7 @@ class Switch:
 
 
 def switch_for(binaries: Sequence[Binary]) -> Switch:
-    """The state goes to DRAM behind all that the binaries use."""
+    """Write the program that saves and restores a job's state, in DRAM behind all that it uses."""
     live_bytes = [_live_bytes(binary) for binary in binaries]
     sizes = sorted({size for each in live_bytes for size in each})
     first_address = max(binary.manifest.dram_bytes for binary in binaries)

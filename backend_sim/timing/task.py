@@ -1,4 +1,4 @@
-"""A task is one binary on a job's cores. This starts, stops and resumes it between events."""
+"""Starts, stops and resumes a task between events."""
 
 import numpy as np
 
@@ -16,6 +16,8 @@ from npucc.ir import isa
 
 
 class Task:
+    """One launch on a job's cores. It is idle while all of them wait with empty queues."""
+
     def __init__(self, machine: Machine, number: int, launch: Launch, owner: Placement) -> None:
         self._launch, binary = launch, launch.binary
         self._binary, self._owner, self._heap = binary, owner, machine.events
@@ -23,19 +25,19 @@ class Task:
         self._members = range(record["first_core"], record["first_core"] + record["cores"])
         self._cores = machine.cores[self._members.start : self._members.stop]
         self._units = machine.units[self._members.start : self._members.stop]
-        self._rested_at = 0
+        self._idle_since, self.job_number = 0, int(self._cores[0]["job"])
         self.counters = machine.counters[record["first_layer"] :][: len(binary.manifest.layers)]
 
     @property
     def layer(self) -> int:
-        """The lowest that a core has yet to finish, or NEVER."""
+        """The lowest layer that a core has yet to finish, or NEVER."""
         return int(self._record["layer"])
 
     def launch(self, now: int, delay_cycles: int, pc: int | None = None) -> None:
         """Run from the start. Its time counts from `now`."""
         record, cores = self._record, self._cores
         first_pc = record["entry_pc"] + (self._launch.entry_pc if pc is None else pc)
-        record["layer"] = record["resting"] = 0
+        record["layer"] = record["idle_cores"] = 0
         record["layer_since"], record["stop_layer"] = now, NEVER
         cores["status"], cores["charged_until"] = state.FETCHING, now
         cores["layer"] = cores["top_layer"] = 0
@@ -47,13 +49,13 @@ class Task:
             events.schedule(self._heap, member, now + delay_cycles)
 
     def stop_soon(self) -> None:
-        """Begin no further layer. The task comes to rest once it has finished those it is in."""
+        """Begin no further layer. The task becomes idle once it has finished those it is in."""
         if self._record["stop_layer"] == NEVER:
             self._record["stop_layer"] = self._cores["top_layer"].max() + 1
 
     def has_ended(self, now: int) -> bool:
-        """Once all its cores rest: whether they have ended, rather than stopped."""
-        self._rested_at = now
+        """Tell whether the idle task has ended, rather than stopped before a layer."""
+        self._idle_since = now
         statuses = self._cores["status"]
         if (statuses == state.FINISHED).all():
             return True
@@ -65,16 +67,16 @@ class Task:
         """Go on after a stop. The time in between is not the task's."""
         record = self._record
         record["stop_layer"] = NEVER
-        record["layer_since"] += now - self._rested_at
-        self._cores["charged_until"] += now - self._rested_at
+        record["layer_since"] += now - self._idle_since
+        self._cores["charged_until"] += now - self._idle_since
         for member, core in zip(self._members, self._cores, strict=True):
             if core["status"] == state.STOPPED:
                 core["status"], core["top_layer"] = state.QUEUE_FULL, core["command"][LAYER]
-                record["resting"] -= 1
+                record["idle_cores"] -= 1
                 events.schedule(self._heap, member, now)
 
-    def linking(self) -> tuple[isa.Linking, np.ndarray, int] | None:
-        """Once all its cores rest: the COLLECTIVE or AWAIT they are at, its registers and PC."""
+    def link_instruction(self) -> tuple[isa.Linking, np.ndarray, int] | None:
+        """Return the COLLECTIVE or AWAIT that the idle task is at, with its registers and PC."""
         if (self._cores["status"] != state.JOINED).any():
             return None
         pcs = [self._pc(rank) for rank in range(len(self._members))]
@@ -84,7 +86,7 @@ class Task:
 
     def release(self, at_cycle: int) -> None:
         """Go on after a COLLECTIVE or AWAIT."""
-        self._record["resting"] = 0
+        self._record["idle_cores"] = 0
         self._cores["status"] = state.FETCHING
         for member in self._members:
             events.schedule(self._heap, member, at_cycle)
@@ -117,7 +119,7 @@ class Task:
         return int(self._cores[rank]["command"][PC] - self._record["entry_pc"])
 
     def _deadlock(self, now: int) -> Error:
-        """A core waits only for its own earlier commands, so only a barrier holds it for ever."""
+        """Describe a barrier that some cores never reach. Nothing else holds a core for ever."""
         sites, has_ended = self._cores["site"], self._cores["status"] == state.FINISHED
         waits = "; ".join(
             f"core {sites[rank]} waits at the BARRIER at instruction {self._pc(int(rank))}"

@@ -185,11 +185,10 @@ def test_neither_direction_starves(few, many):
 )
 def test_jobs_that_do_not_fit_are_refused(second, message):
     program = binary([], paper_chip(), dram_bytes=3 * 2**30)
+    launch = Launch(program, indices=second.get("indices"))
+    other = Job(launch, name="b", **{key: second[key] for key in second.keys() - {"indices"}})
     with pytest.raises(Error, match=message):
-        simulate(
-            [Job(Launch(program)), Job(Launch(program), name="b", **second)],
-            paper_chip({"cores": 2}),
-        )
+        simulate([Job(Launch(program)), other], paper_chip({"cores": 2}))
 
 
 def test_another_architecture_is_refused_and_other_costs_are_used():
