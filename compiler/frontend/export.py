@@ -1,8 +1,8 @@
 """Captures a module as functional ATen operators, leaving whole the ones that have a lowering."""
 
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from traceback import extract_tb
 from typing import Any
 
@@ -12,6 +12,10 @@ from torch.utils._pytree import tree_map_only
 
 from npucc import progress
 from npucc.compiler.frontend.assertions import drop_assertions
+from npucc.compiler.frontend.blocks.copying import write_out
+from npucc.compiler.frontend.blocks.finding import likely_blocks
+from npucc.compiler.frontend.blocks.recording import Recorder
+from npucc.compiler.frontend.blocks.withholding import withhold
 from npucc.compiler.frontend.geometric import fixed_self_loops
 from npucc.compiler.frontend.locations import is_users_file
 from npucc.compiler.frontend.ops import LOWERINGS
@@ -26,11 +30,35 @@ def export(
     kwargs: Mapping[str, Any] | None = None,
     decompositions: Mapping[Any, Any] | None = None,
 ) -> ExportedProgram:
-    """`decompositions` are used in place of those operators' lowerings."""
+    """Capture `module`, with `decompositions` in place of those operators' lowerings.
+
+    Equal blocks are traced once, but the program holds every one of them in full.
+    """
     with progress.task("Exporting from PyTorch"), explained(), fixed_self_loops():
         call = _unshared((tuple(args), dict(kwargs or {})))
-        exported = decompose(torch.export.export(module, *call), decompositions)
+        exported = None
+        if paths := likely_blocks(module):
+            # Whatever stops this, the plain export below does without it or says what is wrong.
+            with suppress(Exception):
+                exported = export_blocks_once(module, call, paths, decompositions)
+        exported = exported or decompose(torch.export.export(module, *call), decompositions)
     drop_assertions(exported.graph_module)
+    return exported
+
+
+def export_blocks_once(
+    module: torch.nn.Module,
+    call: Any,
+    paths: Collection[str],
+    decompositions: Mapping[Any, Any] | None = None,
+) -> ExportedProgram:
+    """Export and decompose `module`, tracing once what the submodules at `paths` do alike."""
+    recorder = Recorder(paths)
+    with recorder.watching(module):
+        traced = torch.export.export(module, *call)
+    withheld = withhold(traced, recorder.sites)
+    exported = decompose(traced, decompositions)
+    write_out(exported, recorder.sites, withheld)
     return exported
 
 
