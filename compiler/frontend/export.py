@@ -15,7 +15,7 @@ from npucc.compiler.frontend.assertions import drop_assertions
 from npucc.compiler.frontend.blocks.copying import write_out
 from npucc.compiler.frontend.blocks.finding import likely_blocks
 from npucc.compiler.frontend.blocks.recording import Recorder
-from npucc.compiler.frontend.blocks.withholding import withhold
+from npucc.compiler.frontend.blocks.shrinking import shrink
 from npucc.compiler.frontend.geometric import fixed_self_loops
 from npucc.compiler.frontend.locations import is_users_file
 from npucc.compiler.frontend.ops import LOWERINGS
@@ -56,9 +56,9 @@ def export_blocks_once(
     recorder = Recorder(paths)
     with recorder.watching(module):
         traced = torch.export.export(module, *call)
-    withheld = withhold(traced, recorder.sites)
+    removed = shrink(traced, recorder.sites)
     exported = decompose(traced, decompositions)
-    write_out(exported, recorder.sites, withheld)
+    write_out(exported, removed)
     return exported
 
 

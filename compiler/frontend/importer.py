@@ -19,6 +19,7 @@ from npucc.compiler.frontend.ops import LOWERINGS, lower
 from npucc.compiler.frontend.refusals import Refusals
 from npucc.compiler.frontend.tensors import from_torch, to_array
 from npucc.compiler.frontend.tracing import expansion
+from npucc.garbage import without_garbage_collection
 from npucc.ir.affine import Affine
 from npucc.ir.graph import ARGUMENT, Graph, Kernel, Port
 from npucc.ir.view import Value, View, memory_order
@@ -44,6 +45,7 @@ class Imported:
     output_nesting: Any = None
 
 
+@without_garbage_collection()
 def import_graph(
     module: GraphModule,
     stored: Mapping[str, Stored] | None = None,

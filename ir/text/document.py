@@ -4,12 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from npucc.errors import version_fault
+from npucc.garbage import without_garbage_collection
 from npucc.ir.graph import Graph
 from npucc.ir.text.graph_form import GraphReader, GraphWriter
 from npucc.ir.text.parser import parse_tree
 from npucc.ir.text.printer import Printer
 from npucc.ir.text.reading import Reader, check_shape
-from npucc.ir.text.source import Source, SourceError, without_garbage_collection
+from npucc.ir.text.source import Source, SourceError
 from npucc.ir.text.syntax import Atom, Misread, Op
 from npucc.ir.text.tile_form import ProgramReader, write_program
 from npucc.ir.text.writing import Writer

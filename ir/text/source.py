@@ -1,10 +1,8 @@
 """Text that a user wrote, and errors that point into it. The IR and the assembly share this."""
 
-import gc
 import re
 import sys
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +11,7 @@ from lark.lexer import PatternStr
 
 from npucc import files
 from npucc.errors import Error, suggestion
+from npucc.garbage import without_garbage_collection
 
 MAX_SOURCE_BYTES = 64 * 2**20
 MAX_BRACKET_DEPTH = 64
@@ -127,15 +126,3 @@ def _excerpt(number: int, line: str, start: int, width: int) -> str:
     carets = "^" * max(1, min(width, len(shown) - (start - skipped)))
     indent = " " * (len(lead) + start - skipped)
     return f"{number:>5} | {lead}{shown}{trail}\n{'':>5} | {indent}{carets}"
-
-
-@contextmanager
-def without_garbage_collection() -> Iterator[None]:
-    """A parse frees nothing, and collecting as its tree grows makes the time more than linear."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()

@@ -3,7 +3,9 @@
 Commands import what they need when they run, so that `--help` starts at once.
 """
 
+import atexit
 import errno
+import gc
 import io
 import os
 import sys
@@ -43,6 +45,8 @@ _COMMAND_MODULES = (
     "listing",
     "config",
 )
+
+atexit.register(gc.freeze)  # or Python spends a second on torch's garbage as it exits
 
 
 class _InOrder(click.Group):

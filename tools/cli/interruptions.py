@@ -5,7 +5,6 @@ a long native call, and a compiler's callbacks swallow exceptions, so a thread s
 process.
 """
 
-import gc
 import os
 import signal
 import sys
@@ -47,7 +46,6 @@ def interruptible() -> Iterator[None]:
             yield
     finally:
         if watch.number:
-            gc.freeze()  # or Python spends a second on torch's garbage as it exits
             raise Interrupted(watch.number)
 
 

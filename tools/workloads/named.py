@@ -4,11 +4,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from npucc.configs.schema import Config
+from npucc.garbage import without_garbage_collection
 from npucc.tools.run.options import Options
 from npucc.tools.run.workload import Workload
 from npucc.tools.workloads.ir_text.capture import capture_text, is_ir_file
 
 
+@without_garbage_collection()
 def capture_named(spec: str, options: Options, chip: Config | None = None) -> Workload:
     """Make the workload that MODEL names. A language model that `chip` cannot hold is refused."""
     if is_ir_file(spec):

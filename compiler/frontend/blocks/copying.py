@@ -28,28 +28,28 @@ from npucc.compiler.frontend.blocks.markers import (
     block_call,
     block_input,
 )
-from npucc.compiler.frontend.blocks.withholding import Withheld
+from npucc.compiler.frontend.blocks.shrinking import Earlier, Removed, Run, Source
 from npucc.compiler.frontend.locations import ANNOTATION
 
 _NUMBER = re.compile(r"_\d+$")
 _HELD_KINDS = (InputKind.TOKEN, InputKind.PARAMETER, InputKind.BUFFER)  # first, in this order
 
 
-def write_out(exported: ExportedProgram, sites: Sequence[Site], withheld: Withheld) -> None:
-    """Replace each `block_call` by its body, and put back the inputs that were withheld."""
+def write_out(exported: ExportedProgram, removed: Removed) -> None:
+    """Replace each `block_call` by its bodies, and put back the inputs that were removed."""
 
     def input_order(pair: tuple[InputSpec, Node]) -> tuple[float, float]:
         kind, path = pair[0].kind, pair[0].target
         if kind not in _HELD_KINDS:
             return inf, inf
-        return _HELD_KINDS.index(kind), withheld.order.get(path, inf)
+        return _HELD_KINDS.index(kind), removed.order.get(path, inf)
 
     def output_order(pair: tuple[OutputSpec, Any]) -> float:
-        return -1 if pair[0].kind is OutputKind.TOKEN else withheld.order.get(pair[0].target, inf)
+        return -1 if pair[0].kind is OutputKind.TOKEN else removed.order.get(pair[0].target, inf)
 
-    old, signature, writer = exported.graph, exported.graph_signature, _Writer(sites)
+    old, signature, writer = exported.graph, exported.graph_signature, _Writer(removed.runs)
     kept = zip(signature.input_specs, old.find_nodes(op="placeholder"), strict=True)
-    inputs = sorted((*kept, *withheld.inputs), key=input_order)
+    inputs = sorted((*kept, *removed.inputs), key=input_order)
     for spec, node in inputs:
         writer.add_input(spec, node)
     for node in old.nodes:
@@ -67,14 +67,15 @@ def write_out(exported: ExportedProgram, sites: Sequence[Site], withheld: Withhe
     module = _LazyGraphModule(exported.graph_module, graph)  # its Python code is seldom needed
     module.meta.update(exported.graph_module.meta)
     exported._graph_module = module
-    exported.constants.update(withheld.constants)
+    exported.constants.update(removed.constants)
 
 
 class _Writer:
-    def __init__(self, sites: Sequence[Site]) -> None:
-        self._graph, self._sites = Graph(), dict(enumerate(sites))
+    def __init__(self, runs: Sequence[Run]) -> None:
+        self._graph, self._runs = Graph(), dict(enumerate(runs))
         self._copies: dict[Node, Any] = {}
         self._bodies: dict[int, list[Node]] = defaultdict(list)
+        self._ends: dict[int, Any] = {}  # the `block_body` of each
         self._markers: dict[tuple[int, int], Node] = {}  # by body and position
         self._held: dict[str | None, Node] = {}  # the placeholders, by path
         self._updated: dict[str, Node] = {}  # the latest content of withheld buffers
@@ -93,10 +94,12 @@ class _Writer:
         if node.target is block_input:
             self._markers[args[1], args[2]] = node
         elif node.target is block_call:
-            self._copies[node] = self._call(args[0][0].args[0], args[1], self._sites.pop(args[2]))
+            self._copies[node] = self._run(self._runs.pop(args[2]), args[1])
         elif _is_item_of(node, block_call):
             self._copies[node] = self._copies[args[0]][args[1]]
-        elif node.target is block_body or _is_item_of(node, block_body):
+        elif node.target is block_body:
+            self._ends[args[3]] = node
+        elif _is_item_of(node, block_body):
             pass
         elif node.op == "call_function" and (place := node.meta.get("custom", {}).get(BODY)):
             self._bodies[place[0]].append(node)
@@ -115,17 +118,36 @@ class _Writer:
         ]
 
     def finished(self, results: tuple[Any, ...]) -> Graph:
-        if self._sites:
-            raise CannotCopy("a call was lost, or lies in a subgraph")
+        if self._runs:
+            raise CannotCopy("a call was lost")
         self._graph.output(results)
         if any(not node.users for node in self._results):
             self._graph.eliminate_dead_code()
         return self._graph
 
-    def _call(self, end: Any, listed: Sequence[Node], site: Site) -> list[Node]:
-        """Copy the body that `end` ends, and return its results."""
-        results, _, changed, body = end.args
-        copies = self._bound_inputs(end, listed, site)
+    def _run(self, run: Run, listed: Sequence[Node]) -> list[Node]:
+        """Copy the body of each of a run's calls, and return the results that the node gives."""
+        made: list[list[Node]] = []
+
+        def given(source: Source) -> Node:
+            if isinstance(source, Earlier):
+                return made[source.call][source.result]
+            if isinstance(source, str):
+                return self._updated.get(source) or self._held[source]
+            return self.copy_of(listed[source])
+
+        for site, sources in run.calls:
+            made.append(self._call(site, [given(source) for source in sources]))
+            changed = self._ends[site.body].args[2]
+            for position, content in zip(reversed(changed), reversed(made[-1]), strict=False):
+                if isinstance(path := sources[position], str):
+                    self._updated[path] = content
+        return [given(result) for result in run.results]
+
+    def _call(self, site: Site, arguments: Sequence[Node]) -> list[Node]:
+        """Copy a site's body, and return its results."""
+        results, _, _, body = self._ends[site.body].args
+        copies = self._bound_inputs(body, arguments)
 
         def copy_of(node: Node) -> Any:
             if node in copies:
@@ -139,27 +161,21 @@ class _Writer:
             meta = {"val": node.meta.get("val"), "custom": notes[node.meta["custom"][BODY][1]]}
             copies[node] = self._copy(node, copy_of, meta)
         made = [copy_of(result) for result in results]
-        for position, content in zip(changed, made[len(made) - len(changed) :], strict=True):
-            if position in site.withheld:
-                self._updated[site.withheld[position]] = content
         self._results += made
         return made
 
-    def _bound_inputs(self, end: Any, listed: Sequence[Node], site: Site) -> dict[Node, Node]:
+    def _bound_inputs(self, body: int, arguments: Sequence[Node]) -> dict[Node, Node]:
         """Return, for each node that is an input of the body, what this call gives it."""
-        _, inputs, changed, body = end.args
-        bound, given = {}, iter(listed)
-        for position, left in enumerate(inputs):
+        _, inputs, changed, _ = self._ends[body].args
+        bound: dict[Node, Node] = {}
+        for position, (left, argument) in enumerate(zip(inputs, arguments, strict=True)):
             node = self._markers.get((body, position), left)
             is_input = node.target is block_input or node.op == "placeholder"
             if not is_input or node in bound or (node is not left and position not in changed):
                 raise CannotCopy("a body changes an input, and PyTorch did not say so")
-            if path := site.withheld.get(position):
-                bound[node] = self._updated.get(path) or self._held[path]
-            else:
-                bound[node] = self.copy_of(next(given))
-            if _layout(node) != _layout(bound[node]):
+            if _layout(node) != _layout(argument):
                 raise CannotCopy("decomposing has laid out an input in two ways")
+            bound[node] = argument
         return bound
 
     def _copy(self, node: Node, copy_of: Callable[[Node], Any], meta: dict[str, Any]) -> Node:

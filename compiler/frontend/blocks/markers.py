@@ -1,7 +1,7 @@
 """The operators that carry bodies and their calls through an export. None of them outlives it."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -25,9 +25,8 @@ class CannotCopy(Exception):
 class Site:
     """A site holds what one `block_call` needs, beyond the node's arguments."""
 
+    body: int
     locations: Sequence[Location]  # of each recorded call
-    # By position, the inputs that the node no longer lists: each a parameter's or buffer's path.
-    withheld: dict[int, str] = field(default_factory=dict)
 
 
 def _marker(signature: str) -> Callable[[Callable[..., Any]], Any]:
@@ -62,10 +61,12 @@ def block_body(results: list[Tensor], *_: Any) -> list[Tensor]:
     return [_like(result) for result in results]
 
 
-@_marker("(Tensor[] body, Tensor[] inputs, int site) -> Tensor[]")
+@_marker("(Tensor[] body, Tensor[] inputs, int number) -> Tensor[]")
 def block_call(body: list[Tensor], *_: Any) -> list[Tensor]:
-    """Stand for the results of a body on these inputs."""
+    """Stand for the results of bodies on these inputs, which are laid out like `body`."""
     return [_like(result) for result in body]
 
 
-has_side_effect(block_call)  # it may change a buffer that is withheld
+# What they do may show only in buffers that are withheld from the graph.
+has_side_effect(block_body)
+has_side_effect(block_call)

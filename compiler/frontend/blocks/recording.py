@@ -122,7 +122,7 @@ class Recorder(TorchFunctionMode):
         self._paths = {_ROOT + path for path in paths}
         self._calls = Calls(lambda tensor: self._recording.layout_of(tensor))
         self._recording = _Recording()
-        self._bodies: dict[Hashable, list[Node]] = {}
+        self._bodies: dict[Hashable, tuple[int, list[Node]]] = {}
         self._is_in_block = False
         self._failure: Exception | None = None
         self._tracer: Any = None
@@ -239,19 +239,19 @@ class Recorder(TorchFunctionMode):
 
     def _add_call(self, recording: _Recording, outputs: dict[int, Tensor]) -> list[Node]:
         """Add a `block_call`, and its body if that is new. Return the node of each output."""
-        body = self._body(recording, list(outputs))
-        inputs = {number: self._node_of(tensor) for number, tensor in recording.inputs.items()}
+        number, body = self._body(recording, list(outputs))
+        inputs = {n: self._node_of(tensor) for n, tensor in recording.inputs.items()}
         examples = [node.meta["val"] for node in body]
         call = self._add(block_call, (body, [*inputs.values()], len(self.sites)), examples)
-        self.sites.append(Site(recording.locations))
+        self.sites.append(Site(number, recording.locations))
         items = [self._add(getitem, (call, n), example) for n, example in enumerate(examples)]
-        for number, item in zip(sorted(recording.changed), items[len(outputs) :], strict=True):
-            store = self._add(_COPY, (inputs[number], item), item.meta["val"])
+        for changed, item in zip(sorted(recording.changed), items[len(outputs) :], strict=True):
+            store = self._add(_COPY, (inputs[changed], item), item.meta["val"])
             store.meta["custom"] = {STORE: True, ANNOTATION: recording.locations[-1]}
         return items[: len(outputs)]
 
-    def _body(self, recording: _Recording, outputs: list[int]) -> list[Node]:
-        """Return the results of the `block_body` of this recording, which is traced only once."""
+    def _body(self, recording: _Recording, outputs: list[int]) -> tuple[int, list[Node]]:
+        """Return the number and results of this recording's body, which is traced only once."""
         inputs, changed = recording.inputs, sorted(recording.changed)
         # A body reads parameters directly, and all else through a marker that shows its edge.
         is_direct = {n: isinstance(t, nn.Parameter) and n not in changed for n, t in inputs.items()}
@@ -268,7 +268,7 @@ class Recorder(TorchFunctionMode):
                 traced = self._replayed(recording, own, notes)
                 results = [traced[number] for number in (*outputs, *changed)]
                 ends = block_body(results, [*own.values()], [positions[n] for n in changed], body)
-            self._bodies[key] = [self._node_of(tensor) for tensor in ends]
+            self._bodies[key] = body, [self._node_of(tensor) for tensor in ends]
         return self._bodies[key]
 
     def _node_of(self, tensor: Tensor) -> Node:

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from npucc.compiler.frontend.blocks.shapes import quick_meta_calls
 from npucc.tools.workloads.llm.plan import Plan
 
 
@@ -73,6 +74,6 @@ class LanguageStep(nn.Module):
         return model.shape.plan
 
     def fill_cache(self, tokens: Tensor) -> None:
-        """Prefill in PyTorch."""
-        with torch.no_grad():
+        """Prefill in PyTorch. Without values, this only gives the cache its shapes."""
+        with quick_meta_calls() if tokens.is_meta else torch.no_grad():
             self(tokens)
