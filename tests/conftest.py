@@ -1,3 +1,4 @@
+import secrets
 import signal
 from dataclasses import dataclass
 
@@ -8,6 +9,7 @@ from npucc.backend_sim.hazards.checker import require_no_hazards
 from npucc.backend_sim.launch import Launch
 from npucc.compiler import pipeline
 from npucc.tools.cli import main
+from npucc.tools.run.cache import store
 
 settings.register_profile(
     "seeded",
@@ -41,6 +43,14 @@ def hazard_checked_compiler():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(pipeline, "link", checked_link)
         yield
+
+
+@pytest.fixture(autouse=True)
+def cache_folder(tmp_path_factory, monkeypatch):
+    """Each test starts with no workload or schedule cached, since tests patch the compiler."""
+    folder = tmp_path_factory.getbasetemp() / "caches" / secrets.token_hex(8)
+    monkeypatch.setattr(store, "folder", lambda: folder)
+    return folder
 
 
 @dataclass

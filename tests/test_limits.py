@@ -93,7 +93,7 @@ def test_time_cannot_wrap_around(cli, assembled):
     ("code", "cause"),
     [
         (f".input z, f32, [{2**59}]\n", "p.s:5:1: size_bytes"),
-        (f".input z, f32, {[1] * 70}\n", "p.s:5:1: shape"),
+        (f".input z, f32, {[1] * 70}\n", "p.s:5:16: 'shape'"),
         (LOAD.replace("[1],", f"[{2**62}],"), "must be below 2^56"),
     ],
 )

@@ -1,3 +1,4 @@
+.version 2
 ; Uses every kind of instruction and memory. It has no hazard, but computes nothing of use.
 .config edge, cores=2, scratchpad.size="4KiB", shared_memory.size="4KiB"
 .layer first, affects_addresses=true

@@ -16,12 +16,17 @@ from npucc import Error
 
 MODEL = "net.py:build -c edge"
 CHECKED = "--inputs inputs.npz --expect outputs.npz"
+DECODED = "--inputs decode_inputs.npz --expect decode_outputs.npz"
 PAGES = ("run", "colocate", "sweep", "ddp", "bench")
 
 # For each file, a command that opens it and words of its output.
 COMMANDS = {
     "model.npu": (f"sim model.npu {CHECKED} --check-hazards", "Values passed"),
     "step.npu": ("sim step.npu --check-hazards", "collective(s)"),
+    "split_decode.npu": (f"sim split_decode.npu {DECODED}", "Values passed"),
+    "split_decode.s": ("as split_decode.s --weights split_decode.npu -o split.npu", ""),
+    "split_decode2.npu": (f"sim split_decode2.npu {DECODED}", "Values passed"),
+    "split_decode2.s": ("as split_decode2.s --weights split_decode2.npu -o split.npu", ""),
     "graph.mlir": ("compile graph.mlir -c edge -o new.npu", ""),
     "tile.mlir": ("compile tile.mlir -c edge -o new.npu", ""),
     "model.s": ("as model.s --weights model.npu -o new.npu", ""),
@@ -38,7 +43,8 @@ COMMANDS = {
 
 @pytest.fixture(autouse=True)
 def released(cli):
-    shutil.copytree(Path(__file__).with_name("v1"), ".", dirs_exist_ok=True)
+    for version in ("v1", "v2"):
+        shutil.copytree(Path(__file__).with_name(version), ".", dirs_exist_ok=True)
 
 
 def words(cli, command):
@@ -49,7 +55,7 @@ def words(cli, command):
 
 def raise_version(path):
     def raised(text):
-        return re.sub(r'(format_version"?: ?|version = |\.version )1\b', r"\g<1>99", text)
+        return re.sub(r'(format_version"?: ?|version = |\.version )[12]\b', r"\g<1>99", text)
 
     if path.suffix == ".npz":
         np.savez(path, **dict(np.load(path)) | {"format_version": 99})
@@ -71,6 +77,8 @@ def test_it_opens(cli, name):
     assert wanted in words(cli, command)
     if "new.npu" in command:
         assert "Values passed" in words(cli, f"sim new.npu {CHECKED}")
+    if "split.npu" in command:
+        assert "Values passed" in words(cli, f"sim split.npu {DECODED}")
 
 
 @pytest.mark.parametrize("name", COMMANDS)

@@ -11,6 +11,7 @@ from npucc.tools.api.keywords import takes_options
 from npucc.tools.reports.report import Report
 from npucc.tools.run.options import (
     BUILD_OPTIONS,
+    Caching,
     CompileOptions,
     ModelOptions,
     Options,
@@ -32,7 +33,9 @@ if TYPE_CHECKING:
 ConfigSource = PathLike | Mapping[str, Any]
 
 
-@takes_options(option_names(ModelOptions, CompileOptions, without=(*BUILD_OPTIONS, "seed")))
+@takes_options(
+    option_names(ModelOptions, CompileOptions, Caching, without=(*BUILD_OPTIONS, "seed"))
+)
 def compile(
     module: "torch.nn.Module",
     example_inputs: tuple[Any, ...],
@@ -77,7 +80,7 @@ def example_model(module: Any, example_inputs: Any, example_kwargs: Any) -> "Mod
     return Model(module, tuple(example_inputs), example_kwargs or {})
 
 
-@takes_options(option_names(ModelOptions, CompileOptions, Parallelism))
+@takes_options(option_names(ModelOptions, CompileOptions, Parallelism, Caching))
 def compile_llm(
     model: str,
     config: ConfigSource = DEFAULT_PRESET,
@@ -130,6 +133,7 @@ def colocate(
     overrides: Mapping[str, Any] | None = None,
     *,
     weights: bool = True,
+    cache: bool = True,
     **settings: Any,
 ) -> "ColocationReport":
     """Time several models on one chip, together and each alone.
@@ -142,7 +146,7 @@ def colocate(
     from npucc.tools.studies.colocation.scenario import load_scenario
 
     return running.colocate(
-        load_scenario(scenario, config, overrides), weights, SimulationOptions(**settings)
+        load_scenario(scenario, config, overrides), weights, SimulationOptions(**settings), cache
     )
 
 

@@ -16,7 +16,9 @@ from importlib import import_module
 import click
 
 from npucc.errors import Error
+from npucc.tools.cli import messages
 from npucc.tools.cli.interruptions import Interrupted, interruptible
+from npucc.tools.run.cache import process
 from npucc.version import VERSION
 
 EXIT_CHECK_FAILED = 1
@@ -44,6 +46,7 @@ _COMMAND_MODULES = (
     "assemble",
     "listing",
     "config",
+    "cache",
 )
 
 atexit.register(gc.freeze)  # or Python spends a second on torch's garbage as it exits
@@ -70,11 +73,12 @@ for _module in _COMMAND_MODULES:
 
 def main(arguments: Sequence[str] | None = None, command: click.Command = npucc) -> int:
     """Run a command line, and return its exit status."""
+    messages.shown.clear()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     try:
-        with interruptible():
+        with interruptible(), process.running_a_command():
             status = command.main(arguments, prog_name=command.name, standalone_mode=False)
             sys.stdout.flush()
         return status or 0

@@ -8,6 +8,7 @@ from npucc.tools.cli.reporting import (
     require_distinct,
     simulation_options,
 )
+from npucc.tools.run.options import Caching
 from npucc.tools.run.simulation_options import SimulationOptions
 
 
@@ -15,6 +16,7 @@ from npucc.tools.run.simulation_options import SimulationOptions
 @click.argument("path", metavar="SCENARIO.yaml")
 @shared.config_options(default="the scenario's")
 @click.option("--no-weights", is_flag=True, help="Timing only: check no tenant's values.")
+@shared.flags_of(Caching, "caching")
 @report_options(row="tenant, alone and shared")
 @simulation_options
 @click.option(
@@ -25,6 +27,7 @@ def command(
     config_name: str | None,
     settings: tuple[str, ...],
     no_weights: bool,
+    caching: Caching,
     destinations: Destinations,
     simulation: SimulationOptions,
     plot: str | None,
@@ -49,7 +52,7 @@ def command(
     require_distinct(**vars(destinations), trace=simulation.trace, plot=plot)
     with output.working():
         scenario = load_scenario(path, config_name, parse_overrides(settings))
-        report = colocate(scenario, not no_weights, simulation)
+        report = colocate(scenario, not no_weights, simulation, caching.cache)
     if plot:
         output.write(plot, report.to_svg())
     return output.deliver(report, destinations)

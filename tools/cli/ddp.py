@@ -5,8 +5,9 @@ import click
 
 from npucc.errors import Error
 from npucc.tools.cli import options as shared
-from npucc.tools.cli.reporting import Destinations, report_options
+from npucc.tools.cli.reporting import Destinations, report_options, timing_options
 from npucc.tools.run.options import Options
+from npucc.tools.run.simulation_options import SimulationOptions
 
 DEFAULT_TOPOLOGY = "dgx-1v"
 
@@ -53,6 +54,7 @@ def _machines_option(handler: shared.Handler) -> shared.Handler:
 @_machines_option
 @shared.config_options()
 @shared.flags_of(Options, "options", train=True, weights=False)
+@timing_options
 @report_options(row="group of chips")
 def command(
     models: tuple[str, ...],
@@ -64,6 +66,7 @@ def command(
     config_name: str | None,
     settings: tuple[str, ...],
     options: Options,
+    simulation: SimulationOptions,
     destinations: Destinations,
 ) -> int:
     """Time data-parallel training on more and more chips, like PyTorch's DDP benchmark.
@@ -86,5 +89,5 @@ def command(
         from npucc.tools.studies.scaling.study import MODELS
 
         names = tuple(dict.fromkeys(models)) or MODELS
-        report = scaling_report(names, config, options, Variation(**given), iterations)
+        report = scaling_report(names, config, options, Variation(**given), iterations, simulation)
     return output.deliver(report, destinations)

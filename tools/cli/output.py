@@ -11,7 +11,7 @@ from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeEl
 
 from npucc import files, progress
 from npucc.errors import Error
-from npucc.tools.cli import EXIT_CHECK_FAILED
+from npucc.tools.cli import EXIT_CHECK_FAILED, messages
 from npucc.tools.cli.messages import plain_warnings
 from npucc.tools.reports.terminal import plain_text
 
@@ -70,6 +70,7 @@ def write(path: str, text: str) -> None:
 
 def deliver(report: "Report", destinations: "Destinations", shows_summary: bool = True) -> int:
     """Write and show a report, and return the exit status."""
+    report = report.with_warnings(messages.shown)
     forms = (
         (destinations.json, report.to_json),
         (destinations.csv, report.to_csv),
@@ -85,6 +86,9 @@ def deliver(report: "Report", destinations: "Destinations", shows_summary: bool 
             failures.append(str(error))
     if shows_summary and all(path != "-" for path, _ in forms):
         show(report.summary())
+    sys.stdout.flush()
+    for warning in report.warnings:
+        messages.show_warning(warning)
     if failures:
         raise Error("\n".join(failures))
     return 0 if report.passed else EXIT_CHECK_FAILED

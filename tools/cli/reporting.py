@@ -10,7 +10,8 @@ import click
 from npucc.errors import Error
 from npucc.files import PathLike
 from npucc.tools.cli.options import Handler, OutputFile, flags_of, json_option, stacked
-from npucc.tools.run.simulation_options import SimulationOptions
+from npucc.tools.run.options import option_names
+from npucc.tools.run.simulation_options import SimulationOptions, TimingOptions
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,14 @@ def report_options(row: str) -> Any:
         return options(gathered)
 
     return decorate
+
+
+# For a command that times many launches, and records the course of none.
+timing_options = flags_of(
+    SimulationOptions,
+    "simulation",
+    without=option_names(SimulationOptions, without=option_names(TimingOptions)),
+)
 
 
 def simulation_options(handler: Handler) -> Handler:

@@ -4,8 +4,9 @@ import click
 
 from npucc.errors import Error
 from npucc.tools.cli import options as shared
-from npucc.tools.cli.reporting import Destinations, report_options
+from npucc.tools.cli.reporting import Destinations, report_options, timing_options
 from npucc.tools.run.options import Options
+from npucc.tools.run.simulation_options import SimulationOptions
 
 if TYPE_CHECKING:
     from npucc.tools.reports.report import Report
@@ -24,8 +25,11 @@ if TYPE_CHECKING:
     "--sample", type=click.IntRange(1), metavar="N", help="Run N points of the grid, by --seed."
 )
 @click.option(
-    "--recompile", is_flag=True, help="Compile for every point, not only for each architecture."
+    "--reuse-binaries",
+    is_flag=True,
+    help="Compile once for each architecture. It is quicker, and rows may differ from `npucc run`.",
 )
+@click.option("--recompile", is_flag=True, help="Compile for every point, as is the default.")
 @shared.config_options()
 @shared.model_options
 @click.option(
@@ -37,11 +41,13 @@ if TYPE_CHECKING:
 )
 @click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster instead.")
 @click.option("--fresh", is_flag=True, help="Keep no row that --json or --csv holds already.")
+@timing_options
 @report_options(row="point")
 def command(
     models: tuple[str, ...],
     vary: tuple[str, ...],
     sample: int | None,
+    reuse_binaries: bool,
     recompile: bool,
     config_name: str | None,
     settings: tuple[str, ...],
@@ -49,6 +55,7 @@ def command(
     jobs: int | None,
     scheduler: str | None,
     fresh: bool,
+    simulation: SimulationOptions,
     destinations: Destinations,
 ) -> int:
     """Time models on every combination of some settings, without weights.
@@ -66,13 +73,13 @@ def command(
     varied = parse_vary(vary)
     if jobs and scheduler is not None:
         raise Error("--jobs counts local processes, and --scheduler uses none. Leave one out.")
+    if recompile and reuse_binaries:
+        raise Error("--recompile and --reuse-binaries are opposites. Leave one out.")
     if config_name and "config" in varied:
         raise Error("The config is both given and varied. Leave one out.")
     name, overrides = config_name or shared.DEFAULT_CONFIG, parse_overrides(settings)
-    if any(key.startswith("topology.") for key in overrides):
-        _, options = shared.resolve_chip(config_name, settings, options)
-        overrides = {key: v for key, v in overrides.items() if not key.startswith("topology.")}
-    sweep = Sweep(tuple(dict.fromkeys(models)), varied, name, overrides, options, sample, recompile)
+    models = tuple(dict.fromkeys(models))
+    sweep = Sweep(models, varied, name, overrides, options, sample, reuse_binaries, simulation)
     earlier = {} if fresh else saved_outcomes([destinations.json, destinations.csv])
 
     def save(report: "Report") -> None:

@@ -6,8 +6,9 @@ import click
 from npucc.errors import Error
 from npucc.tools.cli import EXIT_CHECK_FAILED
 from npucc.tools.cli import options as shared
-from npucc.tools.cli.reporting import Destinations, report_options
+from npucc.tools.cli.reporting import Destinations, report_options, timing_options
 from npucc.tools.run.options import Options
+from npucc.tools.run.simulation_options import SimulationOptions
 from npucc.tools.studies.training.schedules import SCHEDULES, learning_rates
 
 if TYPE_CHECKING:
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
 @click.option("--resume", metavar="FILE.npz", help="Start from a state that --save wrote.")
 @shared.config_options()
 @shared.flags_of(Options, "options", train=True)
+@timing_options
 @report_options(row="layer")
 def command(
     model: str,
@@ -43,6 +45,7 @@ def command(
     config_name: str | None,
     settings: tuple[str, ...],
     options: Options,
+    simulation: SimulationOptions,
     destinations: Destinations,
 ) -> int:
     """Execute and time training steps, and log the loss and the simulated throughput.
@@ -70,7 +73,7 @@ def command(
         batches = sessions.batches_of(data, program)
     if resume:
         sessions.restore_state(program, resume)
-    session = sessions.Session(program)
+    session = sessions.Session(program, simulation)
     rates = learning_rates(workload.options.lr or 0.0, steps, schedule, warmup)
     is_stdout_taken = "-" in (destinations.json, destinations.csv)
     for record in session.run(batches, rates):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 from html import escape
-from typing import Any
+from typing import Any, Self
 
 from rich.console import RenderableType
 
@@ -13,7 +13,7 @@ from npucc.tools.reports.diff.rows import Pair, Row, number_rows, shared_setting
 from npucc.tools.reports.diff.tables import tables
 from npucc.tools.reports.pages.parts import Page
 from npucc.tools.reports.sheets import csv_text
-from npucc.tools.reports.terminal import plain_text
+from npucc.tools.reports.terminal import literal, plain_text
 from npucc.version import VERSION
 
 FORMAT_VERSION = 1
@@ -39,7 +39,8 @@ class ReportKind:
     @property
     def header(self) -> dict[str, Any]:
         """The fields with which the data of a report begins."""
-        return {"format_version": FORMAT_VERSION, "kind": self.name, "npucc_version": VERSION}
+        versions = {"format_version": FORMAT_VERSION, "kind": self.name, "npucc_version": VERSION}
+        return versions | {"warnings": []}
 
 
 class Report:
@@ -61,6 +62,21 @@ class Report:
         """False if a check or a target failed."""
         return self._kind.passed(self._data)
 
+    @property
+    def warnings(self) -> list[str]:
+        """What a reader should know before trusting the figures."""
+        return list(self._data.get("warnings", ())) if self._is_ours else []
+
+    @property
+    def _is_ours(self) -> bool:
+        """Whether the data has a header, which a layout that another tool defined has not."""
+        return self._data.get("kind") == self._kind.name
+
+    def with_warnings(self, earlier: Iterable[str]) -> Self:
+        """Add the warnings that were given while it was made."""
+        warnings = {"warnings": list(dict.fromkeys([*earlier, *self.warnings]))}
+        return type(self)(self._data | warnings, self._kind) if self._is_ours else self
+
     def to_dict(self) -> dict[str, Any]:
         """Give the JSON report as plain data."""
         return deepcopy(self._data)
@@ -77,7 +93,8 @@ class Report:
         from npucc.tools.reports.pages.rendering import render  # jinja2 is slow to import
 
         assert self._kind.page
-        return render(self._kind.page(self._data), self._data.get("npucc_version", VERSION))
+        version = self._data.get("npucc_version", VERSION)
+        return render(self._kind.page(self._data), self.warnings, version)
 
     def _repr_html_(self) -> str:
         """Show the page in a notebook. The frame keeps its styles and script to itself."""
@@ -91,7 +108,8 @@ class Report:
         return self._kind.summary(self._data)
 
     def __str__(self) -> str:
-        return plain_text(self.summary())
+        warnings = (literal(f"Warning: {each}").plain for each in self.warnings)
+        return "\n".join([plain_text(self.summary()), *warnings])
 
     __repr__ = __str__
 

@@ -11,6 +11,7 @@ from npucc.ir.manifest import Layer
 from npucc.quantities import duration, joules, size
 from npucc.tools.reports.cluster import cluster_figures
 from npucc.tools.reports.diff.rows import Figure, Row
+from npucc.tools.reports.differences import compiled_for_another
 from npucc.tools.reports.energy import area, energy, events, joules_per_item
 from npucc.tools.reports.limit import limit
 from npucc.tools.reports.llm import llm_figures
@@ -37,6 +38,7 @@ def run_report(result: "Result", host_seconds: Mapping[str, float], **sections: 
     gathers = any(layer.affects_addresses for layer in manifest.layers)
     data: dict[str, Any] = {
         **RUN.header,
+        "warnings": [*manifest.warnings, *compiled_for_another(job.binary.config, config)],
         "model": manifest.origin.model,
         "options": manifest.origin.options,
         "config": config.to_dict(),

@@ -38,6 +38,14 @@ def flag_of(name: str) -> str:
     return f"--{name.replace('_', '-')}"
 
 
+class OptionNotTaken(Error):
+    """A model was given an option that means nothing to it."""
+
+    def __init__(self, model: str, option: str, advice: str = "") -> None:
+        super().__init__(f"{model} takes no {flag_of(option)}. Leave the option out{advice}.")
+        self.option = option
+
+
 @dataclass(frozen=True, kw_only=True)
 class Concern:
     """A group of options. Making one refuses a value that its field's traits do not allow."""
@@ -181,7 +189,14 @@ class Training(Concern):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options(Training, Parallelism, CompileOptions, ModelOptions):
+class Caching(Concern):
+    """Whether work is kept between runs. It changes no result, so no report states it."""
+
+    cache: bool = option("Neither use nor keep captured models and schedules.", True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options(Caching, Training, Parallelism, CompileOptions, ModelOptions):
     """Every concern together. Code that needs only one of them asks for that one's type."""
 
     def __post_init__(self) -> None:
@@ -202,7 +217,8 @@ class Options(Training, Parallelism, CompileOptions, ModelOptions):
 
     def to_dict(self) -> dict[str, Any]:
         """Give the `options` of a report, which states the seed apart."""
-        items = ((name, value) for name, value in self.of(Options).items() if name != "seed")
+        names = option_names(Options, without=("seed", *option_names(Caching)))
+        items = ((name, getattr(self, name)) for name in names)
         return {name: list(value) if isinstance(value, tuple) else value for name, value in items}
 
 

@@ -1,4 +1,4 @@
-"""The options of a simulation: what it keeps of its course. Importing this needs no numba."""
+"""The options of a simulation. Importing this needs no numba."""
 
 import re
 from dataclasses import dataclass
@@ -11,8 +11,15 @@ DEFAULT_TRACE_SLICES = 200_000
 
 
 @dataclass(frozen=True, kw_only=True)
-class SimulationOptions(Concern):
-    """How launches are timed, and what is recorded on the way."""
+class TimingOptions(Concern):
+    """How launches are timed. All the simulations that a study compares share these."""
+
+    exact: bool = option("Simulate every event, and skip no steady state.", False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SimulationOptions(TimingOptions):
+    """How launches are timed, and what is recorded of their course."""
 
     trace: PathLike | None = option("Write a timeline that Perfetto opens.")
     trace_window: str | None = option(
@@ -36,6 +43,10 @@ class SimulationOptions(Concern):
         ):
             raise Error("A window, layers and a limit shape a trace. Give --trace FILE too.")
         self._window_ends(1.0)
+
+    def without_records(self) -> "SimulationOptions":
+        """Give the options for a simulation that is only compared with this one."""
+        return SimulationOptions(**self.of(TimingOptions))
 
     def window_cycles(self, clock_hz: float) -> tuple[int, int | None]:
         start, end = (x if x is None else round(x) for x in self._window_ends(clock_hz))

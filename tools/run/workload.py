@@ -1,6 +1,7 @@
 """What is to be compiled, and the one call that compiles it. None of this needs torch."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Protocol
@@ -17,8 +18,9 @@ from npucc.ir.manifest import Origin
 from npucc.ir.tile import TileProgram
 from npucc.ir.view import View
 from npucc.tools.checking.compare import Check, Fault
+from npucc.tools.run.cache.searches import stored_searches
 from npucc.tools.run.compilation import context_for
-from npucc.tools.run.options import Options
+from npucc.tools.run.options import ModelOptions, Options
 from npucc.tools.run.program import Program
 from npucc.tools.run.stopwatch import HostSeconds, timed
 from npucc.tools.run.system import System
@@ -80,14 +82,6 @@ class Workload:
         """Give the same graph under other options, of those that do not change it."""
         return replace(self, options=replace(self.options, **changes))
 
-    def without_values(self) -> "Workload":
-        """Give only what timing needs, which is plain data that can be sent or stored."""
-        inputs = tuple(replace(port, initial=None) for port in self.graph.inputs)
-        graph = replace(self.graph, inputs=inputs, constants=dict.fromkeys(self.graph.constants))
-        metadata = replace(self.metadata, example_inputs=None, has_weights=False)
-        options = replace(self.options, weights=False)
-        return Workload(self.name, options, graph, metadata, gradients=self.gradients)
-
     def compile(
         self,
         chip: Config,
@@ -98,9 +92,12 @@ class Workload:
 
         Compilations that share `choices` search each layer's schedule only once.
         """
-        context, verifier = context_for(chip, self.options), self.verifier
-        context = context if choices is None else replace(context, choices=choices)
+        verifier, choices = self.verifier, {} if choices is None else choices
         metadata, seconds = self._metadata_on(System.of(chip, self.options)), {**self.host_seconds}
+        label = self.name, self.options.of(ModelOptions), self.options.train
+        searches = (
+            stored_searches(label, chip, choices) if self.options.cache else nullcontext(choices)
+        )
 
         def after_pass(done: pipeline.Pass, program: Graph | TileProgram) -> None:
             if verifier:
@@ -108,7 +105,8 @@ class Workload:
             if observe:
                 observe(done, program)
 
-        with timed("compile", seconds), progress.task("Compiling"):
+        with timed("compile", seconds), progress.task("Compiling"), searches as choices:
+            context = replace(context_for(chip, self.options), choices=choices)
             if verifier:
                 verifier.before(chip)
             binary = pipeline.compile_graph(self.graph, context, metadata, after_pass)

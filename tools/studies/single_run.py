@@ -54,5 +54,5 @@ def time_program(
         system = replace(program.system, chip=chip)
         result = simulate(system, [Job(launch)], options, dram_trace=dram_trace)
     if doubles_resources:
-        sections["what_if"] = what_if(result, recompile)
+        sections["what_if"] = what_if(result, options or SimulationOptions(), recompile)
     return run_report(result, seconds, **sections)

@@ -10,11 +10,15 @@ from npucc.configs.schema import Config
 from npucc.errors import Error
 from npucc.tools.run.program import Program
 from npucc.tools.run.simulation import Result, simulate
+from npucc.tools.run.simulation_options import SimulationOptions
+from npucc.tools.run.system import System
 
 Recompile = Callable[[Config], Program]
 
 
-def what_if(run: Result, recompile: Recompile | None) -> list[dict[str, Any]]:
+def what_if(
+    run: Result, options: SimulationOptions, recompile: Recompile | None
+) -> list[dict[str, Any]]:
     """Time the run's own launch with each resource doubled, and list the largest gain first."""
     config, (job,) = run.system.chip, run.jobs
 
@@ -27,14 +31,15 @@ def what_if(run: Result, recompile: Recompile | None) -> list[dict[str, Any]]:
             launch = other.launched(
                 replace(launch, binary=other.binary, indices=None)
             ).example_launch
-        after = simulate(replace(run.system, chip=chip), [replace(job, launch=launch)]).cycles
+        system, jobs = replace(run.system, chip=chip), [replace(job, launch=launch)]
+        after = simulate(system, jobs, options.without_records()).cycles
         return {
             "cycles": after,
             "speedup": run.cycles / after if after else 1.0,
             "recompiled": is_new,
         }
 
-    rows, changes = [], list(_doublings(config, recompile is not None))
+    rows, changes = [], list(_doublings(run.system, recompile is not None))
     with progress.task("Doubling resources", len(changes)) as advance, progress.reporting(None):
         for resource, description, overrides in changes:
             row = {"resource": resource, "description": description, "set": overrides}
@@ -47,12 +52,13 @@ def what_if(run: Result, recompile: Recompile | None) -> list[dict[str, Any]]:
     return sorted(rows, key=lambda row: -(row["speedup"] or 0))
 
 
-def _doublings(config: Config, can_compile: bool) -> Iterator[tuple[str, str, dict[str, float]]]:
+def _doublings(system: System, can_compile: bool) -> Iterator[tuple[str, str, dict[str, float]]]:
     """List the changes to try. Cores and the clock would each double several resources at once."""
 
     def twice(key: str, value: float) -> dict[str, float]:
         return {key: 2 * value}
 
+    config = system.chip
     if can_compile:
         yield "matrix", "arrays", twice("array.count", config.array.count)
     else:
@@ -72,3 +78,6 @@ def _doublings(config: Config, can_compile: bool) -> Iterator[tuple[str, str, di
     if shared.size_bytes:
         rate = twice("shared_memory.bytes_per_cycle", shared.bytes_per_cycle)
         yield "shared_memory", "shared memory bandwidth", rate
+    if system.chips > 1 and system.named_topology is None:
+        speed = twice("links.bandwidth", config.links.bandwidth_bytes_per_second)
+        yield "links", "bandwidth between chips", speed

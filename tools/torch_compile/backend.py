@@ -24,13 +24,13 @@ from npucc.compiler.frontend.user_code import user_code
 from npucc.configs.load import DEFAULT_PRESET, load_config
 from npucc.configs.schema import Config
 from npucc.ir.view import View
-from npucc.tools.run.options import CompileOptions, Options, option_names, options_from
+from npucc.tools.run.options import Caching, CompileOptions, Options, option_names, options_from
 from npucc.tools.run.program import Program
 from npucc.tools.run.stopwatch import HostSeconds, timed
 from npucc.tools.run.workload import Workload
 from npucc.tools.torch_compile import recording
 
-_OPTIONS = ("config", "overrides", *option_names(CompileOptions))
+_OPTIONS = ("config", "overrides", *option_names(CompileOptions, Caching))
 _VARIANTS_PER_FUNCTION = 256
 
 

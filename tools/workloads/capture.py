@@ -31,12 +31,14 @@ from npucc.tools.workloads.training.batches import batches_of_ranks, stacked_inp
 from npucc.tools.workloads.training.data_parallel import data_parallel
 from npucc.tools.workloads.training.step import TrainingStep
 from npucc.tools.workloads.training.tracing import import_step, trace_step
+from npucc.tools.workloads.warned import keeps_warnings
 
 Rebuild = Callable[[int], Model]  # builds the model again, with that seed
 _TENSOR_PARALLEL = "tp"
 _HEAD_AXIS = 1  # of a language model's cache
 
 
+@keeps_warnings
 def build_and_capture(spec: str, options: Options, chip: Config | None) -> Workload:
     """Build the model that `spec` names, and capture it."""
     chips = 1 if options.train else chip_count(options)
@@ -53,6 +55,7 @@ def build_and_capture(spec: str, options: Options, chip: Config | None) -> Workl
     return capture(model, spec, options, built)
 
 
+@keeps_warnings
 def capture(model: Model, name: str, options: Options, rebuild: Rebuild | None = None) -> Workload:
     """Capture a model's forward pass, or its training step if the options say so."""
     has_values = not any(t.is_meta for t in tensors_of((model.module, model.inputs, model.kwargs)))

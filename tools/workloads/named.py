@@ -1,12 +1,11 @@
 """From MODEL, as a user types it, to a workload."""
 
-from collections.abc import Mapping
-from typing import Any
-
 from npucc.configs.schema import Config
 from npucc.garbage import without_garbage_collection
 from npucc.tools.run.options import Options
 from npucc.tools.run.workload import Workload
+from npucc.tools.workloads.cache import cached
+from npucc.tools.workloads.catalogue import BUILT_INS, DEFAULT_OPTIONS
 from npucc.tools.workloads.ir_text.capture import capture_text, is_ir_file
 
 
@@ -15,13 +14,25 @@ def capture_named(spec: str, options: Options, chip: Config | None = None) -> Wo
     """Make the workload that MODEL names. A language model that `chip` cannot hold is refused."""
     if is_ir_file(spec):
         return capture_text(spec, options)
-    from npucc.tools.workloads.capture import build_and_capture  # this imports torch
 
-    return build_and_capture(spec, options, chip)
+    def capture() -> Workload:
+        from npucc.tools.workloads.capture import build_and_capture  # this imports torch
+
+        return build_and_capture(spec, options, chip)
+
+    def fits(workload: Workload) -> bool:
+        """Say whether the chip holds it. If not, only the model itself can say what would help."""
+        graph = workload.graph
+        held = (*graph.constants, *(port.view.value for port in graph.inputs if port.is_state))
+        return not chip or sum(value.size_bytes for value in held) <= chip.dram.capacity_bytes
+
+    return cached(spec, options, capture, fits)
 
 
-def settled_options(spec: str, options: Options) -> Mapping[str, Any]:
-    """Give the options that MODEL is built with, its own defaults among them."""
+def default_batch(spec: str, options: Options) -> int | None:
+    """Give the batch size that MODEL is built with when none is asked for, if it takes one."""
+    if entry := BUILT_INS.get(spec):
+        return DEFAULT_OPTIONS["batch"] if "batch" in entry.options else None
     from npucc.tools.workloads.models.resolve import load_model  # this imports torch
 
-    return load_model(spec, seq=options.seq, seed=options.seed, weights=False).options
+    return load_model(spec, seq=options.seq, seed=options.seed, weights=False).options.get("batch")

@@ -6,8 +6,7 @@ from typing import Any, Protocol
 
 from torch import Tensor, nn
 
-from npucc.errors import Error
-from npucc.tools.run.options import flag_of
+from npucc.tools.run.options import OptionNotTaken
 
 
 @dataclass(frozen=True)
@@ -27,9 +26,7 @@ class Request:
         """An option that the model cannot take is an error, not ignored."""
         for option in self.options:
             if option not in taken:
-                raise Error(
-                    f"{self.spec} takes no {flag_of(option)}. Leave the option out{advice}."
-                )
+                raise OptionNotTaken(self.spec, option, advice)
 
 
 @dataclass(frozen=True)

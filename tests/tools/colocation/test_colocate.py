@@ -145,6 +145,30 @@ def test_reports_run_again_from_anywhere_and_names_stay_text(cli, models):
         assert json.loads(cli("colocate", report, "--json", "-").out) | {"host": None} == first
 
 
+def test_alone_and_shared_use_one_binary_where_the_architecture_allows(cli):
+    tenants = [{"name": name, "model": "gemm:1024x768x768", "weights": False} for name in "ab"]
+    baseline = {"extends": "edge", "dram.channels": 1, "scratchpad.size": "256KiB"}
+    chip = baseline | {"cores": 2, "dram.channels": 16}
+    report = npucc.colocate({"config": chip, "alone": baseline, "tenants": tenants})
+    data = report.to_dict()
+    tenant = data["tenants"][0]
+    assert tenant["same_binary"] and not data["warnings"]
+    assert tenant["alone"]["dram_bytes_per_request"] == tenant["shared"]["dram_bytes_per_request"]
+    assert data["alone_differs_in"] == {"cores": [1, 2], "dram.channels": [1, 16]}
+    assert "dram.channels 1 (not 16)" in str(report)
+    settings = ("-c", "edge", "--set=dram.channels=1", "--set=scratchpad.size=256KiB")
+    single = cli("run", tenants[0]["model"], *settings, "--no-weights", "--json", "-")
+    assert tenant["alone"]["cycles"] == json.loads(single.out)["cycles"]
+
+    smaller = baseline | {"scratchpad.size": "32KiB"}
+    data = npucc.colocate({"config": chip, "alone": smaller, "tenants": tenants}).to_dict()
+    tenant = data["tenants"][0]
+    assert not tenant["same_binary"]
+    assert tenant["alone"]["dram_bytes_per_request"] > tenant["shared"]["dram_bytes_per_request"]
+    assert "'a' runs a different binary alone" in data["warnings"][0]
+    assert "scratchpad.size 32768" in data["warnings"][0] and "MB alone" in data["warnings"][0]
+
+
 def test_a_tenant_takes_every_option():
     assert {field.name for field in fields(Options)} <= set(Tenant.model_fields)
 

@@ -22,8 +22,9 @@ def swept(cli, *arguments):
     return json.loads(result.out)
 
 
-def test_it_exports_once_and_compiles_for_each_architecture(cli):
-    report = swept(cli, *SMALL, *GRID)
+def test_it_exports_once_and_may_compile_only_for_each_architecture(cli):
+    report = swept(cli, *SMALL, *GRID, "--reuse-binaries")
+    assert "--reuse-binaries" in report["warnings"][0] and not report["recompile"]
     assert report["host"] == {"resumed": 0, "exports": 1, "compilations": 2}
     assert [(row["array.rows"], row["clock"]) for row in report["rows"]] == [
         (rows, clock) for rows in ("16", "32") for clock in ("1GHz", "1.5GHz", "2GHz")
@@ -32,15 +33,50 @@ def test_it_exports_once_and_compiles_for_each_architecture(cli):
     assert narrow[0] > narrow[1] > narrow[2] and narrow[0] > wide[0] > wide[1] > wide[2]
 
 
-@pytest.mark.parametrize(("extra", "number"), [((), 0), (("--recompile",), 2)])
-def test_a_row_equals_a_separate_run(cli, extra, number):
-    row = swept(cli, *SMALL, *GRID, *extra)["rows"][number]
-    settings = [f"--set={key}={row[key]}" for key in ("array.rows", "clock")]
-    alone = swept(cli, "run", row["model"], "-c", "edge", "--no-weights", *settings)
-    assert (row["cycles"], row["total_joules"]) == (
-        alone["cycles"],
-        alone["energy"]["total_joules"],
+@pytest.mark.parametrize(
+    ("model", "varied"),
+    [
+        ("gemm:512x768x768 --dtype=int8", "scratchpad.size=64KiB,512KiB dram.channels=1"),
+        ("gemm:96x64x80 --recompile --exact", "array.rows=16,32 clock=2GHz"),
+        (
+            "loss.py:f --train --chips=2 --set=topology.link.latency=0s",
+            "links.bandwidth=1GB/s,9GB/s",
+        ),
+        pytest.param(
+            "bert-base --dtype=int8",
+            "scratchpad.size=512KiB,2MiB dram.channels=1",
+            marks=pytest.mark.long,
+        ),
+    ],
+)
+def test_a_row_equals_a_separate_run(cli, model, varied):
+    Path("loss.py").write_text(
+        "import torch\n"
+        "class Loss(torch.nn.Linear):\n"
+        "    def forward(self, x): return super().forward(x).sum()\n"
+        "def f(): return Loss(64, 64), (torch.ones(2, 64),)"
     )
+    model, keys = [*model.split(), "-c", "edge"], [v.partition("=")[0] for v in varied.split()]
+    report = swept(cli, "sweep", *model, "-j1", *(f"--vary={each}" for each in varied.split()))
+    assert len({row["cycles"] for row in report["rows"]}) == 2 and not report["warnings"]
+    for row in report["rows"]:
+        settings = [f"--set={key}={row[key]}" for key in keys]
+        plain = [word for word in model if word != "--recompile"]
+        alone = swept(cli, "run", *plain, "--no-weights", *settings)
+        assert row["cycles"] == alone["cycles"]
+        assert row["total_joules"] == alone["energy"]["total_joules"]
+
+
+def test_an_option_goes_to_the_models_that_take_it(cli):
+    Path("m.py").write_text(
+        "import torch\ndef f(seq=1): return torch.nn.Linear(8, 8), (torch.ones(seq, 8),)"
+    )
+    for models in (["gemm:8x8x8", "m.py:f"], ["m.py:f", "gemm:8x8x8"]):
+        report = swept(cli, "sweep", *models, "--seq=3", "--vary=cores=1", "-j1")
+        assert {row["macs"] for row in report["rows"]} == {8**3, 3 * 64}
+        assert report["warnings"] == ["gemm:8x8x8 takes no --seq, and runs without."]
+    result = cli(*SMALL, "gemm:8x8x8", "--seq=3", "--vary=cores=1")
+    assert result.status == 2 and "takes no --seq. Leave" in result.err
 
 
 def test_models_options_and_configs_vary(cli):
@@ -108,6 +144,7 @@ def test_csv_has_the_json_rows(cli):
         ("--vary cores=1 --vary Cores=2", "given twice"),
         ("--vary cores=1,2 --set cores=1", "both set and varied"),
         ("--vary dram.bandwidth=1GB/s,2GB/s", "has no effect"),
+        ("--vary cores=1 --recompile --reuse-binaries", "opposites"),
         ("--vary cores=1 resnet19", "resnet19"),
         ("--vary cores=1 --csv notes.txt", "--fresh"),
     ],

@@ -1,5 +1,6 @@
 """From a page's parts to its HTML."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import jinja2
@@ -15,5 +16,6 @@ _TEMPLATES = jinja2.Environment(
 )
 
 
-def render(page: Page, version: str) -> str:
-    return _TEMPLATES.get_template("page.html.j2").render(page=page, version=version)
+def render(page: Page, warnings: Sequence[str], version: str) -> str:
+    template = _TEMPLATES.get_template("page.html.j2")
+    return template.render(page=page, warnings=warnings, version=version)

@@ -16,7 +16,7 @@ from npucc.tools.reports.pages.parts import (
     settings_of,
 )
 from npucc.tools.reports.terminal import verdict
-from npucc.tools.studies.colocation.views import MODES, title_of
+from npucc.tools.studies.colocation.views import MODES, baseline_words, title_of
 
 Data = Mapping[str, Any]
 
@@ -43,7 +43,8 @@ def colocation_page(report: Data) -> Page:
     if timeline := report.get("timeline"):
         rate = report["cycles"] / report["seconds"] if report["seconds"] else 1.0
         parts.insert(0, Timeline(timeline, rate, peak, title="Timeline of the shared run"))
-    return Page(title_of(report), cards, parts, settings=settings_of(report, ["scenario"]))
+    baseline = [f"Alone means {baseline_words(report)}."]
+    return Page(title_of(report), cards, parts, baseline, settings_of(report, ["scenario"]))
 
 
 def _comparisons(report: Data) -> Iterator[Bars]:

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from npucc.configs.schema import Config
-from npucc.quantities import duration
+from npucc.quantities import duration, size
 from npucc.tools.checking.compare import Check
 from npucc.tools.reports.diff.rows import Figure, Row
+from npucc.tools.reports.differences import differences, in_words
 from npucc.tools.reports.report import FORMAT_VERSION, Data, Report, ReportKind
 from npucc.tools.reports.run import figures, has_not_failed
 from npucc.tools.studies.colocation.page import colocation_page
@@ -19,17 +20,15 @@ from npucc.tools.studies.colocation.views import MODES, chart, summary
 
 if TYPE_CHECKING:
     from npucc.backend_sim.timing.results import JobTiming
-    from npucc.tools.run.program import Program
-    from npucc.tools.run.workload import Workload
     from npucc.tools.studies.colocation.scenario import Scenario
+    from npucc.tools.studies.colocation.tenants import Prepared
 
 WINDOW = "from the tenant's first arrival to the end of its last complete round of requests"
 
 
 @dataclass(frozen=True)
 class Outcome:
-    program: "Program"
-    workload: "Workload | None"  # None for a binary
+    tenant: "Prepared"
     alone: "JobTiming"
     shared: "JobTiming"
     check: Check | None
@@ -54,8 +53,8 @@ def colocation_report(
         _tenant(*each, scenario) for each in zip(scenario.file.tenants, outcomes, strict=True)
     ]
     for given, outcome in zip(resolved["tenants"], outcomes, strict=True):
-        if outcome.workload:  # the model's defaults can be spelt out
-            options = outcome.workload.options
+        if outcome.tenant.workload:  # the model's defaults can be spelt out
+            options = outcome.tenant.workload.options
             settled = {"batch": options.batch, "seq": options.seq, "weights": options.weights}
             given |= {key: value for key, value in settled.items() if value is not None}
     totals = [outcome.shared.total for outcome in outcomes]
@@ -66,9 +65,13 @@ def colocation_report(
     return ColocationReport(
         {
             **COLOCATION.header,
+            "warnings": [
+                w for pair in zip(tenants, outcomes, strict=True) for w in _warnings(*pair)
+            ],
             "cycles": cycles,
             "seconds": cycles / chip.clock_hz,
             "window": WINDOW,
+            "alone_differs_in": differences(scenario.alone or chip, chip),
             "tenants": tenants,
             "chip": {
                 "dram_bytes": dram_bytes,
@@ -87,7 +90,7 @@ def colocation_report(
 
 
 def _tenant(tenant: Tenant, outcome: Outcome, scenario: "Scenario") -> dict[str, Any]:
-    manifest = outcome.program.binary.manifest
+    manifest = outcome.tenant.program.binary.manifest
     samples = manifest.work.batch or 1
     alone = _run_figures(outcome.alone, scenario.alone or scenario.config, tenant, samples)
     shared = _run_figures(outcome.shared, scenario.config, tenant, samples)
@@ -99,11 +102,28 @@ def _tenant(tenant: Tenant, outcome: Outcome, scenario: "Scenario") -> dict[str,
         "cores": list(outcome.shared.cores),
         "channels": list(outcome.shared.channels),
         "slowdown": after / before if before and after else 1.0,
+        "same_binary": outcome.tenant.alone.binary is outcome.tenant.shared.binary,
         "check": outcome.check and outcome.check.to_dict(),
         "guessed_indices": outcome.shared.guessed_indices,
         "alone": alone,
         "shared": shared,
     }
+
+
+def _warnings(tenant: Data, outcome: Outcome) -> Iterator[str]:
+    alone, shared = outcome.tenant.alone.binary, outcome.tenant.shared.binary
+    yield from shared.manifest.warnings
+    if alone is not shared:
+        ours, theirs = alone.config.architecture(), shared.config.architecture()
+        differing: dict[str, list[object]] = {
+            k: [v, theirs[k]] for k, v in ours.items() if v != theirs[k]
+        }
+        before, after = (size(tenant[mode]["dram_bytes_per_request"]) for mode in MODES)
+        yield (
+            f"'{tenant['name']}' runs a different binary alone, since it has {in_words(differing)} "
+            f"there. A request moves {before} alone and {after} shared, so its slowdown is not due "
+            "to sharing only."
+        )
 
 
 def _run_figures(timing: "JobTiming", chip: Config, tenant: Tenant, samples: int) -> dict[str, Any]:
@@ -130,6 +150,7 @@ def _run_figures(timing: "JobTiming", chip: Config, tenant: Tenant, samples: int
         if deadline is None
         else int((latencies > round(deadline * clock_hz)).sum()),
         "dram_bytes": total.read_bytes + total.write_bytes,
+        "dram_bytes_per_request": (total.read_bytes + total.write_bytes) / len(latencies),
         "dram_gb_per_s": run["dram"]["gb_per_s"],
         "row_hit_rate": run["dram"]["row_hit_rate"],
         "cut_off_bytes": timing.cut_off_bytes,

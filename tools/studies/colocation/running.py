@@ -17,7 +17,10 @@ from npucc.tools.studies.colocation.values import check_together
 
 
 def colocate(
-    scenario: Scenario, weights: bool = True, options: SimulationOptions | None = None
+    scenario: Scenario,
+    weights: bool = True,
+    options: SimulationOptions | None = None,
+    cache: bool = True,
 ) -> ColocationReport:
     """Time a scenario, and check its values if it has `weights`. A trace is of the shared run."""
     file, chip, other = scenario.file, scenario.config, scenario.alone
@@ -26,7 +29,7 @@ def colocate(
     for number, tenant in enumerate(file.tenants):
         with timed("compile", seconds), errors_at(scenario.document, "tenants", number):
             with chdir(scenario.folder):
-                tenants.append(prepare(scenario, number, weights))
+                tenants.append(prepare(scenario, number, weights, cache))
             jobs.append(replace(tenants[-1].shared, channels=tenant.channels))
             check_jobs(jobs[-1:], chip, None)
             check_jobs([tenants[-1].alone], other or chip, None)
@@ -42,9 +45,9 @@ def colocate(
         for number, (prepared, shared) in enumerate(zip(tenants, together.timings, strict=True)):
             assert isinstance(shared, JobTiming)
             job = prepared.alone if other else replace(prepared.alone, channels=shared.channels)
-            (alone,) = simulate(System(other or chip), [job]).timings
+            (alone,) = simulate(
+                System(other or chip), [job], options and options.without_records()
+            ).timings
             assert isinstance(alone, JobTiming)
-            outcomes.append(
-                Outcome(prepared.program, prepared.workload, alone, shared, checks.get(number))
-            )
+            outcomes.append(Outcome(prepared, alone, shared, checks.get(number)))
     return colocation_report(scenario, outcomes, seconds, together.timeline)

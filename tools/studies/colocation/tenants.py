@@ -29,13 +29,13 @@ class Prepared:
     alone: Job  # without its channels, which depend on the other tenants
 
 
-def prepare(scenario: Scenario, number: int, weights: bool) -> Prepared:
+def prepare(scenario: Scenario, number: int, weights: bool, cache: bool) -> Prepared:
     tenant, chip = scenario.file.tenants[number], scenario.config
     assert tenant.cores is not None
     options = Options(**tenant.given_options)
     if options.has_links:
         raise Error("a tenant runs on this one chip, so it takes no 'chips' or 'topology'.")
-    part = _part_of(chip, len(tenant.cores), tenant.shared_memory or 0)
+    part, baseline = _compiled_for(tenant, chip, scenario.alone)
     if scenario.is_binary(number):
         if given := [*tenant.given_options, *(["batching"] if tenant.batching else [])]:
             raise Error(f"a binary is compiled already, so it takes no '{given[0]}'. Remove it.")
@@ -44,28 +44,42 @@ def prepare(scenario: Scenario, number: int, weights: bool) -> Prepared:
         if (chips := programs[1].system.chips) > 1:
             raise Error(f"its binary is for {chips} chips. Compile it for this one alone.")
     else:
-        workloads = _workloads(tenant, replace(options, weights=options.weights and weights))
+        options = replace(
+            options, weights=options.weights and weights, cache=options.cache and cache
+        )
+        workloads = _workloads(tenant, options)
         programs = {size: each.compile(part) for size, each in workloads.items()}
     shared = _job(tenant, options.seed, programs, chip)
     alone = shared
     if other := scenario.alone:
-        cores = min(len(tenant.cores), other.cores)
-        other_part = _part_of(other, cores, other.shared_memory.size_bytes)
-        is_same = other_part.model_copy(update={"name": part.name, "description": part.description})
-        recompiled = (
-            {} if is_same == part else {n: c.compile(other_part) for n, c in workloads.items()}
-        )
-        alone = replace(
-            _job(tenant, options.seed, recompiled or programs, other), cores=range(cores)
-        )
+        own = {n: each.compile(baseline) for n, each in workloads.items() if baseline is not part}
+        alone = _job(tenant, options.seed, own or programs, other)
+        alone = replace(alone, cores=range(baseline.cores))
     if scenario.file.repeat:
         round_cycles = round(arrival_seconds(tenant, options.seed)[1] * chip.clock_hz)
         shared = replace(shared, requests=replace(shared.requests, repeat_cycles=round_cycles))
     return Prepared(workloads.get(1), programs[1], shared, alone)
 
 
-def _part_of(chip: Config, cores: int, shared_bytes: int) -> Config:
-    return load_config(chip, {"cores": cores, "shared_memory.size": shared_bytes})
+def _compiled_for(tenant: Tenant, chip: Config, alone: Config | None) -> tuple[Config, Config]:
+    """Give the chips that a tenant is compiled for in company and alone: one, wherever possible.
+
+    That one has the baseline's speeds, so that the baseline is what `npucc run` gives there.
+    """
+
+    def part_of(whole: Config, shared_bytes: int) -> Config:
+        cores = min(len(tenant.cores or ()), whole.cores)
+        return load_config(whole, {"cores": cores, "shared_memory.size": shared_bytes})
+
+    part = part_of(chip, tenant.shared_memory or 0)
+    if alone is None:
+        return part, part
+    shared_bytes = part.shared_memory.size_bytes
+    if shared_bytes <= alone.shared_memory.size_bytes:
+        both = part_of(alone, shared_bytes)
+        if both.architecture() == part.architecture():
+            return both, both
+    return part, part_of(alone, alone.shared_memory.size_bytes)
 
 
 def _workloads(tenant: Tenant, options: Options) -> dict[int, Workload]:

@@ -8,13 +8,14 @@ from rich.text import Text
 
 from npucc.quantities import count, duration, percent
 from npucc.tools.reports.bars import Panel, bar_chart
+from npucc.tools.reports.differences import in_words
 from npucc.tools.reports.terminal import facts, literal, table, verdict
 
 MODES = ("alone", "shared")
 
 
 def summary(report: Mapping[str, Any]) -> RenderableType:
-    scenario, chip, tenants = report["scenario"], report["chip"], report["tenants"]
+    chip, tenants = report["chip"], report["tenants"]
     runs = [(tenant, mode, tenant[mode]) for tenant in tenants for mode in MODES]
     latencies = [
         (
@@ -41,13 +42,12 @@ def summary(report: Mapping[str, Any]) -> RenderableType:
         )
         for tenant, mode, run in runs
     ]
-    alone = scenario.get("alone")
     overall = {
         "Chip": f"{duration(report['seconds'])}, {duration(chip['overlap_seconds'])} of it with "
         f"all tenants; DRAM {chip['dram_gb_per_s']:,.1f} of {chip['dram_peak_gb_per_s']:,.1f} GB/s",
         "Sharing": f"system throughput {chip['system_throughput']:.2f}, "
         f"fairness {chip['fairness']:.2f}",
-        "Alone": f"on {alone['name']}" if alone else "the same cores and DRAM, without the others",
+        "Alone": baseline_words(report),
         "Window": report["window"],
     }
     latency_headings = ("Latency", "p50", "p95", "p99", "Queueing", "Service", "Slowdown")
@@ -63,6 +63,14 @@ def summary(report: Mapping[str, Any]) -> RenderableType:
         "",
         facts(dict[str, str | Text](overall)),
     )
+
+
+def baseline_words(report: Mapping[str, Any]) -> str:
+    """Say what a tenant has when it is alone, and so what besides sharing the comparison holds."""
+    if not (alone := report["scenario"].get("alone")):
+        return "the same cores and DRAM, without the others"
+    differing = report.get("alone_differs_in")
+    return f"on {alone['name']}" + (f", with {in_words(differing)}" if differing else "")
 
 
 def title_of(report: Mapping[str, Any]) -> str:

@@ -75,7 +75,9 @@ def ddp_page(report: Data) -> Page:
     if bars:
         note = "How much longer an iteration is than without DDP."
         parts.append(Bars("What scaling costs", _COSTS, bars, note))
-    settings = settings_of(report, [k for k in report if k not in ("benchmark_results", "host")])
+    settings = settings_of(
+        report, [k for k in report if k not in ("benchmark_results", "host", "warnings")]
+    )
     if not is_ours:
         return Page("Data-parallel scaling", cards, parts, settings=settings)
     title = f"Data-parallel scaling of {report['config']['name']} on {report['topology']['name']}"

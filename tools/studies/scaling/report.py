@@ -29,7 +29,11 @@ def _diff_rows(report: Data) -> Iterator[Row]:
 
 
 def _diff_settings(report: Data) -> dict[str, Any]:
-    return {key: value for key, value in report.items() if key not in ("benchmark_results", "host")}
+    return {
+        key: value
+        for key, value in report.items()
+        if key not in ("benchmark_results", "host", "warnings")
+    }
 
 
 def _diff_layout(pairs: Sequence[Pair]) -> str:

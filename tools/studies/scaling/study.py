@@ -17,7 +17,7 @@ from npucc.tools.run.workload import Workload
 from npucc.tools.studies.scaling.variation import Iteration
 from npucc.tools.workloads.catalogue import DEFAULT_OPTIONS
 from npucc.tools.workloads.ir_text.capture import is_ir_file
-from npucc.tools.workloads.named import capture_named, settled_options
+from npucc.tools.workloads.named import capture_named, default_batch
 
 # As PyTorch's benchmark has them.
 MODELS = ("resnet50", "resnet101", "resnext50_32x4d", "resnext101_32x8d")
@@ -58,10 +58,7 @@ def benchmark_step(spec: str, options: Options) -> Workload:
     options = replace(options, train=True, weights=False, **alone)
     if options.optimizer in (None, "sgd") and options.weight_decay is None:
         options = replace(options, weight_decay=WEIGHT_DECAY)
-    if (
-        options.batch is None
-        and settled_options(spec, options).get("batch") == DEFAULT_OPTIONS["batch"]
-    ):
+    if options.batch is None and default_batch(spec, options) == DEFAULT_OPTIONS["batch"]:
         options = replace(options, batch=BATCH)
     return capture_named(spec, options)
 

@@ -18,12 +18,14 @@ from npucc.configs.load import load_config
 from npucc.configs.schema import Config
 from npucc.configs.validation import canonical_key, leaf_fields, normalise_keys
 from npucc.errors import Error
+from npucc.tools.run.cache import store
 from npucc.tools.run.options import Options
 from npucc.tools.run.simulation_options import SimulationOptions
-from npucc.version import VERSION
+from npucc.tools.run.system import System, load_chip
+from npucc.tools.workloads.spec import ModelKind, hub_source, kind_of_model
 
 MAX_POINTS = 100_000
-_OPTION_KEYS = ("batch", "seq", "dtype")
+OPTION_KEYS = ("batch", "seq", "dtype")
 _LARGEST_DRAM = {"dram.capacity": 2**48}  # each point's own is checked when it is timed
 _FIELDS = {dotted(path): leaf for path, leaf in leaf_fields(Config)}
 _OUT_OF_RANGE = ("greater_than", "less_than")
@@ -39,7 +41,7 @@ class Sweep:
     overrides: Mapping[str, str]
     options: Options
     sample: int | None = None  # so many points of the grid, drawn by `options.seed`
-    recompile: bool = False  # for every point, and not only for each architecture
+    reuses_binaries: bool = False  # one for each architecture, and not one for each point
     simulation: SimulationOptions = field(default_factory=SimulationOptions)
 
 
@@ -77,7 +79,7 @@ def _checked(key: str, value: str) -> str:
         load_config(value)
     elif key == "dtype":
         Options(dtype=(value := value.lower()))
-    elif key in _OPTION_KEYS:
+    elif key in OPTION_KEYS:
         if not (value.isascii() and value.isdigit() and int(value)):
             raise Error(f"'{value}' is not a whole number from 1 on.")
     else:
@@ -98,32 +100,48 @@ def _checked(key: str, value: str) -> str:
 
 def points_of(sweep: Sweep) -> list[Point]:
     """Model by model, with the last key changing fastest."""
-    given = {*sweep.overrides, *(k for k in _OPTION_KEYS if getattr(sweep.options, k) is not None)}
+    given = {*sweep.overrides, *(k for k in OPTION_KEYS if getattr(sweep.options, k) is not None)}
     if clashes := sorted(given & set(sweep.vary)):
         raise Error(f"{clashes[0]} is both set and varied. Leave one out.")
 
     @cache
-    def chip(name: str, overrides: tuple[tuple[str, object], ...]) -> Config | Error:
+    def load(
+        name: str, overrides: tuple[tuple[str, object], ...]
+    ) -> tuple[Config | Error, Options]:
         try:
-            return load_config(name, {**sweep.overrides, **dict(overrides)})
+            return load_chip(name, {**sweep.overrides, **dict(overrides)}, sweep.options)
         except Error as error:
-            return error
+            return error, sweep.options
 
-    stamps = {model: _file_digest(model.rpartition(":")[0] or model) for model in sweep.models}
-    points, common = [], [VERSION, _file_digest(sweep.options.mapping or "")]
+    stamps = {model: _model_digest(model) for model in sweep.models}
+    common = [
+        store.code_digest(),
+        _file_digest(sweep.options.mapping or ""),
+        sweep.simulation.exact,
+    ]
+    points = []
     for values in _combinations(sweep):
-        options = _options(sweep.options, values)
         name = values.get("config", sweep.config)
-        keys = {k: v for k, v in values.items() if k not in (*_OPTION_KEYS, "config")}
-        timed = target = chip(name, tuple(keys.items()))
-        if isinstance(timed, Config) and not sweep.recompile:
+        keys = {k: v for k, v in values.items() if k not in (*OPTION_KEYS, "config")}
+        timed, options = load(name, tuple(keys.items()))
+        target, options = timed, _options(options, values)
+        if isinstance(timed, Config) and sweep.reuses_binaries:
             # The same binary whichever point comes first, so that no row depends on the others.
             shaping = {k: v for k, v in keys.items() if _shapes_code(k, timed)}
-            plain = chip(name, tuple((shaping | _LARGEST_DRAM).items()))
+            plain, _ = load(name, tuple((shaping | _LARGEST_DRAM).items()))
             target = plain if isinstance(plain, Config) else timed
         chips = [c.to_dict() if isinstance(c, Config) else values for c in (timed, target)]
         for model in sweep.models:
-            identity = [*common, model, stamps[model], options.to_dict(), options.seed, chips]
+            links = System.of(timed, options).to_options() if isinstance(timed, Config) else None
+            identity = [
+                *common,
+                model,
+                stamps[model],
+                options.to_dict(),
+                options.seed,
+                chips,
+                links,
+            ]
             digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
             points.append(Point(model, values, options, timed, target, f"p{digest[:16]}"))
     if all(isinstance(point.chip, Error) for point in points):
@@ -132,8 +150,8 @@ def points_of(sweep: Sweep) -> list[Point]:
 
 
 def _shapes_code(key: str, chip: Config) -> bool:
-    """The rates count too, since they say which types the arrays have."""
-    return key in chip.architecture() or key.startswith("array.rates")
+    """Say whether a binary is only for this key's value. It may hold a topology of the links."""
+    return key in chip.architecture() or key.startswith(("array.rates", "links."))
 
 
 def _options(base: Options, values: Mapping[str, str]) -> Options:
@@ -164,8 +182,14 @@ def _combinations(sweep: Sweep) -> Iterator[dict[str, str]]:
         yield {key: values[key] for key in sweep.vary}
 
 
+def _model_digest(model: str) -> str:
+    """Hash the model's own file, so that its rows are not kept once that has changed."""
+    if kind_of_model(model) is ModelKind.HUB:
+        return _file_digest(os.path.join(hub_source(model), "config.json"))
+    return _file_digest(model.rpartition(":")[0] or model)
+
+
 def _file_digest(path: str) -> str:
-    """So that the rows of a model are not kept once its file has changed."""
     if not os.path.isfile(path):
         return ""
     with files.os_errors("read", path), open(path, "rb") as file:

@@ -33,6 +33,10 @@ FIGURES = {
     "area_mm2": float,
     "limit": str,
 }
+_REUSED = (
+    "Points of one architecture share a binary, whose schedules were chosen for the base values of "
+    "the other keys. Rows may differ from `npucc run`; to rank chips, leave out --reuse-binaries."
+)
 _ROWS_SHOWN, _REASONS_SHOWN = 20, 3
 
 Outcome = Mapping[str, Any] | Error  # a point's figures, or why it has none
@@ -78,11 +82,13 @@ def sweep_report(
     return Report(
         {
             **SWEEP.header,
+            "warnings": [_REUSED] * sweep.reuses_binaries,
             "models": list(sweep.models),
             "vary": {key: list(values) for key, values in sweep.vary.items()},
             "sample": sweep.sample,
             "seed": sweep.options.seed,
-            "recompile": sweep.recompile,
+            "recompile": not sweep.reuses_binaries,
+            "exact": sweep.simulation.exact,
             "options": sweep.options.to_dict() | {"weights": False},
             "config": first.to_dict(),
             "points": len(points),

@@ -1,6 +1,5 @@
 """Running a sweep: one export for each model and its options, one compilation for each chip."""
 
-import pickle
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
@@ -13,16 +12,15 @@ from npucc import progress
 from npucc.configs.schema import Config
 from npucc.errors import Error
 from npucc.tools.reports.report import Report
-from npucc.tools.run.options import Options
+from npucc.tools.run.cache import codec
 from npucc.tools.run.simulation_options import SimulationOptions
+from npucc.tools.run.workload import Workload
 from npucc.tools.studies.sweep import work
+from npucc.tools.studies.sweep.capturing import CaptureKey, capture_all, capture_key
 from npucc.tools.studies.sweep.plan import Point, Sweep, points_of
 from npucc.tools.studies.sweep.pools import Pool
 from npucc.tools.studies.sweep.results import Outcome, sweep_report
-from npucc.tools.workloads.named import capture_named
-
-Sources = Mapping[tuple[str, Options], bytes | Error]
-
+from npucc.tools.workloads.stored import storable
 
 # Saving rewrites every row, so a long sweep spaces the saves by this many times what one takes.
 _WORK_PER_SAVE = 20
@@ -43,7 +41,7 @@ def run_sweep(
         return sweep_report(sweep, points, done, host)
     with pool as workers:
         worked = {p.model for p in points if isinstance(done.get(p.id), Mapping)}
-        sources = _export(left, worked)
+        sources = capture_all(left, sweep.models, worked)
         host["exports"], next_save = len(sources), 0.0
         try:
             with progress.task("Sweeping", len(left)) as advance, progress.reporting(None):
@@ -60,43 +58,33 @@ def run_sweep(
     return sweep_report(sweep, points, done, host)
 
 
-def _export(points: Sequence[Point], known_good: set[str]) -> Sources:
-    """A model that fails with all its options is a mistake, unless it is `known_good`."""
-    sources: dict[tuple[str, Options], bytes | Error] = {}
-    for model, options in dict.fromkeys((p.model, p.options) for p in points):
-        try:
-            sources[model, options] = pickle.dumps(capture_named(model, options).without_values())
-        except Error as error:
-            sources[model, options] = error
-    good = known_good | {model for (model, _), each in sources.items() if isinstance(each, bytes)}
-    for (model, _), source in sources.items():
-        if isinstance(source, Error) and model not in good:
-            raise source
-    return sources
-
-
 def _outcomes(
     points: Sequence[Point],
-    sources: Sources,
+    sources: Mapping[CaptureKey, Workload | Error],
     pool: Pool,
     counts: dict[str, int],
     simulation: SimulationOptions,
 ) -> Iterator[tuple[Point, Outcome]]:
-    """Each point as it finishes. Timing goes before compiling, so that few binaries are held."""
-    groups: dict[tuple[bytes, Config], list[Point]] = defaultdict(list)
+    """Give each point as it finishes. Timing goes before compiling, so few binaries are held."""
+    groups: dict[tuple[CaptureKey, Config], list[Point]] = defaultdict(list)
     for point in points:
-        source = sources[point.model, point.options]
-        if isinstance(point.compiled_for, Error):
-            yield point, point.compiled_for
-        elif isinstance(source, Error):
-            yield point, source
-        else:
-            groups[source, point.compiled_for].append(point)
+        try:
+            source, chip = sources[capture_key(point)], point.compiled_for
+            if isinstance(chip, Error):
+                raise chip
+            if isinstance(source, Error):
+                raise source
+            if source.verifier:
+                source.verifier.before(chip)
+            groups[capture_key(point), chip].append(point)
+        except Error as error:
+            yield point, error
     counts["compilations"] = len(groups)
+    packed = {k: codec.encode(storable(v)) for k, v in sources.items() if isinstance(v, Workload)}
     # A task is a call, and the points that wait for it.
     waiting: deque[tuple[Callable[[], Any], list[Point]]] = deque(
-        (partial(work.compile_workload, source, chip), group)
-        for (source, chip), group in groups.items()
+        (partial(work.compile_workload, packed[key], chip, group[0].options.topology), group)
+        for (key, chip), group in groups.items()
     )
     running: dict[Future, list[Point]] = {}
     while waiting or running:

@@ -1,6 +1,6 @@
 """What a worker does. It needs npucc but neither torch nor the user's files.
 
-Workloads and binaries travel as pickles, which a worker opens once for the points that use them.
+Workloads and binaries travel as bytes, which a worker opens once for the points that use them.
 """
 
 import pickle
@@ -9,24 +9,26 @@ from typing import Any
 
 from npucc.configs.schema import Config
 from npucc.errors import Error
+from npucc.tools.run.cache import codec
 from npucc.tools.run.program import Program
 from npucc.tools.run.simulation_options import SimulationOptions
 from npucc.tools.studies.single_run import time_program
 from npucc.version import VERSION
 
-_opened = lru_cache(maxsize=4)(pickle.loads)
+_workload = lru_cache(maxsize=4)(codec.decode)
+_binary = lru_cache(maxsize=4)(pickle.loads)
 
 
-def compile_workload(workload: bytes, chip: Config) -> bytes | Error:
+def compile_workload(workload: bytes, chip: Config, topology: Any) -> bytes | Error:
     try:
-        return pickle.dumps(_opened(workload).compile(chip).binary)
+        return pickle.dumps(_workload(workload).tuned(topology=topology).compile(chip).binary)
     except Error as error:
         return error
 
 
 def time_binary(binary: bytes, chip: Config, options: SimulationOptions) -> dict[str, Any] | Error:
     """Give the figures of a row."""
-    program = Program(_opened(binary))
+    program = Program(_binary(binary))
     try:
         report = time_program(program, chip, options=options).to_dict()
     except Error as error:

@@ -104,7 +104,7 @@ def _binary(model: str, bucket_mib: float | None) -> Binary:
 @cache
 def _step(model: str) -> Workload:
 
-    return study.benchmark_step(model, Options(batch=study.BATCH))
+    return study.benchmark_step(model, Options(batch=study.BATCH, cache=False))
 
 
 @cache

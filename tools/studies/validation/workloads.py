@@ -84,4 +84,4 @@ def captured(name: str, dtype: str) -> Workload:
             model = _KINDS[kind](*map(int, sizes.split("x")))
     else:
         model = load_model(name, batch=1, weights=False, dtype=dtype)
-    return capture(model, name, Options(dtype=dtype, weights=False, mimic="xla"))
+    return capture(model, name, Options(dtype=dtype, weights=False, mimic="xla", cache=False))

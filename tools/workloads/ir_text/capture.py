@@ -22,10 +22,11 @@ from npucc.ir.graph import Graph, Port
 from npucc.ir.tile import commands
 from npucc.ir.view import View
 from npucc.tools.checking.compare import Check, compare_arrays
-from npucc.tools.run.options import BUILD_OPTIONS, Options, flag_of
+from npucc.tools.run.options import BUILD_OPTIONS, OptionNotTaken, Options
 from npucc.tools.run.program import Program
 from npucc.tools.run.workload import Workload
 from npucc.tools.workloads.ir_text.storage import IrFile, read_ir
+from npucc.tools.workloads.warned import keeps_warnings
 
 _INTEGER_INPUT_LIMIT = 100
 
@@ -75,6 +76,7 @@ class _GraphReference:
         """Do nothing: a fault is located by the layers of a PyTorch module, and there is none."""
 
 
+@keeps_warnings
 def capture_text(path: str, options: Options) -> Workload:
     """Read a file of graph or tile IR as a workload."""
     if options.train:
@@ -83,9 +85,7 @@ def capture_text(path: str, options: Options) -> Workload:
         raise Error(f"{path} is IR, which cannot be shared out. Leave out --chips and --topology.")
     for name in (*BUILD_OPTIONS, "dtype"):
         if getattr(options, name) is not None:
-            raise Error(
-                f"{path} takes no {flag_of(name)}, since its types are written in it. Leave it out."
-            )
+            raise OptionNotTaken(path, name, ", since its types are written in it")
     file = read_ir(path, options.weights)
     if file.program.exchanges:
         warnings.warn(f"{path} runs on one chip, so its exchanges do nothing.", stacklevel=2)
