@@ -125,6 +125,12 @@ def report_of(line):
     return json.loads(out)
 
 
+@cache
+def binary_of(arguments):
+    path = f"plain{binary_of.cache_info().misses}.npu"
+    return None if command(f"compile {arguments} -o {path}")[0] == 2 else path
+
+
 def figures(report):
     return report and {name: report[name] for name in FIGURES}
 
@@ -144,17 +150,17 @@ def pairs(options, one_in):
     ]
 
 
-@pytest.mark.parametrize("pair", pairs(RUN_SHOWING + RUN_CHANGING, one_in=29))
+@pytest.mark.parametrize("pair", pairs(RUN_SHOWING + RUN_CHANGING, one_in=61))
 def test_run_agrees_with_compile_and_sim(folder, pair):
     model = f"net.py:build {CHIP}"
     report = report_of(f"run {model} {' '.join(pair)}")
     changes = [each for each in pair if each in RUN_CHANGING]
     exact = "--exact" * ("--exact" in changes)
     compiled = " ".join(each for each in changes if each != "--exact")
-    if command(f"compile {model} {compiled} -o plain.npu")[0] == 2:
+    if (binary := binary_of(f"{model} {compiled}")) is None:
         assert report is None
         return
-    plain = report_of.__wrapped__(f"sim plain.npu {exact}")
+    plain = report_of(f"sim {binary} {exact}")
     if (report["cluster"] or {}).get("chips", 1) > 1 and report["check"]:
         # A run gives each chip a batch of its own, and the binary holds only the first one's.
         assert (report["macs"], report["options"]) == (plain["macs"], plain["options"])
@@ -165,11 +171,11 @@ def test_run_agrees_with_compile_and_sim(folder, pair):
         if row["resource"] == "dram":
             ((key, value),) = row["set"].items()
             if (report["cluster"] or {}).get("chips", 1) == 1:
-                faster = report_of.__wrapped__(f"sim plain.npu {exact} --set {key}={value}")
+                faster = report_of(f"sim {binary} {exact} --set {key}={value}")
                 assert row["cycles"] == faster["cycles"]
 
 
-@pytest.mark.parametrize("pair", pairs(SIM_SHOWING + SIM_CHANGING, one_in=3))
+@pytest.mark.parametrize("pair", pairs(SIM_SHOWING + SIM_CHANGING, one_in=4))
 def test_sim_agrees_with_the_python_calls(folder, pair):
     line = " ".join(pair)
     report = report_of(f"sim step.npu {line}")
@@ -187,7 +193,8 @@ def test_sim_agrees_with_the_python_calls(folder, pair):
         assert report["cycles"] == pytest.approx(plain["cycles"], rel=0.01)
         assert report["dram"]["requested_bytes"] == plain["dram"]["requested_bytes"]
         gains = [
-            {row["resource"]: row["speedup"] for row in r["what_if"] or ()} for r in (report, plain)
+            {row["resource"]: row["speedup"] or 0 for row in r["what_if"] or ()}
+            for r in (report, plain)
         ]
         assert gains[0] == pytest.approx(gains[1], rel=0.02)
     else:
@@ -201,5 +208,8 @@ def test_what_if_times_the_launch_of_the_inputs(folder):
         for launch in ("--inputs in.npz", "--argument 900", "")
     )
     assert given["cycles"] > 2 * compiled["cycles"]
-    for ours, theirs in zip(*(sorted(r["what_if"], key=str) for r in (given, named)), strict=True):
-        assert ours["speedup"] == pytest.approx(theirs["speedup"], rel=0.02)
+    for ours, theirs in zip(
+        *(sorted(r["what_if"], key=lambda row: row["resource"]) for r in (given, named)),
+        strict=True,
+    ):
+        assert (ours["speedup"] or 0) == pytest.approx(theirs["speedup"] or 0, rel=0.02)

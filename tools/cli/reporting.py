@@ -61,12 +61,23 @@ def report_options(row: str) -> Any:
     return decorate
 
 
-# For a command that times many launches, and records the course of none.
-timing_options = flags_of(
-    SimulationOptions,
-    "simulation",
-    without=option_names(SimulationOptions, without=option_names(TimingOptions)),
-)
+def timing_options(handler: Handler) -> Handler:
+    """Give `simulation` to the handler of a command that records no simulation's course."""
+    recording = option_names(SimulationOptions, without=option_names(TimingOptions))
+    return flags_of(SimulationOptions, "simulation", without=recording)(_precompiling(handler))
+
+
+def _precompiling(handler: Handler) -> Handler:
+    """Have a first run compile the simulator while it captures its model."""
+
+    @wraps(handler)
+    def started(**arguments: Any) -> Any:
+        from npucc.backend_sim import precompile
+
+        precompile.start()
+        return handler(**arguments)
+
+    return started
 
 
 def simulation_options(handler: Handler) -> Handler:
@@ -77,4 +88,6 @@ def simulation_options(handler: Handler) -> Handler:
         has_page = arguments["destinations"].html is not None
         return handler(simulation=replace(simulation, timeline=has_page), **arguments)
 
-    return flags_of(SimulationOptions, "simulation", without=["timeline"])(with_timeline)
+    return flags_of(SimulationOptions, "simulation", without=["timeline"])(
+        _precompiling(with_timeline)
+    )

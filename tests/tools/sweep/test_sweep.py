@@ -37,7 +37,7 @@ def test_it_exports_once_and_may_compile_only_for_each_architecture(cli):
     ("model", "varied"),
     [
         ("gemm:512x768x768 --dtype=int8", "scratchpad.size=64KiB,512KiB dram.channels=1"),
-        ("gemm:96x64x80 --recompile --exact", "array.rows=16,32 clock=2GHz"),
+        ("gemm:96x64x80 --recompile --exact", "array.rows=8,32 clock=2GHz"),
         (
             "loss.py:f --train --chips=2 --set=topology.link.latency=0s",
             "links.bandwidth=1GB/s,9GB/s",

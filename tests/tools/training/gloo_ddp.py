@@ -40,4 +40,7 @@ def trained_by_ddp(module, batches, make_optimizer, **settings):
         return own, losses, [[names[id(p)] for p in bucket.parameters()] for bucket in buckets]
 
     with ThreadPoolExecutor(ranks) as pool:
-        return list(pool.map(train, range(ranks)))
+        results = list(pool.map(train, range(ranks)))
+    # Threads that leave a forward pass out of order leave this set, and torch.compile reads it.
+    DistributedDataParallel._active_ddp_module = None
+    return results

@@ -21,6 +21,7 @@ from npucc.tools.workloads.models.hub_errors import explain_hub_error, first_lin
 from npucc.tools.workloads.models.hub_inputs import example_call
 from npucc.tools.workloads.precision import FLOATS, with_types
 from npucc.tools.workloads.request import Model, Request
+from npucc.tools.workloads.spec import hub_source
 
 _NAMES_SHOWN = 3
 # For a config that names no class: transformers' tables of classes, in order of preference.
@@ -185,7 +186,7 @@ def load_weights(kind: Any, config: Any, request: Request) -> nn.Module:
 
 
 def _source(request: Request) -> str:
-    source = os.path.expanduser(request.spec.partition(":")[2].strip())
+    source = hub_source(request.spec)
     if not source:
         raise Error("Name a model, as in hf:google-bert/bert-base-uncased or hf:FOLDER.")
     is_path = os.path.isabs(source) or source.startswith(".") or os.path.exists(source)

@@ -1,6 +1,5 @@
 """From MODEL, as a user types it, to a module and its example inputs."""
 
-import re
 from collections.abc import Callable
 from typing import Any
 
@@ -11,17 +10,16 @@ from npucc.tools.workloads.models.function import load_function
 from npucc.tools.workloads.models.hub import load_hub
 from npucc.tools.workloads.models.scalesim import load_topology
 from npucc.tools.workloads.request import Model, Request
+from npucc.tools.workloads.spec import ModelKind, kind_of_model
 
-# The first pattern that matches the whole of MODEL picks its loader.
-_KINDS: tuple[tuple[str, Callable[[Request], Model]], ...] = (
-    (r"(?i)gemm(:(?![a-z_]\w*$).*|:mxkxn)?", load_gemm),
-    (r"(?i)hf:.*", load_hub),
-    (r"(?i).*\.pt2", load_exported),
-    (r"(?i).*\.[ct]sv", load_topology),
-    (r"(?i)https?://.*", load_named),
-    (r".*:.*|.*\.py", load_function),
-    (r"(?s).*", load_named),
-)
+_LOADERS: dict[ModelKind, Callable[[Request], Model]] = {
+    ModelKind.GEMM: load_gemm,
+    ModelKind.HUB: load_hub,
+    ModelKind.EXPORTED: load_exported,
+    ModelKind.LAYER_TABLE: load_topology,
+    ModelKind.FUNCTION: load_function,
+    ModelKind.BUILT_IN: load_named,
+}
 
 
 def load_model(spec: str, *, chips: int = 1, train: bool = False, **keywords: Any) -> Model:
@@ -37,5 +35,4 @@ def load_model(spec: str, *, chips: int = 1, train: bool = False, **keywords: An
     request = Request(
         spec.strip(), given, options.seed, options.weights, options.dtype, chips, train
     )
-    loader = next(loader for pattern, loader in _KINDS if re.fullmatch(pattern, request.spec))
-    return loader(request)
+    return _LOADERS[kind_of_model(spec)](request)
