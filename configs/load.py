@@ -9,6 +9,7 @@ import yaml
 
 from npucc.configs.documents import Document, KeyPath, dotted, parse_yaml, read_yaml
 from npucc.configs.dram import Dram, device_document, device_names
+from npucc.configs.fitted import drop_changed
 from npucc.configs.scalesim import read_cfg
 from npucc.configs.schema import Config
 from npucc.configs.units import Section
@@ -155,6 +156,7 @@ def _resolve(layers: list[Document], source: str) -> Config:
         given_in |= dict.fromkeys(layer.places, index)
         places |= layer.places
     _drop_nulls(data)
+    drop_changed(data, (layer.places for layer in layers))
     document = Document(data, source, places)
     config = validate(Config, document)
     for name, section in config:

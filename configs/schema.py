@@ -7,6 +7,7 @@ from pydantic import Field, field_validator, model_validator
 
 from npucc.configs.costs import Area, Energy
 from npucc.configs.dram import Dram
+from npucc.configs.fitted import Fitted
 from npucc.configs.units import (
     SIZE,
     AnyCase,
@@ -215,6 +216,13 @@ class Config(Section):
     energy: Energy = Energy.model_validate({})
     area: Area = Area.model_validate({})
     xla: Xla = Xla.model_validate({})
+    fitted: Fitted | None = None
+
+    @model_validator(mode="after")
+    def _fitted_keys_exist(self) -> Self:
+        if self.fitted:
+            self.fitted.require_keys_of(Config)
+        return self
 
     @model_validator(mode="after")
     def _a_burst_fits_in_flight(self) -> Self:

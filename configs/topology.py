@@ -11,6 +11,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from npucc.configs.documents import MAX_FILE_BYTES, Document, parse_yaml
+from npucc.configs.fitted import Fitted, drop_changed
 from npucc.configs.load import merge_into
 from npucc.configs.nvidia_smi import Matrix, has_matrix, parse_matrix
 from npucc.configs.schema import Config
@@ -83,6 +84,7 @@ class Topology(Section):
     nics: Nics = Nics.model_validate({})
     issue_seconds: _Latency = Field(0.0, alias="issue_time")
     bit_joules: Annotated[Joules, Field(ge=0, le=1e-6)] = Field(1e-11, alias="bit_energy")  # guess
+    fitted: Fitted | None = None
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
@@ -91,6 +93,8 @@ class Topology(Section):
                 raise ValueError(f"'{key}' has no effect on a {self.kind}. Remove it")
             if self.kind in kinds and key in _NEEDED and not getattr(self, key):
                 raise ValueError(f"a {self.kind} needs '{key}'. Add it")
+        if self.fitted:
+            self.fitted.require_keys_of(Topology)
         if self.all_chips > MAX_CHIPS:
             raise ValueError(f"it has {self.all_chips:,} chips. Use at most {MAX_CHIPS:,}")
         for link in self.exceptions:
@@ -158,6 +162,7 @@ def load_topology(
     document = normalise_keys(Topology, _document(source))
     changes = normalise_keys(Topology, Document(overrides or {}, "--set topology"))
     merge_into(document.data, changes.data)
+    drop_changed(document.data, (document.places, changes.places))
     if "matrix" in document.data:
         document.data.setdefault("kind", "matrix")
         try:

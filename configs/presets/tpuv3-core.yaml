@@ -60,3 +60,6 @@ xla:
   tensor_share: 0         # fitted to [S]: even the smallest norm measured goes through DRAM
   tile_size: 1536KiB      # fitted to the GEMMs and BERT blocks of [S]
   score_passes: 3         # fitted to the attention of [S]
+fitted:
+  keys: [xla.tensor_share, xla.tile_size, xla.score_passes]
+  to: layers that XLA compiled for a TPU v3

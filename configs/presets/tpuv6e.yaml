@@ -35,3 +35,6 @@ xla:
   tensor_share: 0.75      # fitted to [M]: weights of up to 96 MiB load before their product starts
   tile_size: 4MiB         # fitted to [M]
   score_passes: 4         # fitted to [M]
+fitted:
+  keys: [launch_cycles, array.efficiency, xla.tensor_share, xla.tile_size, xla.score_passes]
+  to: layers measured on a TPU v6e

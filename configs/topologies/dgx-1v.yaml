@@ -17,4 +17,7 @@ pcie: {bandwidth: 12GB/s, latency: 5.7us}
 sockets: {bandwidth: 6GB/s, latency: 0s}
 machines: 2
 nics: {bandwidth: 12GB/s, latency: 9.6us}
-issue_time: 28us  # fitted to that benchmark's ResNets: PyTorch's hook and copy for each gradient
+issue_time: 28us  # PyTorch's hook and copy for each gradient
+fitted:
+  keys: [issue_time]
+  to: PyTorch's DDP benchmark on V100s

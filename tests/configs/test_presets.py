@@ -1,8 +1,10 @@
+import re
 from pathlib import Path
 
 import pytest
 
-from npucc.configs.load import load_config
+from npucc import Error
+from npucc.configs.load import load_config, preset_names
 
 
 @pytest.mark.parametrize(
@@ -36,3 +38,25 @@ def test_the_manual_does_not_take_tpu_v4s_idle_power_for_its_least():
     config = load_config("tpuv4")
     assert config.cores * config.energy.static_per_core == 90
     assert measured.endswith("| 121, 170, 192 |")
+
+
+def test_a_fitted_key_is_marked_until_it_is_set():
+    def fitted(*source):
+        marks = load_config(*source).fitted
+        return marks and [key for key in marks.keys if not key.startswith("xla.")]
+
+    assert fitted("tpuv6e", {"cores": 2}) == ["launch_cycles", "array.efficiency"]
+    assert fitted(load_config("tpuv6e"), {"array.efficiency": 0.9}) == ["launch_cycles"]
+    assert fitted({"extends": "tpuv6e", "launch_cycles": 5}) == ["array.efficiency"]
+    assert fitted({"extends": "edge", "clock": "2GHz", "fitted.keys": "Clock"}) == ["clock"]
+    assert fitted("tpuv5e") is fitted("edge") is None
+    with pytest.raises(Error, match="names 'clokc', which is no key"):
+        load_config("edge", {"fitted.keys": "clokc"})
+
+
+@pytest.mark.parametrize("name", preset_names())
+def test_a_preset_marks_each_value_that_its_comments_call_fitted(name):
+    text = (Path(__file__).parents[2] / f"configs/presets/{name}.yaml").read_text(encoding="utf-8")
+    marks = load_config(name).fitted
+    marked = {key.rpartition(".")[2] for key in marks.keys} if marks else set()
+    assert set(re.findall(r"(\w+): \S+ +# fitted", text)) <= marked

@@ -23,6 +23,9 @@ def cluster_figures(timing: "ClusterTiming", system: System) -> dict[str, Any]:
     return {
         "chips": system.chips,
         "topology": system.topology.name,
+        "has_own_links": system.named_topology is None,
+        "link_bytes_per_second": system.topology.link.bandwidth_bytes_per_second,
+        "link_latency_seconds": system.topology.link.latency_seconds,
         "algorithm": system.algorithm,
         "used_symmetry": timing.used_symmetry,
         "communication_seconds": timing.communication_cycles / clock_hz,
@@ -60,8 +63,16 @@ def cluster_facts(report: Mapping[str, Any]) -> dict[str, str]:
     if link := cluster["limiting_link"]:
         links += f"; busiest is {link} ({percent(cluster['limiting_link_busy'])})"
     return {
-        "Chips": f"{cluster['chips']} of {cluster['topology']}, using "
+        "Chips": f"{cluster['chips']} of {cluster['topology']}, {_links_used(cluster)}using "
         f"{joules(cluster['total_joules'])} in all, {joules(cluster['link_joules'])} of it on "
         "links; the other figures are one chip's",
         "Links": links,
     }
+
+
+def _links_used(cluster: Mapping[str, Any]) -> str:
+    if "link_bytes_per_second" not in cluster:  # an older report
+        return ""
+    whose = "the chip's own" if cluster["has_own_links"] else "that topology's"
+    speed, hop = size(cluster["link_bytes_per_second"]), duration(cluster["link_latency_seconds"])
+    return f"on {whose} links of {speed}/s each way and {hop} a hop, "

@@ -3,14 +3,15 @@
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from html import escape
 from typing import Any, Self
 
-from rich.console import RenderableType
+from rich.console import Group, RenderableType
 
 from npucc.tools.reports.diff.rows import Pair, Row, number_rows, shared_settings
 from npucc.tools.reports.diff.tables import tables
+from npucc.tools.reports.fitted import fitted_notes
 from npucc.tools.reports.pages.parts import Page
 from npucc.tools.reports.sheets import csv_text
 from npucc.tools.reports.terminal import literal, plain_text
@@ -94,7 +95,9 @@ class Report:
 
         assert self._kind.page
         version = self._data.get("npucc_version", VERSION)
-        return render(self._kind.page(self._data), self.warnings, version)
+        page = self._kind.page(self._data)
+        page = replace(page, sentences=[*page.sentences, *self._fitted_notes])
+        return render(page, self.warnings, version)
 
     def _repr_html_(self) -> str:
         """Show the page in a notebook. The frame keeps its styles and script to itself."""
@@ -105,7 +108,14 @@ class Report:
 
     def summary(self) -> RenderableType:
         """Give the main figures, for a terminal."""
-        return self._kind.summary(self._data)
+        summary, notes = self._kind.summary(self._data), list(map(literal, self._fitted_notes))
+        if notes and isinstance(summary, str):
+            return "\n".join([summary, "", *(note.plain for note in notes)])
+        return Group(summary, "", *notes) if notes else summary
+
+    @property
+    def _fitted_notes(self) -> list[str]:
+        return list(fitted_notes(self._data)) if self._is_ours else []
 
     def __str__(self) -> str:
         warnings = (literal(f"Warning: {each}").plain for each in self.warnings)

@@ -13,6 +13,7 @@ from npucc.tools.reports.cluster import cluster_figures
 from npucc.tools.reports.diff.rows import Figure, Row
 from npucc.tools.reports.differences import compiled_for_another
 from npucc.tools.reports.energy import area, energy, events, joules_per_item
+from npucc.tools.reports.fitted import issue_time_warnings
 from npucc.tools.reports.limit import limit
 from npucc.tools.reports.llm import llm_figures
 from npucc.tools.reports.pages.run import run_page
@@ -65,6 +66,10 @@ def run_report(result: "Result", host_seconds: Mapping[str, float], **sections: 
     if cluster := data["cluster"]:  # a chip's share of what the links use
         link_joules = cluster["link_joules"] / cluster["chips"]
         data["energy"] = energy(timing.total, config, link=link_joules)
+        issuing = _ratio(cluster["issue_seconds"], data["seconds"])
+        data["warnings"] += issue_time_warnings(
+            result.system.topology.to_dict(), issuing, "the time"
+        )
     data["energy"] |= joules_per_item(data["energy"]["total_joules"], manifest.work)
     data |= {"limit": limit(data), "llm": llm_figures(job.launch, data)}
     return Report(data | sections, RUN)

@@ -1,6 +1,6 @@
 """The hardware that a program runs on: a chip, and how many of them are joined in which way."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -8,6 +8,7 @@ from typing import Any
 from npucc.configs.load import ConfigSource, load_config
 from npucc.configs.schema import Config
 from npucc.configs.topology import MAX_CHIPS, Topology, chip_topology, load_topology
+from npucc.configs.validation import canonical_key
 from npucc.errors import Error
 from npucc.ir.binary import Binary
 from npucc.tools.run.options import Options, Parallelism
@@ -76,6 +77,7 @@ def load_chip(
         return load_config(source, overrides), options
     of_links = {key: v for key, v in overrides.items() if str(key).startswith(_TOPOLOGY_PREFIX)}
     chip = load_config(source, {key: v for key, v in overrides.items() if key not in of_links})
+    refuse_unused_links(overrides, options.has_links, options.topology is not None)
     if not of_links:
         return chip, options
     if not options.has_links:
@@ -86,3 +88,15 @@ def load_chip(
     else:
         topology = load_topology(options.topology, changes)
     return chip, replace(options, topology=topology.to_dict())
+
+
+def refuse_unused_links(keys: Iterable[object], has_links: bool, has_topology: bool) -> None:
+    """Refuse a setting of the chip's own links where those join nothing."""
+    key = next((key for key in map(canonical_key, keys) if key.partition(".")[0] == "links"), None)
+    if key and has_topology:
+        raise Error(
+            f"--set {key} has no effect, since the chips are joined by a topology and not by their "
+            "own links. Leave it out, or change the topology, as with topology.link.bandwidth."
+        )
+    if key and not has_links:
+        raise Error(f"--set {key} has no effect on a chip alone. Leave it out, or give --chips.")

@@ -15,6 +15,7 @@ from npucc.tools.reports.cluster import link_joules
 from npucc.tools.run.options import Options
 from npucc.tools.run.system import System
 from npucc.tools.studies.scaling import study
+from npucc.tools.studies.scaling.iterations import decimals_for
 from npucc.tools.studies.scaling.variation import Iteration, Variation, slowest_of
 from npucc.tools.workloads.training.data_parallel import data_parallel
 
@@ -32,6 +33,7 @@ class Net(torch.nn.Module):
 def build(batch):
     return Net(), (torch.randn(batch, 32, 512),)
 """
+DGX = ("--topology", "dgx-1v")
 GRADIENT_BYTES = 4 * 4 * 513 * 512
 
 
@@ -76,6 +78,60 @@ def test_the_table_and_its_file_are_the_benchmarks(cli, model):
     assert (
         json.loads(cli("run", model, *same, *more).out)["seconds"] == rows[3]["simulated_seconds"]
     )
+
+
+def test_lost_efficiency_is_split_by_cause_and_a_fitted_constant_is_named(cli, model):
+    result = cli("ddp", model, "--batch", 1, "--json", "r.json", "--html", "r.html")
+    report, page = json.loads(Path("r.json").read_text()), Path("r.html").read_text("utf-8")
+    _, *rows = report["benchmark_results"][0]["result"]
+    for row in rows:
+        assert row["efficiency"] + sum(row["lost_efficiency"].values()) == pytest.approx(1)
+        held = row["lost_efficiency"]["issue_time"] * row["simulated_seconds"]
+        assert held == pytest.approx((8 + 1) * 28e-6, rel=1e-3)  # the gradients and their bucket
+    assert rows[0]["lost_efficiency"]["links"] == 0 < rows[1]["lost_efficiency"]["links"]
+    note = "DDP benchmark on V100s: topology.issue_time = 28us."
+    assert note in result.out and note in page and "Points lost" in result.out
+    (warning,) = report["warnings"]
+    assert "is topology.issue_time, 28us" in warning and warning in result.err
+    followed = cli("ddp", model, "--batch", 1, "--chips", 1, *warning.split()[-5:-3], *DGX)
+    assert followed.status == 0 and "itted" not in followed.out + followed.err
+
+
+@pytest.mark.parametrize(
+    ("seconds", "printed"),
+    [
+        ([0.02051, 0.02091, 0.02094, 0.02094], "0.02051 0.02091 0.02094 0.02094"),
+        ([0.162, 0.171, 0.1710000001], "0.162 0.171 0.171"),
+        ([0.000123456], "0.000123"),
+    ],
+)
+def test_digits_tell_rows_apart(seconds, printed):
+    assert [f"{each:.{decimals_for(seconds)}f}" for each in seconds] == printed.split()
+
+
+def test_chips_use_their_own_links_unless_a_topology_is_named(cli, model):
+    def run(*more):
+        step = (model, "--train", "--no-weights", "--batch", 1, "-c", "tpuv6e", "--chips", 4)
+        return cli("run", *step, *more)
+
+    own, slower, named = (
+        json.loads(run(*more, "--json", "-").out)["cluster"]
+        for more in ((), ("--set", "links.bandwidth=25GB/s"), ("--topology", "switch-8"))
+    )
+    assert [each["link_bytes_per_second"] for each in (own, slower, named)] == [100e9, 25e9, 150e9]
+    assert [each["has_own_links"] for each in (own, slower, named)] == [True, True, False]
+    ring_seconds = 2 * 3 * (1e-6 + GRADIENT_BYTES / 4 / (2 * 25e9))  # both ways round
+    buckets = len(slower["collectives"])
+    assert slower["communication_seconds"] == pytest.approx(
+        ring_seconds + (buckets - 1) * 6e-6, rel=0.05
+    )
+    words = " ".join(run().out.split())
+    assert "4 of mesh-2x2, on the chip's own links of 100 GB/s each way" in words
+    assert "on a TPU v6e: launch_cycles = 1900, array.efficiency = 0.9." in words
+    assert "no effect" in run("--set", "links.latency=2us", *DGX).err
+    assert "no effect on a chip alone" in cli("run", model, "--set", "links.latency=2us").err
+    table = cli("ddp", model, "--batch", 1, "-c", "tpuv6e", "--chips", 2).out
+    assert "The links of tpuv6e" in table and "Each link: 100 GB/s each way" in table
 
 
 def test_a_pasted_matrix_takes_speeds_machines_and_jitter(cli, model):

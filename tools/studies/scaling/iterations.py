@@ -9,11 +9,12 @@ import numpy as np
 from npucc.tools.reports.terminal import literal
 
 PERCENTILES = (50, 75, 90, 95)
-_DECIMALS = 3
+_DECIMALS = 3  # as PyTorch's benchmark prints
+_MOST_FIGURES = 6
 
 
 def percentiles(seconds: Sequence[float], wanted: Sequence[int] = PERCENTILES) -> dict[str, float]:
-    """Interpolated linearly, under the names p50 and so on."""
+    """Give the percentiles of the times, interpolated linearly, under the names p50 and so on."""
     if not seconds or not all(type(each) in (int, float) and 0 < each < inf for each in seconds):
         raise ValueError("'measurements' must be one or more times above 0")
     values = np.percentile(seconds, wanted).tolist()
@@ -21,12 +22,22 @@ def percentiles(seconds: Sequence[float], wanted: Sequence[int] = PERCENTILES) -
 
 
 def decimals_for(seconds: Iterable[float]) -> int:
-    """The benchmark's three, unless they would leave fewer than two figures."""
-    least = min(seconds)
-    return _DECIMALS if least >= 0.01 else 2 - floor(log10(least))
+    """Count the decimals to print: the benchmark's three, or more to tell the times apart.
+
+    Times below a hundredth get three figures at least.
+    """
+    times = list(seconds)
+    leading = -floor(log10(min(times)))
+    fewest = _DECIMALS if min(times) >= 0.01 else leading + 2
+    most = max(fewest, leading + _MOST_FIGURES - 1)
+
+    def distinct(decimals: int) -> int:
+        return len({round(each, decimals) for each in times})
+
+    return next(n for n in range(fewest, most + 1) if distinct(n) >= distinct(most))
 
 
 def heading(benchmark: Mapping[str, Any]) -> str:
-    """Of one entry of `benchmark_results`."""
+    """Give the title of one entry of `benchmark_results`."""
     text = f"Benchmark: {benchmark['model']} with batch size {benchmark['batch_size']}"
     return literal(text).plain

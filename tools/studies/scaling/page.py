@@ -1,23 +1,19 @@
 """The page of a data-parallel scaling study, in the schema of PyTorch's DDP benchmark."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from itertools import cycle
 from typing import Any, NamedTuple
 
 from npucc.quantities import count, duration, percent
 from npucc.tools.reports.pages.parts import Bar, Bars, Card, Cell, Page, Table, cell, settings_of
 from npucc.tools.reports.plots import TONES, Axis, Plot, Point, Series
-from npucc.tools.studies.scaling.iterations import percentiles
-from npucc.tools.studies.scaling.text import limiting_link, variation_words
+from npucc.tools.studies.scaling.iterations import decimals_for, percentiles
+from npucc.tools.studies.scaling.losses import CAUSES, lost_efficiency
+from npucc.tools.studies.scaling.text import limiting_link, points, variation_words
 
 Data = Mapping[str, Any]
 
-_COSTS = {
-    "waiting for the links": "orange",
-    "starting collectives": "purple",
-    "sharing the DRAM": "blue",
-    "slower ranks": "teal",
-}
+_TONES = dict(zip(CAUSES.values(), ("purple", "orange", "blue", "teal"), strict=True))
 
 
 class _Row(NamedTuple):
@@ -53,8 +49,8 @@ def ddp_page(report: Data) -> Page:
                 Cell(model),
                 cell(benchmark["batch_size"]),
                 Cell("no DDP", 0) if row is single else cell(row.ranks),
-                cell(row.seconds, duration),
-                cell(row.p95_seconds, duration),
+                cell(row.seconds, _times(rows)),
+                cell(row.p95_seconds, _times(rows)),
                 cell(row.samples_per_s, count),
                 cell(row.efficiency, percent),
                 *(_link_cells(row.result) if is_ours else ()),
@@ -73,8 +69,8 @@ def ddp_page(report: Data) -> Page:
         Table("Iterations", headings, cells, "Efficiency is against the run without DDP."),
     ]
     if bars:
-        note = "How much longer an iteration is than without DDP."
-        parts.append(Bars("What scaling costs", _COSTS, bars, note))
+        note = "Points of efficiency lost, by cause. Starting collectives is topology.issue_time."
+        parts.append(Bars("What scaling costs", _TONES, bars, note))
     settings = settings_of(
         report, [k for k in report if k not in ("benchmark_results", "host", "warnings")]
     )
@@ -93,18 +89,19 @@ def _link_cells(result: Data) -> tuple[Cell, ...]:
 
 
 def _loss(model: str, row: _Row, single: _Row) -> Bar:
-    lost, result = row.seconds - single.seconds, row.result
-    simulated = result["simulated_seconds"] - single.result["simulated_seconds"]
-    held = result["exposed_seconds"], result["issue_seconds"]
-    seconds = (*held, simulated - sum(held), lost - simulated)
-    shares = {
-        name: max(round(s / single.seconds, 9), 0) for name, s in zip(_COSTS, seconds, strict=True)
-    }
-    return Bar(f"{model}, {result['label']}", shares, f"{lost / single.seconds:+.1%}")
+    lost = lost_efficiency(row.result, single.result)
+    shares = {CAUSES[cause]: max(share, 0) for cause, share in lost.items()}
+    return Bar(f"{model}, {row.result['label']}", shares, f"{points(1 - row.efficiency)} points")
+
+
+def _times(rows: list[_Row]) -> Callable[[float], str]:
+    """Give a format for iterations, in milliseconds, with digits that tell the rows apart."""
+    decimals = max(decimals_for(row.seconds for row in rows) - 3, 1)
+    return lambda seconds: f"{seconds * 1e3:,.{decimals}f} ms"
 
 
 def _rows(benchmark: Data) -> list[_Row]:
-    """The first is the run without DDP."""
+    """Summarise a model's results, of which the first is the run without DDP."""
     rows: list[_Row] = []
     for result in benchmark["result"]:
         ranks, (p50, p95) = (

@@ -40,7 +40,7 @@ def _diff_layout(pairs: Sequence[Pair]) -> str:
     lines = []
     for section, group in groupby(pairs, lambda pair: pair.section):
         own = list(group)
-        decimals = decimals_for(pair.changes["p75"].test.value or 1 for pair in own)
+        decimals = decimals_for([min(pair.changes["p75"].test.value or 1 for pair in own)])
         width = max(7, *(len(str(pair.changes["p75 ex/sec"].test.value)) for pair in own))
         columns = f"{'sec/iter':>{13 + decimals}}{'ex/sec':>{width + 3}}{'diff':>10}"
         lines += [section, "", " " * 10 + columns * len(_PERCENTILES)]

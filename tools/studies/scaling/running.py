@@ -8,8 +8,10 @@ from typing import Any
 from npucc import progress
 from npucc.compiler.frontend.buckets import DEFAULT_BUCKET_MIB
 from npucc.configs.schema import Config
+from npucc.quantities import percent
 from npucc.tools.reports.cluster import cluster_figures
 from npucc.tools.reports.energy import energy
+from npucc.tools.reports.fitted import issue_time_warnings
 from npucc.tools.reports.report import Report
 from npucc.tools.run.options import Options, Parallelism
 from npucc.tools.run.simulation_options import SimulationOptions
@@ -18,6 +20,7 @@ from npucc.tools.run.system import System
 from npucc.tools.run.workload import Workload
 from npucc.tools.studies.scaling import study
 from npucc.tools.studies.scaling.iterations import percentiles
+from npucc.tools.studies.scaling.losses import lost_efficiency
 from npucc.tools.studies.scaling.report import SCALING
 from npucc.tools.studies.scaling.variation import Variation
 from npucc.tools.studies.training.session import samples_per_step
@@ -52,6 +55,7 @@ def scaling_report(
             "distributed_backend": "npucc",
             "bucket_size": int(bucket_mib) if bucket_mib == int(bucket_mib) else bucket_mib,
             **SCALING.header,
+            "warnings": [each for result in results for each in _warnings(result, system)],
             "config": config.to_dict(),
             "topology": recorded.pop("topology"),
             "options": recorded,
@@ -62,6 +66,17 @@ def scaling_report(
             "host": {f"{phase}_seconds": each for phase, each in run.host_seconds.items()},
         },
         SCALING,
+    )
+
+
+def _warnings(benchmark: dict[str, Any], system: System) -> list[str]:
+    last = benchmark["result"][-1]
+    what = (
+        f"the iteration of {benchmark['model']} on {last['label']}, which loses "
+        f"{percent(1 - last['efficiency'])} in all,"
+    )
+    return issue_time_warnings(
+        system.topology.to_dict(), last["lost_efficiency"]["issue_time"], what
     )
 
 
@@ -107,6 +122,7 @@ class _Run:
             median = row["percentiles"]["p50"]
             row["samples_per_second"] = len(row["ranks"]) * batch / median
             row["efficiency"] = rows[0]["percentiles"]["p50"] / median
+            row["lost_efficiency"] = lost_efficiency(row, rows[0])
         return {
             "model": step.name,
             "batch_size": batch,

@@ -8,6 +8,7 @@ from npucc.configs.topology import Link, Nics, Topology, load_topology
 from npucc.quantities import duration, percent, size
 from npucc.tools.reports.terminal import literal, plain_text, table
 from npucc.tools.studies.scaling.iterations import PERCENTILES, decimals_for, heading
+from npucc.tools.studies.scaling.losses import CAUSES, lost_efficiency
 
 Data = Mapping[str, Any]
 
@@ -27,6 +28,7 @@ def report_text(report: Data) -> str:
     for benchmark in report["benchmark_results"]:
         lines += ["", heading(benchmark), "", *_percentile_lines(benchmark)]
         lines += ["", *_scaling_table(benchmark).splitlines()]
+        lines += ["", *_loss_table(benchmark).splitlines()]
     return "\n".join(literal(line).plain for line in lines)
 
 
@@ -46,10 +48,11 @@ def variation_words(report: Data) -> str:
 
 
 def topology_lines(topology: Topology) -> list[str]:
-    """What is assumed of every link, by the keys that change it."""
+    """Say what is assumed of every link, with the keys that change it."""
     shape = "x".join(map(str, topology.grid))
     kind = "one-way ring" if topology.one_way else topology.kind
-    lines = [f"{topology.machines} machine(s), each a {kind} of {shape} chip(s)"]
+    lines = [topology.description] if topology.description else []
+    lines += [f"{topology.machines} machine(s), each a {kind} of {shape} chip(s)"]
     links: dict[str, tuple[str, Link | Nics]] = {"link": ("Each link", topology.link)}
     if topology.matrix:
         lines += ["", *topology.matrix.splitlines(), ""]
@@ -78,8 +81,8 @@ def topology_lines(topology: Topology) -> list[str]:
 
 def _percentile_lines(benchmark: Data) -> Iterator[str]:
     rows, batch = benchmark["result"], benchmark["batch_size"]
-    least = min(row["percentiles"]["p50"] for row in rows)
-    decimals, width = decimals_for([least]), max(6, len(str(int(batch / least))))
+    medians = [row["percentiles"]["p50"] for row in rows]
+    decimals, width = decimals_for(medians), max(6, len(str(int(batch / min(medians)))))
     yield " " * 22 + f"{'sec/iter':>{11 + decimals}}{'ex/sec':>{width + 4}}" * len(PERCENTILES)
     for row in rows:
         cells = (
@@ -105,6 +108,19 @@ def _scaling_table(benchmark: Data) -> str:
     buckets = benchmark["bucket_bytes"]
     note = f"{size(sum(buckets))} of gradients in {len(buckets)} bucket(s)."
     return f"{plain_text(table(headings, rows, numeric=range(1, 5)))}\n{note}"
+
+
+def _loss_table(benchmark: Data) -> str:
+    alone, *others = benchmark["result"]
+    shares = [(row["label"], lost_efficiency(row, alone).values()) for row in others]
+    rows = [(label, *map(points, (sum(lost), *lost))) for label, lost in shares]
+    headings = ("Chips", "Points lost", *(w[0].upper() + w[1:] for w in CAUSES.values()))
+    note = "Points of efficiency, by cause. Starting collectives is topology.issue_time."
+    return f"{plain_text(table(headings, rows, numeric=range(1, len(headings))))}\n{note}"
+
+
+def points(share: float) -> str:
+    return f"{100 * share:z.2f}"
 
 
 def limiting_link(row: Data) -> str:
