@@ -22,9 +22,10 @@ lint: $(INSTALLED)
 	PYTHONPATH=src $(BIN)/lint-imports
 
 # A working environment is kept; pip only adds what pyproject.toml has gained.
-$(INSTALLED): pyproject.toml
+$(INSTALLED): pyproject.toml .ci/constraints.txt
 	@$(BIN)/python -m pip --version >/dev/null 2>&1 || { \
 		$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("npucc needs Python 3.11 or later. Name one: make PYTHON=python3.11")' \
 		&& echo "Creating .venv" && $(PYTHON) -m venv --clear .venv; }
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile --editable '.[dev]'
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile \
+		--constraint .ci/constraints.txt --editable '.[dev]'
 	@touch $@

@@ -88,6 +88,8 @@ def _is_nesting(nesting: Any, count: int) -> bool:
     match list(nesting.items()) if isinstance(nesting, dict) else None:
         case [("tensor", int(position))]:
             return 0 <= position < count
+        case [("strided", [int(position), list(strides), int() | None])]:
+            return 0 <= position < count and all(isinstance(s, int | None) for s in strides)
         case [("value", _)]:
             return True
         case [("tuple" | "list", list(children))]:

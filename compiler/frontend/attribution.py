@@ -2,8 +2,9 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from types import FrameType
 from typing import Any
@@ -20,19 +21,31 @@ _OWN_FOLDER = str(Path(__file__).parent)
 
 
 class Attribution(TorchDispatchMode):
-    """Annotates the nodes that are traced beneath it. It adds hooks, so give it a copy.
+    """Annotates the nodes that are traced beneath it with their module and source line.
 
     A backward operator takes the place of the forward one that made its autograd node.
     """
 
-    def __init__(self, module: nn.Module) -> None:
+    supports_higher_order_operators = True  # so that the importer refuses them by name
+
+    def __init__(self) -> None:
         super().__init__()
         self._paths = [""]
         self._phase = "forward"
         self._by_autograd_node: dict[int, Location] = {}
-        for path, each in module.named_modules():
-            each.register_forward_pre_hook(lambda *_, p=path: self._paths.append(p), prepend=True)
-            each.register_forward_hook(self._leave, always_call=True)
+
+    @contextmanager
+    def following(self, module: nn.Module) -> Iterator[None]:
+        """Note which part of `module` is running, by hooks that last as long as the block."""
+        with ExitStack() as hooks:
+            for path, each in module.named_modules():
+                enter = partial(self._enter, path)
+                hooks.enter_context(each.register_forward_pre_hook(enter, prepend=True))
+                hooks.enter_context(each.register_forward_hook(self._leave, always_call=True))
+            yield
+
+    def _enter(self, path: str, *_: object) -> None:
+        self._paths.append(path)
 
     def _leave(self, *_: object) -> None:
         self._paths.pop()

@@ -3,11 +3,13 @@
 import warnings
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from traceback import extract_tb
 from typing import Any
 
 import torch
 from torch.export import ExportedProgram
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.utils._pytree import tree_map_only
 
 from npucc import progress
@@ -20,8 +22,12 @@ from npucc.compiler.frontend.geometric import fixed_self_loops
 from npucc.compiler.frontend.locations import is_users_file
 from npucc.compiler.frontend.ops import LOWERINGS
 from npucc.compiler.frontend.ops.registry import DECOMPOSITIONS
+from npucc.compiler.frontend.refusals import BRANCHES, FIXED_SHAPES
+from npucc.compiler.frontend.state.exporting import export_with_state
 from npucc.compiler.frontend.tracing import quietly
 from npucc.errors import Error
+
+_OWN_FOLDER = str(Path(__file__).parent)
 
 
 def export(
@@ -34,14 +40,17 @@ def export(
 
     Equal blocks are traced once, but the program holds every one of them in full.
     """
-    with progress.task("Exporting from PyTorch"), explained(), fixed_self_loops():
-        call = _unshared((tuple(args), dict(kwargs or {})))
-        exported = None
+    call = _unshared((tuple(args), dict(kwargs or {})))
+
+    def attempt() -> ExportedProgram:
         if paths := likely_blocks(module):
             # Whatever stops this, the plain export below does without it or says what is wrong.
             with suppress(Exception):
-                exported = export_blocks_once(module, call, paths, decompositions)
-        exported = exported or decompose(torch.export.export(module, *call), decompositions)
+                return export_blocks_once(module, call, paths, decompositions)
+        return decompose(torch.export.export(module, *call), decompositions)
+
+    with progress.task("Exporting from PyTorch"), fixed_self_loops():
+        exported = export_with_state(module, call, attempt, explained)
     drop_assertions(exported.graph_module)
     return exported
 
@@ -108,11 +117,18 @@ def explained() -> Iterator[None]:
     try:
         with quietly():
             yield
+    except Error:
+        raise
     except Exception as error:
         frames = [f for f in extract_tb(error.__traceback__) if is_users_file(f.filename)]
-        frames = [frame for frame in frames if frame.filename != __file__]
+        frames = [frame for frame in frames if not frame.filename.startswith(_OWN_FOLDER)]
         where = f" at {frames[-1].filename}:{frames[-1].lineno}" if frames else ""
         cause = next(iter(str(error).strip().splitlines()), "").rstrip(".")
+        if isinstance(error, GuardOnDataDependentSymNode):
+            raise Error(
+                f"PyTorch cannot export the model{where}: its control flow or a shape depends on "
+                f"the values in a tensor. {BRANCHES} {FIXED_SHAPES}"
+            ) from error
         raise Error(
             f"PyTorch cannot export the model{where}: {type(error).__name__}: {cause}. It must run "
             "on its example inputs, with no control flow or shape that depends on their values."

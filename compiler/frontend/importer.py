@@ -14,14 +14,15 @@ from torch.fx.node import map_arg
 
 from npucc.compiler.frontend import nesting
 from npucc.compiler.frontend.builder import Builder, Unsupported, at
+from npucc.compiler.frontend.layouts import ONE_OWNER, SHARED_MEMORY, fixed_layouts, overlapping
 from npucc.compiler.frontend.locations import locate, short_name
 from npucc.compiler.frontend.ops import LOWERINGS, lower
-from npucc.compiler.frontend.refusals import Refusals
+from npucc.compiler.frontend.refusals import Refusals, advice_for
 from npucc.compiler.frontend.tensors import from_torch, to_array
 from npucc.compiler.frontend.tracing import expansion
 from npucc.garbage import without_garbage_collection
 from npucc.ir.affine import Affine
-from npucc.ir.graph import ARGUMENT, Graph, Kernel, Port
+from npucc.ir.graph import ARGUMENT, Graph, Kernel, Location, Port
 from npucc.ir.view import Value, View, memory_order
 
 _COPY_IN_PLACE = torch.ops.aten.copy_.default
@@ -99,10 +100,12 @@ class _Importer:
             try:
                 self._import(node)
             except Unsupported as refusal:
-                self._refusals.add(f"{_subject(node)} {refusal}".strip(), builder.location)
+                what = f"{_subject(node)} {refusal}".strip()
+                self._refusals.add(what, builder.location, advice_for(node))
             except _FollowsRefusal:
                 pass
         self._refuse_unlike_updates()
+        self._refuse_overlapping_state()
         self._refusals.check()
         results = [
             self._output(each) if isinstance(each, Node) else each for each in self._returned
@@ -216,7 +219,14 @@ class _Importer:
             before, after = self._results.get(old), self._results.get(new)
             if before and after and (before.shape, before.dtype) != (after.shape, after.dtype):
                 name = self._stored[old.name].name if old.name in self._stored else old.name
-                self._refusals.add(f"a change of the shape or type of '{name}'", locate(new))
+                what = f"a change of the shape or type of '{name}'"
+                self._refusals.add(what, locate(new), "Create it in the shape that it keeps.")
+
+    def _refuse_overlapping_state(self) -> None:
+        nodes = self._module.graph.find_nodes(op="placeholder")
+        used = [self._stored[n.name] for n in nodes if n.name in self._stored and n.users]
+        for pair in overlapping({each.name: each.tensor for each in used}, self._state_ids):
+            self._refusals.add(SHARED_MEMORY.format(*pair), Location(), ONE_OWNER)
 
     def _updates(self) -> list[Port]:
         ports: dict[Value, Port] = {}
@@ -291,7 +301,11 @@ def import_program(
         if spec.target
     }
     imported = import_graph(exported.graph_module, stored, updates, argument)
-    arguments = [a.value if isinstance(a, ConstantArgument) else nesting.TENSOR for a in given]
+    layouts = fixed_layouts(exported.graph_module, updates)
+    arguments = [
+        a.value if isinstance(a, ConstantArgument) else layouts.get(a.name, nesting.TENSOR)
+        for a in given
+    ]
     leaves = [nesting.TENSOR if isinstance(result, View) else result for result in imported.results]
     return replace(
         imported,

@@ -54,7 +54,7 @@ class _Update:
         self._graph, self._optimizer = graph, optimizer
         self._b = Builder.after(graph)
         self._inputs = {port.name: port for port in graph.inputs}
-        self._outputs = list(graph.outputs)
+        self._outputs = {port.name: port for port in graph.outputs}
         self._is_finite: View | None = None
         self._unscale: View | None = None
 
@@ -68,11 +68,11 @@ class _Update:
         positions = {op.result: n for n, op in enumerate(self._graph.ops())}
         for name in sorted(gradients, key=lambda name: positions[gradients[name].value]):
             self._begin(name)
-            rule(name, self._inputs[name].view, gradients[name])
+            rule(name, self._latest(name), gradients[name])
         return replace(
             self._graph,
             inputs=tuple(self._inputs.values()),
-            outputs=tuple(self._outputs),
+            outputs=tuple(self._outputs.values()),
             constants={**self._graph.constants, **self._b.constants},
             kernels=(*self._graph.kernels, *map(Kernel.of, self._b.ops)),
         )
@@ -89,12 +89,16 @@ class _Update:
         return view
 
     def _set(self, name: str, function: Callable[..., Scalar], *operands: Operand) -> View:
-        """state = function(state, *operands)"""
-        old = self._inputs[name].view
+        """Replace the state `name` by `function(state, *operands)`."""
+        old = self._latest(name)
         order = memory_order(old.strides)
         new = self._b.pointwise(function, old, *operands, dtype=old.dtype, order=order)
-        self._outputs.append(Port(f"{name}.new", new, updates=name))
+        self._outputs[f"{name}.new"] = Port(f"{name}.new", new, updates=name)
         return new
+
+    def _latest(self, name: str) -> View:
+        """Return the state's present content: the model itself may have changed a parameter."""
+        return self._outputs.get(f"{name}.new", self._inputs[name]).view
 
     def _set_if_finite(self, name: str, function: Callable[..., Scalar], *rest: Operand) -> View:
         def guarded(old: Scalar, is_finite: Scalar | None, *rest: Scalar) -> Scalar:

@@ -34,16 +34,33 @@ def _mixed(x: Tensor, key: Tensor | int) -> Tensor:
 
 
 class HashedRandomness(TorchDispatchMode):
-    """Replaces uniform, Bernoulli and normal draws. `seed` and `step` are integers of no axes."""
+    """Replaces uniform, Bernoulli and normal draws. `seed` and `step` are integers of no axes.
+
+    Within its block the seed of PyTorch's generator counts the draws. So code that saves and
+    restores the generator, as `torch.utils.checkpoint` does, gets the same numbers again.
+    """
+
+    supports_higher_order_operators = True
 
     def __init__(self, seed: Tensor, step: Tensor) -> None:
         super().__init__()
         self._seed, self._step = seed, step
-        self.draws = 0
+        self.has_drawn = False
+
+    def __enter__(self) -> "HashedRandomness":
+        self._generator_state = torch.default_generator.get_state()
+        torch.default_generator.manual_seed(0)
+        return super().__enter__()
+
+    def __exit__(self, *details: Any) -> None:
+        super().__exit__(*details)
+        torch.default_generator.set_state(self._generator_state)
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if torch.Tag.nondeterministic_seeded in func.tags and not kwargs.get("generator"):
+        if torch.Tag.nondeterministic_seeded in getattr(func, "tags", ()) and not kwargs.get(
+            "generator"
+        ):
             names = (argument.name for argument in func._schema.arguments)
             drawn = self._draw(func, dict(zip(names, args, strict=False)) | kwargs)
             if drawn is not None:
@@ -62,10 +79,10 @@ class HashedRandomness(TorchDispatchMode):
                 values = self._uniform(shape) < chance
             case "rand" | "rand_like":
                 values = self._uniform(shape)
-            case "uniform_":
+            case "uniform" | "uniform_":
                 low, high = given.get("from", 0.0), given.get("to", 1.0)
                 values = self._uniform(shape) * (high - low) + low
-            case "randn" | "randn_like" | "normal_":
+            case "randn" | "randn_like" | "normal_" | "normal_functional":
                 radius = ((1 - self._uniform(shape)).log() * -2).sqrt()
                 values = radius * (self._uniform(shape) * (2 * pi)).cos()
                 values = values * given.get("std", 1.0) + given.get("mean", 0.0)
@@ -76,9 +93,10 @@ class HashedRandomness(TorchDispatchMode):
         return values.to(given.get("dtype") or getattr(like, "dtype", torch.get_default_dtype()))
 
     def _uniform(self, shape: Any) -> Tensor:
-        """Numbers from 0 up to 1."""
-        self.draws += 1
-        stream = _mixed(self._seed.int() + _signed(self.draws * _GOLDEN_RATIO), 0)
+        """Return numbers from 0 up to 1."""
+        self.has_drawn, draw = True, torch.default_generator.initial_seed() + 1
+        torch.default_generator.manual_seed(draw)
+        stream = _mixed(self._seed.int() + _signed(draw * _GOLDEN_RATIO), 0)
         key = _mixed(self._step.int() ^ stream, stream)
         position = key
         for axis, size in enumerate(shape):

@@ -1,32 +1,75 @@
-"""Collects all that the NPU cannot run, to name it in one error."""
+"""Collects all that the NPU cannot run, to name it in one error with what to do instead."""
 
 from collections import defaultdict
 
+import torch
+from torch.fx import Node
+from torch.utils._pytree import tree_leaves
+
+from npucc.compiler.frontend.ops.registry import LOWERINGS
 from npucc.errors import Error
 from npucc.ir.graph import Location
 
 _PLACES_SHOWN = 3
 
+BRANCHES = "For a branch on a tensor, compute both sides and choose with torch.where."
+FIXED_SHAPES = (
+    "Keep shapes fixed and values in tensors: mask with torch.where or masked_fill in place of "
+    "selecting, and leave out .item()."
+)
+_LOOPS = "Write a loop in Python, with a fixed number of rounds; stop early with torch.where."
+_COMPLEX = (
+    "Keep the real and imaginary parts of complex numbers as two real tensors. A Fourier transform "
+    "is a matrix product with tables of cosines and sines."
+)
+_RANDOM = "For dropout in inference call .eval(); pass other random numbers as an input."
+_IN_PLACE = (
+    "Make your operator return the new content, store that with copy_, and say how it works with "
+    "npucc.register_op."
+)
+_REWRITE = "Write these with the operators that `npucc list ops` shows"
+
 
 class Refusals:
     def __init__(self) -> None:
         self._places: dict[str, dict[str, None]] = defaultdict(dict)
+        self._advice: dict[str, None] = {}
 
-    def add(self, what: str, location: Location) -> None:
+    def add(self, what: str, location: Location, advice: str) -> None:
         module = f"module '{location.module}'" if location.module else "the top module"
         line = f" at {location.source}" if location.file else ""
         self._places[what][f"in {module}{line}"] = None
+        self._advice[advice] = None
 
     def check(self) -> None:
         if self._places:
             lines = (
                 f"  {what}: {_listed(list(places))}\n" for what, places in self._places.items()
             )
-            raise Error(
-                f"The model uses what the NPU cannot run:\n{''.join(lines)}"
-                "Write these with the operators that `npucc list ops` shows, or say how with "
-                "npucc.register_op."
-            )
+            advice = "\n".join(self._advice)
+            raise Error(f"The model uses what the NPU cannot run:\n{''.join(lines)}{advice}")
+
+
+def advice_for(node: Node) -> str:
+    """Return what a user can do about a refused node. Only some can be registered."""
+    tags, name = getattr(node.target, "tags", ()), str(node.target)
+    values = tree_leaves([each.meta.get("val") for each in (node, *node.all_input_nodes)])
+    tensors = [value for value in values if isinstance(value, torch.Tensor)]
+    sizes = [*values, *(size for tensor in tensors for size in tensor.shape)]
+    if name.startswith("auto_functionalized"):
+        return _IN_PLACE
+    if name == "cond":
+        return BRANCHES
+    if name in ("while_loop", "scan", "associative_scan", "map_impl"):
+        return _LOOPS
+    if any(tensor.is_complex() for tensor in tensors):
+        return _COMPLEX
+    if torch.Tag.nondeterministic_seeded in tags:
+        return _RANDOM
+    if any(isinstance(each, torch.SymInt | torch.SymFloat | torch.SymBool) for each in sizes):
+        return FIXED_SHAPES
+    can_register = isinstance(node.target, torch._ops.OpOverload) and node.target not in LOWERINGS
+    return f"{_REWRITE}, or say how with npucc.register_op." if can_register else f"{_REWRITE}."
 
 
 def _listed(places: list[str]) -> str:

@@ -55,7 +55,7 @@ def trace(function: Callable[..., Any], examples: Sequence[torch.Tensor]) -> Gra
 
     def traced(function: Callable[..., Any], table: Table) -> GraphModule:
         tracer = make_fx(function, table, "fake", _allow_non_fake_inputs=True)
-        with quietly(), enable_python_dispatcher(), _resizing_kept_whole(), fixed_self_loops():
+        with as_when_tracing():
             return tracer(*examples)
 
     module = traced(function, decompositions())
@@ -64,6 +64,13 @@ def trace(function: Callable[..., Any], examples: Sequence[torch.Tensor]) -> Gra
         # Decompositions may work in place themselves, so none may run beneath this.
         return traced(torch.func.functionalize(_keeping_metadata(module)), {})
     return module
+
+
+@contextmanager
+def as_when_tracing() -> Iterator[None]:
+    """Make PyTorch run models the way that it does inside `trace`."""
+    with quietly(), enable_python_dispatcher(), _resizing_kept_whole(), fixed_self_loops():
+        yield
 
 
 @contextmanager

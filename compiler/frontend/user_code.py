@@ -6,15 +6,17 @@ import sysconfig
 import traceback
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, redirect_stdout, suppress
 from pathlib import Path
-from typing import TypeVar
+from types import CellType, FunctionType
+from typing import Any, TypeVar
 
 import torch
 from torch import nn
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import _disable_current_modes
 
+from npucc.compiler.frontend.state.snapshot import Snapshot
 from npucc.errors import Error
 
 T = TypeVar("T")
@@ -60,7 +62,7 @@ def _cause(error: BaseException) -> str:
 
 
 def tensors_of(value: object) -> list[torch.Tensor]:
-    """The tensors in nested containers and in modules: parameters, buffers and attributes."""
+    """Return the tensors in nested containers, and all those that modules among them hold."""
     found = []
     for leaf in pytree.tree_leaves(value):
         for holder in map(vars, leaf.modules()) if isinstance(leaf, nn.Module) else [leaf]:
@@ -69,29 +71,68 @@ def tensors_of(value: object) -> list[torch.Tensor]:
 
 
 def named_tensors(module: nn.Module) -> dict[str, torch.Tensor]:
-    """`tensors_of` a module, each by its path."""
-    names = {
-        id(value): f"{path}.{name}".lstrip(".")
-        for path, each in module.named_modules()
-        for name, value in vars(each).items()
-    }
-    names |= {id(t): name for name, t in (*module.named_buffers(), *module.named_parameters())}
-    return {names.get(id(t), f"constant{n}"): t for n, t in enumerate(tensors_of(module))}
+    """Return the tensors that a module holds, by every path that leads to them.
+
+    Parameters and buffers come first, so a tied tensor's first name is the one PyTorch gives it.
+    """
+    held = Snapshot(module, follows_code=False).tensors
+    return dict((*module.named_parameters(), *module.named_buffers())) | held
+
+
+def in_place_of(tensor: torch.Tensor, new: torch.Tensor) -> torch.Tensor:
+    """Return `new`, as a parameter with the same gradient hooks if `tensor` is one."""
+    if not isinstance(tensor, nn.Parameter):
+        return new
+    parameter = nn.Parameter(new, tensor.requires_grad)
+    _carry_hooks(tensor, parameter, lambda hook: hook)
+    return parameter
+
+
+def _carry_hooks(old: Any, new: torch.Tensor, copy_hook: Callable[[Any], Any]) -> None:
+    if new.requires_grad and new is not old:
+        for hook in (old._backward_hooks or {}).values():
+            new.register_hook(copy_hook(hook))
+        for hook in (old._post_accumulate_grad_hooks or {}).values():
+            new.register_post_accumulate_grad_hook(copy_hook(hook))
 
 
 def copy_with(value: T, convert: Callable[[torch.Tensor], torch.Tensor]) -> T:
-    """A deep copy with each tensor replaced by `convert(tensor)`. Tied weights stay tied."""
-    replacements = {}
-    for tensor in tensors_of(value):
+    """Return a deep copy with each tensor replaced by `convert(tensor)`.
+
+    Tied weights stay tied, parameters keep their hooks, and closures refer to the copy.
+    """
+    copies: dict[int, Any] = {}
+    tensors = tensors_of(value)
+    for tensor in tensors:
         new = convert(tensor)
-        if isinstance(tensor, nn.Parameter) and new is not tensor:
+        has_hooks = tensor._backward_hooks or tensor._post_accumulate_grad_hooks
+        if isinstance(tensor, nn.Parameter) and (new is not tensor or has_hooks):
             new = nn.Parameter(new, tensor.requires_grad)
-        replacements[id(tensor)] = new
+        copies[id(tensor)] = new
+    cells = _copy_closures(value, copies)
     # The warnings are torch's own; and copying is no part of a trace that may be going on.
     with warnings.catch_warnings(action="ignore", category=FutureWarning), _disable_current_modes():
-        return copy.deepcopy(value, replacements)
+        result = copy.deepcopy(value, copies)
+        for tensor in tensors:
+            _carry_hooks(tensor, copies[id(tensor)], lambda hook: copy.deepcopy(hook, copies))
+    for old, cell in cells:
+        with suppress(ValueError):  # it is not bound yet
+            cell.cell_contents = copies.get(id(old.cell_contents), old.cell_contents)
+    return result
+
+
+def _copy_closures(value: object, copies: dict[int, Any]) -> list[tuple[CellType, CellType]]:
+    """Give the closures that modules reach new, empty cells. Return each old cell with its new."""
+    cells: dict[int, tuple[CellType, CellType]] = {}
+    for module in (leaf for leaf in pytree.tree_leaves(value) if isinstance(leaf, nn.Module)):
+        for old in Snapshot(module).closures:
+            own = tuple(cells.setdefault(id(c), (c, CellType()))[1] for c in old.__closure__ or ())
+            new = FunctionType(old.__code__, old.__globals__, old.__name__, old.__defaults__, own)
+            new.__kwdefaults__, new.__dict__ = old.__kwdefaults__, old.__dict__
+            copies[id(old)] = new
+    return list(cells.values())
 
 
 def without_values(value: T) -> T:
-    """A deep copy on the meta device."""
+    """Return a deep copy on the meta device."""
     return copy_with(value, lambda tensor: tensor.detach().to("meta"))

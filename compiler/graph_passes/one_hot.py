@@ -70,8 +70,10 @@ class Indexed:
     @staticmethod
     def of(op: Generic) -> "Indexed | None":
         """None if `op` has no one-hot form."""
-        dtype = op.result.dtype
-        if op.body.steps != (Step("input", dtype),) or len(op.inputs) != 1 or not dtype.is_float:
+        if len(op.inputs) != 1 or not (dtype := op.inputs[0].value.dtype).is_float:
+            return None
+        results = (dtype, dtype.compute) if op.combiner else (dtype,)  # sums are kept wide
+        if op.body.steps != (Step("input", dtype),) or op.result.dtype not in results:
             return None
         is_gather = op.inputs[0].lookup and not (op.output.lookup or op.combiner)
         is_sum = op.output.lookup and op.combiner is Combiner.ADD and not op.inputs[0].lookup
@@ -89,7 +91,7 @@ class Indexed:
         box = self._indices
         shape, strides = (axis.limit for axis in box.axes), (axis.stride for axis in box.axes)
         indices = View(box.value, box.offset, tuple(shape), tuple(strides))
-        return Selection(indices, self._picked.index_limit, self.op.result.dtype)
+        return Selection(indices, self._picked.index_limit, self.op.inputs[0].value.dtype)
 
     @cached_property
     def _picked(self) -> Box:

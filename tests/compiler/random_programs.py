@@ -1,4 +1,4 @@
-"""Seeded random PyTorch graphs and machines."""
+"""Seeded random PyTorch graphs and machines. `random_modules` adds state, aliases and hooks."""
 
 import random
 from math import prod
@@ -9,7 +9,6 @@ import torch.nn.functional as F
 from npucc.configs.load import load_config
 
 SIZES = (1, 2, 3, 4, 5, 6, 8, 11, 12, 16)
-MAX_ELEMENTS = 2500
 
 
 def random_chip(rng):
@@ -31,22 +30,24 @@ def random_chip(rng):
 class RandomProgram:
     """A graph over tensors of rank 4. Call it with its `leaves`, of which `weights` are fixed."""
 
+    sizes, max_elements, step_counts = SIZES, 2500, (2, 9)
+
     def __init__(self, seed):
         self._rng, self._generator = random.Random(seed), torch.Generator().manual_seed(seed)
         self.leaves, self.weights = [], set()
         self._steps, self._values, self._activations = [], [], []
         self._activations.append(
-            self._leaf([self._rng.choice(SIZES[: 4 + 2 * n]) for n in range(4)])
+            self._leaf([self._rng.choice(self.sizes[: 4 + 2 * n]) for n in range(4)])
         )
-        kinds = [getattr(self, name) for name in dir(self) if name.startswith("_add_")]
-        for _ in range(self._rng.randint(2, 9)):
+        kinds = self._kinds_of_step()
+        for _ in range(self._rng.randint(*self.step_counts)):
             recent = self._activations[
                 -1 if self._rng.random() < 0.8 else self._rng.randrange(len(self._activations))
             ]
             function, *others = self._rng.choice(kinds)(*self._values[recent].shape)
             operands = [recent, *others]
-            result = function(*(self._values[number] for number in operands))
-            if 0 < result.numel() <= MAX_ELEMENTS:
+            result = self._trial(function, [self._values[number] for number in operands])
+            if 0 < result.numel() <= self.max_elements:
                 self._activations.append(self._record(function, operands, result))
         self._outputs = sorted({self._activations[-1], self._rng.choice(self._activations)})
 
@@ -55,6 +56,12 @@ class RandomProgram:
         for function, operands in self._steps:
             values.append(function(*(values[n] for n in operands)) if function else next(given))
         return [values[number] for number in self._outputs]
+
+    def _kinds_of_step(self):
+        return [getattr(self, name) for name in dir(self) if name.startswith("_add_")]
+
+    def _trial(self, function, operands):
+        return function(*operands)
 
     def _record(self, function, operands, result):
         self._steps.append((function, operands))
@@ -86,7 +93,7 @@ class RandomProgram:
         )
 
     def _add_linear(self, *shape):
-        width = self._rng.choice(SIZES)
+        width = self._rng.choice(self.sizes)
         return F.linear, self._leaf([width, shape[3]], shape[3] ** -0.5), self._leaf([width])
 
     def _add_product_with_itself(self, *shape):
@@ -151,7 +158,7 @@ class RandomProgram:
 
     def _add_gather(self, *shape):
         axis = self._rng.randrange(4)
-        indices = self._leaf([self._rng.choice(SIZES)], limit=shape[axis])
+        indices = self._leaf([self._rng.choice(self.sizes)], limit=shape[axis])
         return (lambda x, picks: x.index_select(axis, picks)), indices
 
     def _add_scatter(self, *shape):

@@ -5,6 +5,7 @@ from pkgutil import resolve_name
 import pytest
 import torch
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 import npucc
 from tests.support import randn
@@ -115,3 +116,68 @@ def test_errors_are_npuccs_own(compiled):
         compiled(lambda x: x + 3, config="tpuv3")(randn(2))
     with pytest.raises(npucc.Error, match="different chips"):
         recording.report()
+
+
+def test_results_share_memory_across_a_break_as_in_eager(compiled):
+    def function(x):
+        y = x + 1
+        row, copy, column = y[0], y.clone(), x.t()[1]
+        torch._dynamo.graph_break()
+        row.mul_(10)
+        column.add_(5)
+        return y, copy, x
+
+    y, copy, x = compiled(function)(torch.zeros(2, 2))
+    assert y.tolist() == [[10, 10], [1, 1]]
+    assert copy.tolist() == [[1, 1], [1, 1]] and x.tolist() == [[0, 5], [0, 5]]
+
+
+def test_gradients_flow_through_aliases_across_a_break(compiled):
+    def function(x):
+        y = (x[None] @ x.t()).sin() * 2
+        part = y.transpose(1, 2)[0, 1]
+        torch._dynamo.graph_break()
+        part.mul_(3)
+        return y.square().sum()
+
+    x = randn(2, 3).requires_grad_()
+    got, want = (torch.autograd.grad(each(x), x) for each in (compiled(function), function))
+    torch.testing.assert_close(got, want)
+
+
+def test_a_python_float_may_change_without_another_program(compiled):
+    def function(x, temperature):
+        return (x / temperature).softmax(-1)
+
+    run, x = compiled(function), randn(2, 3)
+    with npucc.record() as recording:
+        for temperature in (0.5, 0.7, 0.9):
+            torch.testing.assert_close(run(x, temperature), function(x, temperature))
+    assert [graph["calls"] for graph in recording.report().to_dict()["graphs"]] == [1, 2]
+
+
+@pytest.mark.parametrize("is_checkpointed", [False, True])
+def test_dropout_is_new_in_each_call_and_the_same_in_its_backward_pass(compiled, is_checkpointed):
+    def part(x):
+        return nn.functional.dropout(x, 0.25) * x
+
+    run = compiled(
+        (lambda x: checkpoint(part, x, use_reentrant=False)) if is_checkpointed else part
+    )
+    x = torch.ones(40, 50, requires_grad=True)
+    torch.manual_seed(1)
+    first, second = run(x), run(x)
+    assert first.unique().tolist() == pytest.approx([0, 4 / 3])
+    assert (first == 0).float().mean().item() == pytest.approx(0.25, abs=0.05)
+    assert not torch.equal(first, second)
+    torch.testing.assert_close(torch.autograd.grad(first.sum(), x)[0], 2 * first)
+    torch.manual_seed(1)
+    assert torch.equal(run(x), first)
+
+
+def test_other_backends_find_the_settings_as_they_were(compiled):
+    config = torch._dynamo.config
+    compiled(lambda x: x + 1)(randn(2))
+    assert (config.recompile_limit, config.fail_on_recompile_limit_hit) == (8, False)
+    with config.patch(suppress_errors=True):
+        assert torch.compile(lambda x: x * 2, backend="eager")(torch.ones(1)) == 2

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from math import gcd
+from math import gcd, prod
 
 import numpy as np
 
@@ -131,14 +131,34 @@ class Picks:
         return b.generic(loops, lambda element: element, [self.access(b, table)], output)
 
     def write(self, b: Builder, table: View, source: View, combiner: Combiner | None) -> View:
-        """`table` with the picked elements set to those of `source`, or merged with them."""
-        loops = axis_loops(self.shape)
+        """Return `table` with the picked elements set to those of `source`, or merged with them.
+
+        Where several may meet in one element, 16-bit sums and products are rounded only once.
+        """
+        loops, wide = axis_loops(self.shape), table.dtype.compute
+        if (
+            combiner in (Combiner.ADD, Combiner.MUL)
+            and wide is not table.dtype
+            and self.may_repeat(b)
+        ):
+            return b.cast(self.write(b, b.cast(table, wide), source, combiner), table.dtype)
 
         def write(target: View, init: Value) -> View:
             output = self.access(b, target)
             return b.generic(loops, lambda x: x, [at(source, loops)], output, combiner, init)
 
         return table if 0 in self.shape else b.edit(table, write)
+
+    def may_repeat(self, b: Builder) -> bool:
+        """Tell whether one element of the table may be picked twice."""
+        free = [axis for axis in range(len(self.shape)) if axis not in self.follows.values()]
+        count = prod(self.shape[axis] for axis in free)
+        for index in map(_without_broadcast, self.indices.values()):
+            is_list = index.size == count == prod(index.shape[axis] for axis in free)
+            known = b.known_integers(index) if is_list and count > 1 else None
+            if known is not None and known.min() >= 0 and len(np.unique(known)) == count:
+                return False
+        return count > 1
 
     def spread(self, b: Builder, number: View | Number, dtype: DType) -> View:
         """One number for every picked element."""
@@ -320,6 +340,8 @@ def _reduced_into(
     b: Builder, x: View, picks: Picks, source: View, reduce: str, include_self: bool
 ) -> View:
     combiner, dtype = _COMBINERS[reduce], x.dtype
+    if reduce == "mean" and dtype.is_float:  # the sum may overflow where the mean does not
+        x = b.cast(x, dtype.compute)
     if not include_self:
         x = picks.write(b, x, picks.spread(b, combiner.identity(dtype), dtype), None)
     totals = picks.write(b, x, source, combiner)

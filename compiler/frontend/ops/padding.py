@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from npucc.compiler.frontend.builder import Builder, Part, at, axis_loops, order_like
+from npucc.compiler.frontend.builder import Builder, Part, Unsupported, at, axis_loops, order_like
 from npucc.compiler.frontend.ops.registry import Result, aten, axis_of, lowers
 from npucc.compiler.frontend.scalars import Number
 from npucc.ir.affine import Affine
@@ -79,7 +79,18 @@ border(
     lambda position, last: position.clip(0, last),
     *(aten.replication_pad1d, aten.replication_pad2d, aten.replication_pad3d),
 )
-border(lambda position, last: position % (last + 1), aten._pad_circular)
+
+
+@lowers(aten._pad_circular.default)
+def circular_pad(b: Builder, result: Result, x: View, widths: Ints) -> View:
+    """Negative widths crop first, and what is left wraps around."""
+    positions = {}
+    for axis, before, after in zip(range(x.rank)[::-1], widths[::2], widths[1::2], strict=False):
+        kept = np.arange(max(-before, 0), x.shape[axis] + min(after, 0))
+        if max(before, after) > len(kept):
+            raise Unsupported("with more padding than its negative padding leaves")
+        positions[axis] = kept.take(np.arange(result.shape[axis]) - max(before, 0), mode="wrap")
+    return _rearranged(b, x, result.shape, dict(sorted(positions.items())))
 
 
 @lowers(aten.roll.default)

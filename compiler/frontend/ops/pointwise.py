@@ -111,7 +111,7 @@ def predicate(function: Callable[[Scalar], Element], operator: Any) -> None:
 
 _SAME_NAME = (
     "neg abs sqrt rsqrt exp exp2 expm1 log log2 log1p sin cos tan asin acos atan atan2 "
-    "sinh cosh tanh asinh acosh atanh erf erfc erfinv lgamma digamma"
+    "sinh cosh tanh asinh acosh atanh erf erfc erfinv digamma"
 )
 for _name in _SAME_NAME.split():
     arithmetic(partial(apply, _name), getattr(aten, _name).default)
@@ -162,6 +162,7 @@ arithmetic(partial(ignoring_nan, "min"), aten.fmin.default)
 arithmetic(lambda x: apply("log2", x) * log10(2), aten.log10.default)
 arithmetic(lambda x, power: x * apply("exp2", power), aten.ldexp.Tensor)
 arithmetic(lambda x: select(is_nan(x), x, (x < 0).to(x.dtype) * pi), aten.angle.default)
+arithmetic(lambda x: apply("lgamma", select(x.eq(-inf), inf, x)), aten.lgamma.default)
 arithmetic(log_add_exp, aten.logaddexp.default)
 arithmetic(hypot, aten.hypot.default)
 arithmetic(elu, aten.elu.default)
@@ -251,6 +252,11 @@ def convert(b: Builder, result: Result, x: View) -> View:
     return b.pointwise(
         lambda element: element.rounded_to(source).rounded_to(result.dtype), x, dtype=result.dtype
     )
+
+
+@lowers(torch.ops.prims.convert_element_type.default)
+def convert_to(b: Builder, result: Result, x: View, dtype: torch.dtype) -> View:
+    return convert(b, result, x)
 
 
 @lowers(aten.copy.default)

@@ -205,3 +205,107 @@ def test_an_index_out_of_range_is_an_error(function):
     for index in (4, -5):
         with pytest.raises(npucc.Error, match=r"index .*is outside"):
             program.run(x, torch.tensor([index]))
+
+
+def run(function, *inputs, **options):
+    return npucc.compile(Function(function), inputs, "edge", **options).run(*inputs)
+
+
+def summed_into_a_row(table, rows, ones):
+    spread = rows[:, None].expand_as(ones)
+    return (
+        table.index_add(0, rows, ones),
+        table.scatter_add(0, spread, ones),
+        table.scatter_reduce(0, spread, ones, "sum"),
+        table.index_put((rows,), ones, accumulate=True),
+        table.index_reduce(0, rows, ones * 100, "mean", include_self=False) * 40,
+        ones.cumsum(0)[-1:],
+    )
+
+
+@pytest.mark.parametrize(
+    ("dtype", "way"), [(torch.bfloat16, "dma"), (torch.half, "dma"), (torch.bfloat16, "one-hot")]
+)
+def test_sums_of_16_bit_values_are_kept_wide(dtype, way):
+    table, ones = torch.zeros(20, 2, dtype=dtype), torch.ones(4000, 2, dtype=dtype)
+    rows = torch.zeros(4000, dtype=torch.long)
+    for result in run(summed_into_a_row, table, rows, ones, gather_scatter=way):
+        assert result[0].tolist() == [4000, 4000] and not result[1:].any()
+
+
+def test_negative_padding_crops_in_every_mode():
+    def padded(x):
+        modes = ("constant", "reflect", "replicate", "circular")
+        widths = ((2, -1, 0, 0), (-1, 2, 1, -2), (-2, -1, -1, 3), (3, -2, -3, 0))
+        return [F.pad(x, each, mode) for mode in modes for each in widths]
+
+    x = torch.arange(20.0).view(1, 4, 5)
+    torch.testing.assert_close(run(padded, x, optimize=0), padded(x), atol=0, rtol=0)
+    row = run(lambda x: F.pad(x, (2, -1), "circular"), torch.arange(5.0)[None])
+    assert row.tolist() == [[2, 3, 0, 1, 2, 3]]
+
+
+def test_the_gamma_functions_at_poles_and_infinities():
+    def gammas(x):
+        return x.lgamma(), x.digamma()
+
+    x = torch.tensor([-inf, inf, nan, 0.0, -0.0, -1.0, -2.5])
+    torch.testing.assert_close(run(gammas, x), gammas(x), equal_nan=True)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [lambda x: (x + 1).as_strided((2, 2), (1, 2)), lambda x: x.reshape(-1).mul_(2).sum()],
+)
+def test_a_layout_that_matters_must_be_the_examples(function, tmp_path):
+    npucc.compile(Function(function), (randn(3, 4),), "edge").save(tmp_path / "model.npu")
+    program = npucc.load(tmp_path / "model.npu")
+    torch.testing.assert_close(program.run(randn(3, 4, seed=1)), function(randn(3, 4, seed=1)))
+    with pytest.raises(npucc.Error, match=r"how args\[0\] lies in memory, through as_strided"):
+        program.run(randn(4, 3).t())
+
+
+def dft(x):
+    angles = torch.arange(8)[:, None] * torch.arange(5) * (torch.pi / 4)
+    return torch.hypot(x @ angles.cos(), x @ angles.sin())
+
+
+def halved_twice(x):
+    for _ in range(2):
+        x = torch.where(x.abs().sum() > 3, x / 2, x)
+    return x
+
+
+@pytest.mark.parametrize(
+    ("refused", "advice", "followed"),
+    [
+        (
+            lambda x: torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,)),
+            "compute both sides and choose with torch.where",
+            lambda x: torch.where(x.sum() > 0, x.sin(), x.cos()),
+        ),
+        (
+            lambda x: x.sin() if x.sum() > 0 else x.cos(),
+            "compute both sides and choose with torch.where",
+            lambda x: torch.where(x.sum() > 0, x.sin(), x.cos()),
+        ),
+        (
+            lambda x: torch.while_loop(lambda x: x.abs().sum() > 3, lambda x: (x / 2,), (x,))[0],
+            "fixed number of rounds",
+            halved_twice,
+        ),
+        (lambda x: torch.fft.rfft(x).abs(), "tables of cosines and sines", dft),
+        (
+            lambda x: (torch.complex(x, x + 1) * 2j).real,
+            "two real tensors",
+            lambda x: x * 0 - (x + 1) * 2,
+        ),
+        (lambda x: x[x > 0].sum(), "mask with torch.where", lambda x: x.where(x > 0, 0).sum()),
+    ],
+)
+def test_the_advice_of_a_refusal_works(refused, advice, followed):
+    x = randn(8)
+    with pytest.raises(npucc.Error, match=advice) as refusal:
+        run(refused, x)
+    assert "register_op" not in str(refusal.value)
+    torch.testing.assert_close(run(followed, x), refused(x))

@@ -1,12 +1,16 @@
 """From a training step to one graph."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import count
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.autograd.graph import get_gradient_edge
 from torch.fx import GraphModule
 from torch.fx.traceback import preserve_node_meta
 from torch.utils import _pytree as pytree
@@ -15,10 +19,13 @@ from npucc.compiler.frontend import nesting
 from npucc.compiler.frontend.attribution import Attribution
 from npucc.compiler.frontend.builder import Builder, order_like
 from npucc.compiler.frontend.importer import Imported, Stored, import_graph
+from npucc.compiler.frontend.layouts import fixed_layouts
 from npucc.compiler.frontend.optimizers import LOSS_SCALE, with_update
 from npucc.compiler.frontend.randomness import HashedRandomness
-from npucc.compiler.frontend.tracing import trace
-from npucc.compiler.frontend.user_code import copy_with, named_tensors, user_code
+from npucc.compiler.frontend.state.carrying import call_with_state, trace_with_state
+from npucc.compiler.frontend.state.rehearsal import State, find_state
+from npucc.compiler.frontend.tracing import as_when_tracing, trace
+from npucc.compiler.frontend.user_code import in_place_of, named_tensors, user_code
 from npucc.ir.graph import Graph, Kernel, Location
 from npucc.ir.view import View
 from npucc.tools.workloads.training.data_parallel import RANDOM_SEED
@@ -36,21 +43,41 @@ class TracedStep:
 
 
 def trace_step(step: TrainingStep) -> TracedStep:
+    """Trace the forward and backward passes, with what the model hands on as further state."""
     model = step.model
-    held = named_tensors(model.module)
     extra = {RANDOM_SEED: torch.tensor(step.seed), RANDOM_STEP: torch.tensor(0)}
     if step.loss_scale:
         extra[LOSS_SCALE] = torch.tensor(float(step.loss_scale))
+
+    def rehearse() -> State:
+        def run(given: Any) -> Any:
+            return _passes(step, given[2], given[:2])
+
+        with as_when_tracing():
+            return find_state(model.module, (model.inputs, dict(model.kwargs), extra), run, True)
+
+    with user_code("Tracing the training step"), torch.enable_grad():
+        return trace_with_state(model.module, partial(_trace, step, extra), rehearse)
+
+
+def _trace(step: TrainingStep, extra: dict[str, Tensor], state: State | None) -> TracedStep:
+    model = step.model
+    first_names: dict[int, tuple[str, Tensor]] = {}
+    for name, tensor in named_tensors(model.module).items():
+        if tensor.layout is torch.strided:
+            first_names.setdefault(id(tensor), (name, tensor))
+    held = dict(first_names.values())
     leaves, spec = pytree.tree_flatten((model.inputs, dict(model.kwargs)))
     trained: list[str] = []
 
     def passes(*tensors: Tensor) -> list[Tensor]:
         given = iter(tensors)
-        traced = {id(tensor): next(given) for tensor in held.values()}
-        state = {name: next(given) for name in extra}
-        call = [next(given) if isinstance(leaf, Tensor) else leaf for leaf in leaves]
-        module = copy_with(model.module, lambda tensor: traced[id(tensor)])
-        loss, gradients = _passes(step, module, pytree.tree_unflatten(call, spec), state)
+        stand_ins = {id(tensor): in_place_of(tensor, next(given)) for tensor in held.values()}
+        own = {name: next(given) for name in extra}
+        flat = [next(given) if isinstance(leaf, Tensor) else leaf for leaf in leaves]
+        call = pytree.tree_unflatten(flat, spec)
+        run = partial(_passes, step, own, call)
+        loss, gradients = call_with_state(run, model.module, call, stand_ins, state)
         trained[:] = gradients
         return [loss, *gradients.values()]
 
@@ -61,7 +88,7 @@ def trace_step(step: TrainingStep) -> TracedStep:
             for t in (*held.values(), *extra.values(), *leaves)
             if isinstance(t, Tensor)
         ]
-    with user_code("Tracing the training step"), preserve_node_meta(), torch.enable_grad():
+    with preserve_node_meta():
         module = trace(passes, examples)
     placeholders = module.graph.find_nodes(op="placeholder")
     stored = {
@@ -74,34 +101,56 @@ def trace_step(step: TrainingStep) -> TracedStep:
 
 
 def _passes(
-    step: TrainingStep, module: nn.Module, call: Any, state: Mapping[str, Tensor]
+    step: TrainingStep, own: Mapping[str, Tensor], call: Any
 ) -> tuple[Tensor, dict[str, Tensor]]:
-    """The loss, and the gradients of the loss times its scale."""
-    parameters = {name: p for name, p in module.named_parameters() if p.requires_grad}
-    buffers = dict(module.named_buffers())
-    gradients: dict[str, Tensor] = {}
-
-    def accumulate(name: str, gradient: Tensor) -> None:
-        gradient = gradient.to_dense() if gradient.is_sparse else gradient
-        gradients[name] = gradients[name] + gradient if name in gradients else gradient
-
-    for name, parameter in parameters.items():
-        # In a hook, each gradient is added as soon as it is there, and its memory is free again.
-        parameter.register_hook(lambda g, name=name: None if g is None else accumulate(name, g))
-    attribution, total = Attribution(module), None
-    with attribution, HashedRandomness(state[RANDOM_SEED], state[RANDOM_STEP]) as randomness:
+    """Return the loss, and the gradients of the loss times its scale."""
+    module, attribution, total = step.model.module, Attribution(), None
+    randomness = HashedRandomness(own[RANDOM_SEED], own[RANDOM_STEP])
+    with _collected(module) as gradients, attribution.following(module), attribution, randomness:
         for loss in step.losses(module, *call):
             total = loss.detach() if total is None else total + loss.detach()
             with attribution.backward():
-                scale = state[LOSS_SCALE].to(loss.dtype) if LOSS_SCALE in state else None
-                torch.autograd.grad(loss, list(parameters.values()), scale, allow_unused=True)
-        for name, buffer in module.named_buffers():
-            if name in buffers and buffer is not buffers[name]:
-                buffers[name].copy_(buffer.detach())
-        if randomness.draws:
-            state[RANDOM_STEP].add_(1)
+                loss.backward(own[LOSS_SCALE].to(loss.dtype) if LOSS_SCALE in own else None)
+        if randomness.has_drawn:
+            own[RANDOM_STEP].add_(1)
     assert total is not None
     return total, gradients
+
+
+@contextmanager
+def _collected(module: nn.Module) -> Iterator[dict[str, Tensor]]:
+    """Yield a table that ends with each parameter's `.grad`, in the order that they were made.
+
+    Autograd accumulates only where a hook waits for that. Its copies into the parameter's layout
+    and its additions in place would double the time to trace.
+    """
+    parameters = {name: p for name, p in module.named_parameters() if p.requires_grad}
+    order: dict[str, None] = {}
+    gradients: dict[str, Tensor] = {}
+
+    def accumulate(name: str, arrived: Sequence[Tensor | None]) -> tuple[None] | None:
+        parameter, (gradient,) = parameters[name], arrived
+        if gradient is not None:
+            order[name] = None
+        if gradient is None or parameter._post_accumulate_grad_hooks:
+            return None
+        gradient = _dense(gradient)
+        parameter.grad = gradient if parameter.grad is None else parameter.grad + gradient
+        return (None,)
+
+    nodes = {name: get_gradient_edge(parameter).node for name, parameter in parameters.items()}
+    with ExitStack() as handles:
+        for name, node in nodes.items():
+            handles.enter_context(node.register_prehook(partial(accumulate, name)))
+        yield gradients
+    for name in order | parameters:
+        gradient, parameters[name].grad = parameters[name].grad, None
+        if gradient is not None:
+            gradients[name] = _dense(gradient)
+
+
+def _dense(gradient: Tensor) -> Tensor:
+    return gradient.to_dense() if gradient.is_sparse else gradient
 
 
 def import_step(traced: TracedStep) -> tuple[Imported, dict[str, View]]:
@@ -117,7 +166,9 @@ def import_step(traced: TracedStep) -> tuple[Imported, dict[str, View]]:
     graph, gradients = _in_own_values(imported.graph, views)
     model = traced.step.model
     leaves, spec = pytree.tree_flatten((model.inputs, dict(model.kwargs)))
-    leaves = [nesting.TENSOR if isinstance(leaf, Tensor) else leaf for leaf in leaves]
+    layouts = fixed_layouts(traced.module, {})
+    inputs = (layouts.get(f"input{number}", nesting.TENSOR) for number in count())
+    leaves = [next(inputs) if isinstance(leaf, Tensor) else leaf for leaf in leaves]
     graph = with_update(graph, gradients, traced.step.optimizer)
     return replace(imported, graph=graph, input_nesting=nesting.describe(spec, leaves)), gradients
 

@@ -1,0 +1,509 @@
+"""What a model hands on from call to call takes effect, or is refused by name."""
+
+import copy
+import itertools
+import random
+from collections import deque
+from dataclasses import dataclass
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.utils.checkpoint import checkpoint
+
+import npucc
+from tests.support import TINY, randn, run_checked
+
+RUNS = 3
+CALLS = 0
+TOTAL = torch.zeros(3)
+
+
+class Holder(nn.Module):
+    """`step(self, x)` on some attributes. Names that start with `b` are buffers."""
+
+    def __init__(self, step, **attributes):
+        super().__init__()
+        self.step, self.w = step, nn.Parameter(randn(3, seed=5))
+        for name, value in attributes.items():
+            if name.startswith("b"):
+                self.register_buffer(name, value)
+            else:
+                setattr(self, name, value)
+
+    def forward(self, x):
+        return self.step(self, x)
+
+
+class Loss(nn.Module):
+    def __init__(self, inner):
+        super().__init__()
+        self.inner, self.scale = inner, nn.Parameter(torch.tensor(0.5))
+
+    def forward(self, x):
+        return (self.inner(x) * self.inner.w * self.scale).sin().sum()
+
+
+@dataclass(slots=True)
+class Slotted:
+    h: torch.Tensor
+
+
+def zeros():
+    return torch.zeros(3)
+
+
+def attribute(self, x):
+    self.total = self.total + x
+    return self.total
+
+
+def buffer(self, x):
+    self.b = self.b + x
+    return self.b * 2
+
+
+def data_of_buffer(self, x):
+    y = x + self.b
+    self.b.data = y
+    return y
+
+
+def data_keeps_earlier_views(self, x):
+    before = self.total[:]
+    self.total.data = x * 2
+    self.total.add_(1)
+    return before - self.total / 2
+
+
+def data_in_place(self, x):
+    self.total.data.add_(x)
+    self.b.data[1:] += x[:2]
+    return self.total + self.b
+
+
+def data_of_parameter(self, x):
+    self.w.data = self.w.data.clamp(-0.5, 0.5) + 0.1
+    return x * self.w
+
+
+def parameter_in_place(self, x):
+    self.w.data.mul_(0.9)
+    return x * self.w
+
+
+def data_of_intermediate(self, x):
+    y = x + self.b
+    y.data = y.data.round()
+    return y * 2
+
+
+def in_place(self, x):
+    self.total += x
+    self.items[1][0] = x[2]
+    return self.total + self.items[1]
+
+
+def delay_line(self, x):
+    y, self.h = self.h, x
+    return y
+
+
+def swap(self, x):
+    self.b1, self.b2 = self.b2, self.b1 + x
+    return self.b1
+
+
+def tied(self, x):
+    self.h, self.c = self.c + x, self.h * 2
+    return self.h - self.c
+
+
+def tied_buffers(self, x):
+    self.b1 = self.b1 + x
+    return self.b1 + 3 * self.b2
+
+
+def alias_of_buffer(self, x):
+    self.b.add_(x)
+    return self.items[0] * 2
+
+
+def shift_register(self, x):
+    self.items.append(x)
+    return self.items.pop(0) + 2 * self.items[0]
+
+
+def ring(self, x):
+    self.items.append(x)
+    return self.items[0] + 0
+
+
+def pair(self, x):
+    h, c = self.state
+    self.state = (c + x, h - x)
+    return h
+
+
+def table(self, x):
+    self.table["sum"] = self.table["sum"] + x
+    self.table["deep"][0].h = self.table["deep"][0].h * 2 + x
+    return self.table["sum"] * self.table["deep"][0].h
+
+
+def slotted(self, x):
+    self.object.h = self.object.h + x
+    return self.object.h
+
+
+def nested(self, x):
+    return self.first(x) + self.second(x) + self.first(x)
+
+
+def tensor_counter(self, x):
+    self.n = self.n + 1
+    return x * self.n
+
+
+def lazy_constant(self, x):
+    if self.mask is None:
+        self.mask = torch.arange(3) > torch.tensor(0)
+    return x * self.mask
+
+
+def _tied(step, *names):
+    return Holder(step, **dict.fromkeys(names, torch.ones(3)))
+
+
+def _aliased():
+    shared = zeros()
+    return Holder(alias_of_buffer, b=shared, items=[shared])
+
+
+TAKE_EFFECT = {
+    "attribute": lambda: Holder(attribute, total=zeros()),
+    "buffer": lambda: Holder(buffer, b=zeros()),
+    "data of a buffer": lambda: Holder(data_of_buffer, b=zeros()),
+    "data keeps earlier views": lambda: Holder(data_keeps_earlier_views, total=zeros()),
+    "data in place": lambda: Holder(data_in_place, total=zeros(), b=zeros()),
+    "data of a parameter": lambda: Holder(data_of_parameter),
+    "parameter in place": lambda: Holder(parameter_in_place),
+    "data of an intermediate": lambda: Holder(data_of_intermediate, b=zeros()),
+    "attributes in place": lambda: Holder(in_place, total=zeros(), items=[zeros(), zeros()]),
+    "delay line": lambda: Holder(delay_line, h=zeros()),
+    "swap": lambda: Holder(swap, b1=zeros(), b2=torch.ones(3)),
+    "tied attributes": lambda: _tied(tied, "h", "c"),
+    "tied buffers": lambda: _tied(tied_buffers, "b1", "b2"),
+    "alias of a buffer": _aliased,
+    "list": lambda: Holder(shift_register, items=[zeros()] * 2),
+    "deque": lambda: Holder(ring, items=deque([zeros(), zeros()], maxlen=2)),
+    "tuple": lambda: Holder(pair, state=(zeros(), torch.ones(3))),
+    "dict": lambda: Holder(table, table={"sum": zeros(), "deep": [SimpleNamespace(h=zeros())]}),
+    "slots": lambda: Holder(slotted, object=Slotted(zeros())),
+    "submodules": lambda: Holder(
+        nested, first=Holder(buffer, b=zeros()), second=Holder(delay_line, h=zeros())
+    ),
+    "tensor counter": lambda: Holder(tensor_counter, n=torch.tensor(0)),
+    "lazy constant": lambda: Holder(lazy_constant, mask=None),
+}
+
+
+def assert_runs_as_eager(module, eager):
+    program = npucc.compile(module, (zeros(),), "edge", TINY)
+    for run in range(RUNS):
+        x = randn(3, seed=run)
+        torch.testing.assert_close(program.run(x), eager(x.clone()).detach())
+    return program
+
+
+def assert_trains_as_eager(module, eager, **settings):
+    """With `accumulate`, every pass has the same batch."""
+    passes = settings.get("accumulate", 1)
+    trainer = npucc.Trainer(module, (zeros(),), "edge", TINY, lr=0.1, momentum=0.5, **settings)
+    optimizer = torch.optim.SGD(eager.parameters(), lr=0.1, momentum=0.5)
+    for run in range(RUNS):
+        x, total = randn(3, seed=run), 0
+        optimizer.zero_grad()
+        for _ in range(passes):
+            loss = eager(x.clone()) / passes
+            loss.backward()
+            total += loss.item()
+        optimizer.step()
+        got = trainer.step(x.expand(passes, 3) if passes > 1 else x)
+        assert got == pytest.approx(total, abs=1e-5)
+    trainer.read_back()
+    torch.testing.assert_close(dict(module.named_parameters()), dict(eager.named_parameters()))
+
+
+@pytest.mark.parametrize("build", TAKE_EFFECT.values(), ids=TAKE_EFFECT)
+def test_state_takes_effect_and_the_module_stays_as_it_was(build):
+    module = build()
+    assert_runs_as_eager(module, build())
+    torch.testing.assert_close(module(randn(3)), build()(randn(3)))
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=[] if number % 3 == 2 else pytest.mark.long)
+        for number, name in enumerate(TAKE_EFFECT)
+    ],
+)
+def test_state_takes_effect_in_training(name):
+    assert_trains_as_eager(Loss(TAKE_EFFECT[name]()), Loss(TAKE_EFFECT[name]()))
+
+
+def test_state_goes_by_its_path_and_is_checked():
+    build = TAKE_EFFECT["dict"]
+    program = npucc.compile(build(), (zeros(),), "edge", TINY)
+    assert set(program.read_state()) == {"table.sum", "table.deep.0.h"}
+    run_checked(Loss(TAKE_EFFECT["tied attributes"]()), randn(3), train=True)
+
+
+def counter(self, x):
+    self.calls += 1
+    return x * 2 if self.calls > 100 else x
+
+
+def delay_from_none(self, x):
+    y = x if self.h is None else x + self.h
+    self.h = x
+    return y
+
+
+def first_call(self, x):
+    if not self.is_ready:
+        self.b.data, self.is_ready = -x, True
+    return x + self.b
+
+
+def cached_input(self, x):
+    if not hasattr(self, "kept"):
+        self.kept = x * 2
+    return self.kept + x
+
+
+def growing(self, x):
+    self.b = torch.cat([self.b, x])
+    return x + self.b.sum()
+
+
+def growing_list(self, x):
+    self.history.append(x)
+    return sum(self.history)
+
+
+def global_counter(self, x):
+    global CALLS
+    CALLS += 1
+    return x * CALLS
+
+
+def global_tensor(self, x):
+    return TOTAL.add_(x) * 1
+
+
+def closure():
+    carried = zeros()
+
+    def step(self, x):
+        nonlocal carried
+        carried = carried + x
+        return carried
+
+    return Holder(step)
+
+
+class ClassCounter(Holder):
+    made = 0
+
+    def forward(self, x):
+        ClassCounter.made += 1
+        return x * self.made
+
+
+def array_counter(self, x):
+    self.count += 1
+    return x * float(self.count[0])
+
+
+def shared_then_changed(self, x):
+    self.b2.add_(x)
+    y = self.b1 + 0
+    self.b1 = self.b2
+    return y
+
+
+REFUSED = {
+    "'calls'": lambda: Holder(counter, calls=0),
+    "'h'": lambda: Holder(delay_from_none, h=None),
+    "'is_ready'": lambda: Holder(first_call, b=zeros(), is_ready=False),
+    "'kept'": lambda: Holder(cached_input),
+    "'b'": lambda: Holder(growing, b=zeros()),
+    "'history": lambda: Holder(growing_list, history=[]),
+    "'global CALLS'": lambda: Holder(global_counter),
+    "'global TOTAL'": lambda: Holder(global_tensor),
+    "'closure variable carried'": closure,
+    "'ClassCounter.made'": lambda: ClassCounter(None),
+    "'count": lambda: Holder(array_counter, count=np.zeros(1)),
+    "'ticks'": lambda: Holder(lambda self, x: x * next(self.ticks), ticks=itertools.count()),
+    "random numbers": lambda: Holder(lambda self, x: x * random.random()),
+    "'b1', 'b2' share": lambda: Holder(shared_then_changed, b1=zeros(), b2=zeros()),
+}
+
+
+@pytest.mark.parametrize("name", REFUSED)
+def test_what_cannot_be_state_is_refused_by_name(name):
+    with pytest.raises(npucc.Error, match=name):
+        npucc.compile(REFUSED[name](), (zeros(),), "edge")
+    with pytest.raises(npucc.Error, match=name.replace("'", "'(inner.)?")):
+        npucc.Trainer(Loss(REFUSED[name]()), (zeros(),), "edge")
+    assert (CALLS, ClassCounter.made, TOTAL.tolist()) == (0, 0, [0, 0, 0])
+
+
+def test_the_advice_for_a_delay_line_works():
+    with pytest.raises(npucc.Error, match="zeros in place of None"):
+        npucc.compile(Holder(delay_from_none, h=None), (zeros(),), "edge")
+    for followed in (Holder(delay_from_none, h=zeros()), Holder(delay_from_none)):
+        if not hasattr(followed, "h"):
+            followed.register_buffer("h", zeros())
+        assert_runs_as_eager(followed, Holder(delay_from_none, h=None))
+
+
+def test_results_that_are_only_stored_get_a_warning():
+    def step(self, x):
+        self.last = x * 2
+        return x + 1
+
+    module = Holder(step, last=None)
+    with pytest.warns(UserWarning, match="stores results in 'last'"):
+        assert_runs_as_eager(module, Holder(step, last=None))
+    assert module.last is None
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_weights_that_hooks_work_out_are_no_state():
+    def build():
+        torch.manual_seed(0)
+        layers = nn.utils.weight_norm(nn.Linear(3, 3)), nn.utils.spectral_norm(nn.Linear(3, 3))
+        return nn.Sequential(*layers)
+
+    program = assert_runs_as_eager(build(), build())
+    assert "1.weight_u" in program.read_state() and "0.weight" not in program.read_state()
+
+
+def test_a_gradient_hook_takes_effect():
+    module = Holder(lambda self, x: (self.w * x).sum())
+    module.w = nn.Parameter(torch.ones(2))
+    module.w.register_hook(lambda gradient: gradient * torch.tensor([1.0, 0.0]))
+    trainer = npucc.Trainer(module, (torch.ones(2),), "edge", lr=0.5, momentum=0)
+    trainer.step(torch.ones(2))
+    assert trainer.program.read_state()["w"].tolist() == [0.5, 1]
+
+
+class Hooked(nn.Module):
+    """It has a hook of every kind, some of which use or change its state."""
+
+    def __init__(self):
+        super().__init__()
+        torch.manual_seed(0)
+        self.first, self.second = nn.Linear(3, 3), nn.Linear(3, 3)
+        self.mask, self.seen = torch.tensor([1.0, 0.0, 2.0]), torch.zeros(3)
+        self.first.weight.register_hook(lambda gradient: gradient * self.mask)
+        self.first.bias.register_hook(self.running_total)
+        self.second.weight.register_post_accumulate_grad_hook(self.clip)
+        self.second.bias.register_post_accumulate_grad_hook(self.update_at_once)
+        self.second.register_full_backward_hook(lambda _, given, __: (given[0] * 3,))
+        self.second.register_full_backward_pre_hook(lambda _, given: (given[0] + 1,))
+        self.first.register_forward_hook(lambda _, __, y: y + self.second.bias)
+
+    def running_total(self, gradient):
+        self.seen = self.seen + gradient
+        return self.seen
+
+    def clip(self, parameter):
+        parameter.grad.clamp_(-0.2, 0.2)
+
+    def update_at_once(self, parameter):
+        parameter.data -= 0.3 * parameter.grad
+        parameter.grad = None
+
+    def forward(self, x):
+        hidden = self.first(x).tanh()
+        hidden.register_hook(lambda gradient: -gradient)
+        return self.second(hidden).square().sum()
+
+
+@pytest.mark.parametrize("accumulate", [1, 2])
+def test_hooks_of_every_kind_take_effect(accumulate):
+    assert_trains_as_eager(Hooked(), Hooked(), accumulate=accumulate)
+
+
+def test_the_check_runs_hooks_on_its_own_copy():
+    module = Hooked()
+    run_checked(module, randn(3), train=True)
+    assert not module.seen.any() and module.second.bias.grad is None
+
+
+def test_a_hook_that_is_added_in_every_step_is_refused():
+    def step(self, x):
+        self.w.register_hook(lambda gradient: gradient * 2)
+        return (self.w * x).sum()
+
+    with pytest.raises(npucc.Error, match=r"w\._backward_hooks"):
+        npucc.Trainer(Holder(step), (zeros(),), "edge")
+
+
+@pytest.mark.parametrize("is_reentrant", [False, True])
+def test_checkpointing_recomputes_with_the_same_dropout(is_reentrant):
+    def plain(self, x):
+        return self.part(x * self.w).square().sum()
+
+    def checkpointed(self, x):
+        return checkpoint(self.part, x * self.w, use_reentrant=is_reentrant).square().sum()
+
+    part = nn.Sequential(nn.Linear(3, 8), nn.Dropout(0.5), nn.Linear(8, 4), nn.Tanh())
+    states, macs = [], []
+    for step in (plain, checkpointed):
+        trainer = npucc.Trainer(
+            Holder(step, part=copy.deepcopy(part)), (randn(5, 3),), "edge", lr=1
+        )
+        trainer.step(randn(5, 3))
+        states.append(trainer.program.read_state())
+        macs.append(npucc.simulate(trainer.program).to_dict()["macs"])
+    torch.testing.assert_close(*states)
+    assert macs[1] == macs[0] + 5 * (3 * 8 + 8 * 4)
+
+
+def test_a_stored_view_of_state_is_refused():
+    def build():
+        module = Holder(lambda self, x: self.b.add_(x) + self.first, b=zeros())
+        module.first = module.b[:1]
+        return module
+
+    with pytest.raises(npucc.Error, match="'b' and 'first' share"):
+        npucc.compile(build(), (zeros(),), "edge")
+    with pytest.raises(npucc.Error, match=r"'inner\.b' and 'inner\.first' share"):
+        npucc.Trainer(Loss(build()), (zeros(),), "edge")
+
+
+def test_compiling_leaves_the_process_as_it_was():
+    def settings():
+        flags = torch.backends.mkldnn.enabled, torch.backends.cuda.flash_sdp_enabled()
+        modes = torch.is_grad_enabled(), torch.compiler.is_compiling(), torch.get_default_dtype()
+        return (
+            flags,
+            modes,
+            torch.get_rng_state().tolist(),
+            random.getstate(),
+            [*vars(torch.Tensor)],
+        )
+
+    module = Loss(Holder(lambda self, x: nn.functional.dropout(data_of_buffer(self, x)), b=zeros()))
+    before = settings()
+    npucc.Trainer(module, (zeros(),), "edge").step(zeros())
+    with pytest.raises(npucc.Error, match=r"call \.eval\(\)"):
+        npucc.compile(module, (zeros(),), "edge")
+    assert settings() == before
