@@ -3,7 +3,6 @@
 from enum import Enum
 from functools import cached_property
 
-import ml_dtypes
 import numpy as np
 
 from npucc.errors import Error
@@ -28,17 +27,26 @@ class DType(Enum):
     @classmethod
     def from_numpy(cls, dtype: np.dtype) -> "DType":
         for member in cls:
-            if member.numpy == dtype:
+            if member.numpy_name == dtype.name and member.numpy == dtype:
                 return member
         raise Error(f"The NPU has no {dtype} type. Use one of {', '.join(d.label for d in cls)}.")
 
     @cached_property
     def numpy(self) -> np.dtype:
-        return np.dtype(_NUMPY[self.value])
+        if self is DType.BF16:
+            import ml_dtypes  # a third of the time of `import torch`, and timing never needs it
+
+            return np.dtype(ml_dtypes.bfloat16)
+        return np.dtype(self.numpy_name)
+
+    @property
+    def numpy_name(self) -> str:
+        """This is the type's name in numpy and in PyTorch."""
+        return _NUMPY_NAMES[self.value]
 
     @cached_property
     def size_bytes(self) -> int:
-        return self.numpy.itemsize
+        return 2 if self is DType.BF16 else self.numpy.itemsize
 
     @cached_property
     def is_float(self) -> bool:
@@ -47,7 +55,7 @@ class DType(Enum):
     @cached_property
     def label(self) -> str:
         """The name in configs and on the command line."""
-        return self.numpy.name.replace("bfloat", "bf").replace("float", "fp")
+        return self.numpy_name.replace("bfloat", "bf").replace("float", "fp")
 
     @cached_property
     def compute(self) -> "DType":
@@ -60,15 +68,15 @@ class DType(Enum):
         return DType.I32 if self in (DType.I8, DType.U8, DType.I16) else self.compute
 
 
-_NUMPY = {
-    "f32": np.float32,
-    "bf16": ml_dtypes.bfloat16,
-    "f16": np.float16,
-    "f64": np.float64,
-    "i1": np.bool_,
-    "i8": np.int8,
-    "ui8": np.uint8,
-    "i16": np.int16,
-    "i32": np.int32,
-    "i64": np.int64,
+_NUMPY_NAMES = {
+    "f32": "float32",
+    "bf16": "bfloat16",
+    "f16": "float16",
+    "f64": "float64",
+    "i1": "bool",
+    "i8": "int8",
+    "ui8": "uint8",
+    "i16": "int16",
+    "i32": "int32",
+    "i64": "int64",
 }

@@ -93,12 +93,16 @@ class Builder:
         self, shape: Sequence[int], dtype: DType, order: Sequence[int] | None = None, name: str = ""
     ) -> View:
         """A new value for an op to write, its axes in memory in `order` (row-major by default)."""
+        name = self._unique_name(name)
+        return View.laid_out(name, shape, dtype, range(len(shape)) if order is None else order)
+
+    def _unique_name(self, name: str) -> str:
         name = re.sub(r"[^\w.]", "_", name or self.name_stem, flags=re.ASCII)
         name = f"_{name}" if name[0].isdigit() else name
         if name in self._names:
             name = next(n for i in count(1) if (n := f"{name}.{i}") not in self._names)
         self._names.add(name)
-        return View.laid_out(name, shape, dtype, range(len(shape)) if order is None else order)
+        return name
 
     def constant(self, shape: Sequence[int], dtype: DType, data: LazyArray, name: str = "") -> View:
         view = self.new(shape, dtype, name=name)

@@ -13,11 +13,12 @@ from torch.fx import GraphModule, Node
 from torch.fx.node import map_arg
 
 from npucc.compiler.frontend import nesting
-from npucc.compiler.frontend.builder import Builder, Unsupported, at
+from npucc.compiler.frontend.builder import Unsupported, at
 from npucc.compiler.frontend.layouts import ONE_OWNER, SHARED_MEMORY, fixed_layouts, overlapping
 from npucc.compiler.frontend.locations import locate, short_name
-from npucc.compiler.frontend.ops import LOWERINGS, lower
+from npucc.compiler.frontend.ops import LOWERINGS
 from npucc.compiler.frontend.refusals import Refusals, advice_for
+from npucc.compiler.frontend.repeats import RepeatingBuilder
 from npucc.compiler.frontend.tensors import from_torch, to_array
 from npucc.compiler.frontend.tracing import expansion
 from npucc.garbage import without_garbage_collection
@@ -76,7 +77,7 @@ class _Importer:
         argument: int | None,
     ) -> None:
         self._module, self._stored = module, stored
-        self._builder = Builder()
+        self._builder = RepeatingBuilder()
         self._refusals = Refusals()
         self._results: dict[Node, Any] = {}  # lacks the nodes that were refused
         self._held: dict[int, View] = {}  # by identity, so that tied weights are stored once
@@ -171,7 +172,7 @@ class _Importer:
         if target is _COPY_IN_PLACE and node.args[0] in self._new_contents:
             target = torch.ops.aten.copy.default
         if target in LOWERINGS:
-            return lower(self._builder, target, node, args, kwargs)
+            return self._builder.lower(target, node, args, kwargs)
         if target in self._inlining:
             raise Unsupported("again")
         self._inlining.add(target)

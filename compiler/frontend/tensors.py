@@ -7,7 +7,7 @@ from npucc.compiler.frontend.builder import Unsupported
 from npucc.errors import Error
 from npucc.ir.dtypes import DType
 
-_DTYPES = {getattr(torch, dtype.numpy.name): dtype for dtype in DType}
+_DTYPES = {getattr(torch, dtype.numpy_name): dtype for dtype in DType}
 
 
 def from_torch(dtype: torch.dtype) -> DType:
@@ -17,7 +17,7 @@ def from_torch(dtype: torch.dtype) -> DType:
 
 
 def to_torch(dtype: DType) -> torch.dtype:
-    return getattr(torch, dtype.numpy.name)
+    return getattr(torch, dtype.numpy_name)
 
 
 def to_array(tensor: torch.Tensor | np.ndarray) -> np.ndarray:

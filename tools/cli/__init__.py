@@ -50,6 +50,8 @@ _COMMAND_MODULES = (
 )
 
 atexit.register(gc.freeze)  # or Python spends a second on torch's garbage as it exits
+# A full collection scans all of torch, so wait for two million new objects between two of them.
+gc.set_threshold(2000, 10, 100)
 
 
 class _InOrder(click.Group):

@@ -15,8 +15,12 @@ from npucc.compiler.frontend.blocks import recording
 from npucc.compiler.frontend.blocks.finding import likely_blocks
 from npucc.compiler.frontend.blocks.markers import CannotCopy
 from npucc.compiler.frontend.blocks.shapes import quick_meta_calls
-from npucc.compiler.frontend.importer import import_program
+from npucc.compiler.frontend.builder import Builder
+from npucc.compiler.frontend.importer import import_graph, import_program
+from npucc.compiler.frontend.ops import lower
+from npucc.compiler.frontend.repeats import RepeatingBuilder
 from npucc.compiler.frontend.tensors import to_array
+from npucc.compiler.frontend.tracing import trace
 from npucc.errors import Error
 from npucc.ir.evaluate import evaluate_graph, view_array
 from npucc.ir.signature import signature_of
@@ -354,3 +358,26 @@ def test_hub_families_give_the_plain_graph(name, tmp_path, bodies):
     exported = (each(model.module, *model.inputs, **model.kwargs) for each in (once, plain))
     assert_same_graph(*exported)
     assert bodies
+
+
+def _lowered_every_time(builder, operator, node, args, kwargs):
+    return lower(builder, operator, node, args, kwargs)
+
+
+def test_repeated_lowerings_give_the_very_ops_of_fresh_ones(monkeypatch):
+    def twice(x, y, picked):
+        for _ in range(2):
+            x = (x * 1.0 + x) * (x + y) * (y + y).T.reshape(-1).reshape(y.shape) * 1
+            x = x.softmax(-1)[torch.arange(WIDTH).flip(0)] + x[picked] + x.sort().values
+        return x
+
+    inputs = randn(WIDTH, WIDTH), randn(WIDTH, WIDTH, seed=1), torch.arange(WIDTH)
+    module = trace(twice, inputs)
+    repeated = import_graph(module).graph
+    monkeypatch.setattr(RepeatingBuilder, "lower", _lowered_every_time)
+    assert repeated == import_graph(module).graph
+
+
+def test_the_repeating_builder_knows_of_all_that_a_builder_remembers():
+    watched = {"constants", "exchanges", "_edits", "_reshaped", "_makers"}
+    assert vars(Builder()).keys() == watched | {"ops", "location", "name_stem", "_names"}

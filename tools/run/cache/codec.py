@@ -19,7 +19,7 @@ from pydantic import BaseModel
 from npucc.ir.dtypes import DType
 
 _CONTAINERS = {kind.__name__: kind for kind in (tuple, list, frozenset)}
-_FIELD_NAMES: dict[type, tuple[str, ...]] = {}
+_SCALARS = frozenset((type(None), bool, int, float, str))
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -72,29 +72,34 @@ class _Encoder:
     def position(self, value: Any) -> int:
         if known := self._by_identity.get(id(value)):
             return known[0]
-        node = value.item() if isinstance(value, np.generic) else value
-        if node is None or type(node) in (bool, int, float, str):
+        kind: Any = type(value)
+        if kind in _SCALARS or isinstance(value, np.generic):
+            node = value if kind in _SCALARS else value.item()
             key: Any = repr(node)  # which tells 1 from True, and 0.0 from -0.0
         else:
-            node = key = (self.position(_name(type(value))), *map(self.position, _parts(value)))
+            name, parts = _taker(kind)
+            node = key = (self.position(name), *map(self.position, parts(value)))
         if (position := self._by_content.setdefault(key, len(self.nodes))) == len(self.nodes):
             self.nodes.append(node)
         self._by_identity[id(value)] = position, value
         return position
 
 
-def _parts(value: Any) -> Iterable[Any]:
-    if isinstance(value, Enum):
-        return (value.name,)
-    if isinstance(value, BaseModel):
-        return (value.model_dump_json(by_alias=True),)
-    if isinstance(value, dict):
-        return (part for item in value.items() for part in item)
-    if isinstance(value, frozenset):
-        return sorted(value, key=repr)
-    if isinstance(value, tuple | list):
-        return value
-    return [getattr(value, name) for name in _field_names(type(value))]
+@cache
+def _taker(kind: type) -> tuple[str, Callable[[Any], Iterable[Any]]]:
+    """Return a kind's name, and what takes a value of it apart."""
+    if issubclass(kind, Enum):
+        return _name(kind), lambda value: (value.name,)
+    if issubclass(kind, BaseModel):
+        return _name(kind), lambda value: (value.model_dump_json(by_alias=True),)
+    if issubclass(kind, dict):
+        return _name(kind), lambda value: (part for item in value.items() for part in item)
+    if issubclass(kind, frozenset):
+        return _name(kind), lambda value: sorted(value, key=repr)
+    if issubclass(kind, tuple | list):
+        return _name(kind), iter
+    names = _field_names(kind)
+    return _name(kind), lambda value: [getattr(value, name) for name in names]
 
 
 def _name(kind: type) -> str:
@@ -102,9 +107,7 @@ def _name(kind: type) -> str:
 
 
 def _field_names(kind: type) -> tuple[str, ...]:
-    if kind not in _FIELD_NAMES:
-        _FIELD_NAMES[kind] = tuple(field.name for field in dataclasses.fields(kind) if field.init)
-    return _FIELD_NAMES[kind]
+    return tuple(field.name for field in dataclasses.fields(kind) if field.init)
 
 
 @cache

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import fields
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -22,17 +23,18 @@ class _StoredChoices(Choices):
     """Looks in memory first, and then among the stored results, by a digest of the problem."""
 
     def __init__(self, in_memory: Choices, stored: dict[str, list[Choice]], chip: Config) -> None:
-        self._in_memory, self._stored, self._chip = in_memory, stored, chip
+        self._in_memory, self._stored = in_memory, stored
         self.new: dict[str, list[Choice]] = {}
+        self._digest = lru_cache(maxsize=1)(partial(_digest, chip=chip))  # a miss is stored next
 
     def get(self, problem: Problem, default: Any = None) -> Any:
         found = self._in_memory.get(problem)
-        if found is None and (found := self._stored.get(_digest(problem, self._chip))) is not None:
+        if found is None and (found := self._stored.get(self._digest(problem))) is not None:
             self._in_memory[problem] = found
         return default if found is None else found
 
     def __setitem__(self, problem: Problem, choices: list[Choice]) -> None:
-        self._in_memory[problem] = self.new[_digest(problem, self._chip)] = choices
+        self._in_memory[problem] = self.new[self._digest(problem)] = choices
 
 
 @contextmanager
