@@ -11,6 +11,14 @@ from npucc.quantities import duration, percent, size
 STEP_PHASES = ("forward", "backward", "update")
 
 
+def samples_per_step(manifest: Manifest) -> int:
+    """Count the samples of all passes and chips. A batch is by default an input's first axis."""
+    work = manifest.work
+    shapes = (tensor.shape[work.passes > 1 :] for tensor in manifest.inputs)
+    batch = work.batch or next((shape[0] for shape in shapes if shape), 1)
+    return batch * work.passes * manifest.mesh.chips
+
+
 def training_figures(
     manifest: Manifest, layers: Sequence[Mapping[str, Any]]
 ) -> dict[str, Any] | None:

@@ -13,6 +13,7 @@ from npucc.tools.reports.cluster import cluster_figures
 from npucc.tools.reports.energy import energy
 from npucc.tools.reports.fitted import issue_time_warnings
 from npucc.tools.reports.report import Report
+from npucc.tools.reports.training import samples_per_step
 from npucc.tools.run.options import Options, Parallelism
 from npucc.tools.run.simulation_options import SimulationOptions
 from npucc.tools.run.stopwatch import HostSeconds, timed
@@ -23,7 +24,6 @@ from npucc.tools.studies.scaling.iterations import percentiles
 from npucc.tools.studies.scaling.losses import lost_efficiency
 from npucc.tools.studies.scaling.report import SCALING
 from npucc.tools.studies.scaling.variation import Variation
-from npucc.tools.studies.training.session import samples_per_step
 from npucc.tools.workloads.training.data_parallel import data_parallel
 
 _OF_THE_LINKS = (

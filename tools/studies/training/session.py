@@ -14,8 +14,8 @@ from npucc.compiler.frontend.optimizers import LEARNING_RATE, LOSS_SCALE
 from npucc.compiler.frontend.tensors import to_array
 from npucc.errors import Error
 from npucc.files import PathLike
-from npucc.ir.manifest import Manifest
 from npucc.tools.reports.run import run_report
+from npucc.tools.reports.training import samples_per_step
 from npucc.tools.run import archives
 from npucc.tools.run.program import Program
 from npucc.tools.run.simulation import Result, simulate
@@ -25,14 +25,6 @@ from npucc.tools.run.stopwatch import timed
 STATE_FORMAT_VERSION = 1
 
 Batch = Sequence[np.ndarray]
-
-
-def samples_per_step(manifest: Manifest) -> int:
-    """Count the samples of all passes and chips. A batch is by default an input's first axis."""
-    work = manifest.work
-    shapes = (tensor.shape[work.passes > 1 :] for tensor in manifest.inputs)
-    batch = work.batch or next((shape[0] for shape in shapes if shape), 1)
-    return batch * work.passes * manifest.mesh.chips
 
 
 def batches_of(path: PathLike, program: Program) -> Iterator[Batch]:
