@@ -16,6 +16,8 @@ from npucc.ir.dtypes import DType
 
 CostKind = Literal["free", "simple", "multiply", "divide", "transcendental"]
 
+_LEAST_MIXED_ELEMENTS = 2048
+
 
 @dataclass(frozen=True)
 class Operation:
@@ -40,6 +42,17 @@ def _power(base: np.ndarray, exponent: np.ndarray) -> np.ndarray:
     is_negative = exponent < 0
     powers = np.power(base, np.where(is_negative, exponent & 1, exponent))
     return np.where(is_negative & (np.abs(base) != 1), 0, powers)
+
+
+def _select(mask: np.ndarray, chosen: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """Do `numpy.where`. That branches on every element, so large fp32 blocks are mixed by bits."""
+    if mask.size < _LEAST_MIXED_ELEMENTS or not chosen.dtype == other.dtype == np.float32:
+        return np.where(mask, chosen, other)
+    ones = np.negative(mask, dtype=np.int32)
+    bits = other.view(np.int32)
+    mixed = (chosen.view(np.int32) ^ bits) & ones
+    mixed ^= bits
+    return mixed.view(np.float32)
 
 
 # Binaries store these names.
@@ -75,7 +88,7 @@ OPERATIONS: dict[str, Operation] = {
     "shl": Operation(2, "simple", np.left_shift),
     "shr": Operation(2, "simple", np.right_shift),  # keeps the sign
     "copysign": Operation(2, "simple", np.copysign),
-    "select": Operation(3, "simple", np.where),
+    "select": Operation(3, "simple", _select),
     "sqrt": Operation(1, "transcendental", np.sqrt),
     "rsqrt": Operation(1, "transcendental", lambda x: 1 / np.sqrt(x)),
     "exp": Operation(1, "transcendental", np.exp),

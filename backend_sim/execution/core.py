@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from npucc.backend_sim.execution.halves import convert
+from npucc.backend_sim.execution.halves import convert, store
 from npucc.backend_sim.execution.memory import Memories, Memory
 from npucc.backend_sim.sequencer import ACCUMULATE, ADDRESSES, EXTENTS, STARTS
 from npucc.errors import Error
 from npucc.ir import isa, scalar
+from npucc.ir.dtypes import DType
 from npucc.ir.isa import Role
 from npucc.ir.products import skipping_zeros
 from npucc.ir.space import Space
@@ -30,6 +31,21 @@ def _require_room(instruction: isa.Command, extents: Sequence[int]) -> None:
         raise Error(f"it works on {values:,} values at once, and the limit is {MAX_VALUES:,}")
 
 
+def _without_final_casts(vector: isa.Vector) -> scalar.Body:
+    """Give the body less the casts from fp32 that storing their results would do again."""
+    steps, results = list(vector.body.steps), list(vector.body.results)
+    for number, (output, combiner) in enumerate(zip(vector.outputs, vector.combiners, strict=True)):
+        step = steps[results[number]]
+        is_stored_cast = step.operation == "cast" and step.dtype is output.dtype and not combiner
+        if not is_stored_cast or not step.dtype.is_float:
+            continue
+        source = steps[step.arguments[0]]
+        # What is only read or cast may be a tile itself, which another output overwrites first.
+        if source.dtype is DType.F32 and source.operation not in ("input", "cast"):
+            results[number] = step.arguments[0]
+    return scalar.Body(tuple(steps[: max(results, default=-1) + 1]), tuple(results))
+
+
 class Core:
     """One core's scratchpad, and a count of what it has done."""
 
@@ -38,6 +54,7 @@ class Core:
         self.macs = 0
         self.requested_bytes = 0  # of DRAM
         self.indices: list[np.ndarray] = []  # of each gather, for the timing engine
+        self._bodies: dict[int, scalar.Body] = {}  # by the id of their instruction
 
     @cached_property
     def _scratchpad(self) -> Memory:
@@ -167,9 +184,14 @@ class Core:
         ramps = [
             scalar.ramp(s, r.slopes, extents) for s, r in zip(starts, vector.ramps, strict=False)
         ]
-        results = scalar.evaluate(vector.body, inputs, ramps, convert)
+        if (body := self._bodies.get(id(vector))) is None:
+            body = self._bodies[id(vector)] = _without_final_casts(vector)
+        results = scalar.evaluate(body, inputs, ramps, convert)
         for tile, combiner, values in zip(outputs, vector.combiners, results, strict=True):
             reduced = tuple(axis for axis, size in enumerate(tile.shape) if size < extents[axis])
+            if not combiner and not reduced:
+                store(tile, values)
+                continue
             values = values if combiner else convert(values, tile.dtype)
             values = np.broadcast_to(values, extents)
             if combiner:
@@ -179,6 +201,6 @@ class Core:
                 values = combiner.ufunc.reduce(values, reduced, wide, keepdims=True)
                 if accumulate:
                     values = combiner.ufunc(values, tile)
-            elif reduced:  # the last write stands
+            else:  # the last write stands
                 values = values[*(slice(-size, None) for size in tile.shape)]
             tile[...] = values

@@ -18,15 +18,34 @@ _ONE_HALF = 0x3F000000  # from 0.5 up, fp32's spacing is that of fp16's subnorma
 
 
 def convert(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    """As `numpy.asarray(array, dtype)`."""
+    """Give the array in `dtype`, as `numpy.asarray(array, dtype)` does."""
     loop = _LOOPS.get((array.dtype.char, dtype.char))
     if loop is None or array.size < _LEAST_ELEMENTS:
         return np.asarray(array, dtype)
-    order = sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis]))
-    source = np.require(array.transpose(order), requirements=("C", "A", "W"))
-    target = np.empty(source.shape, dtype)
-    loop(*(each.reshape(-1).view(f"u{each.itemsize}") for each in (source, target)))
-    return target.transpose(sorted(range(array.ndim), key=order.__getitem__))
+    target = np.empty_like(array, dtype)  # dense, with its axes in the array's order
+    if array.flags.aligned and (array.flags.c_contiguous or array.flags.f_contiguous):
+        source = array
+    else:
+        source = np.empty_like(array)
+        source[...] = array
+    loop(_bits(source), _bits(target))
+    return target
+
+
+def store(target: np.ndarray, array: np.ndarray) -> None:
+    """Do `target[...] = array`, converting straight into the target where both are dense."""
+    loop = _LOOPS.get((array.dtype.char, target.dtype.char))
+    is_dense = all(each.flags.c_contiguous and each.flags.aligned for each in (array, target))
+    is_alike = is_dense and array.shape == target.shape and array.size >= _LEAST_ELEMENTS
+    if loop and is_alike and not np.may_share_memory(array, target):
+        loop(_bits(array), _bits(target))
+    else:
+        target[...] = convert(array, target.dtype)
+
+
+def _bits(dense: np.ndarray) -> np.ndarray:
+    """View a dense array's memory as one row of unsigned integers."""
+    return dense.ravel("K").view(np.uint16 if dense.itemsize == 2 else _U)
 
 
 @jit
