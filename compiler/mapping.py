@@ -36,6 +36,7 @@ class LayerMapping(Section):
     pack: list[str] = Field(default_factory=list)
     slide: list[str] = Field(default_factory=list)
     skip_masked: bool = False
+    skew: bool = False
     step: list[str] = Field(default_factory=list)
     per_tap: bool = False  # short for stepping all of a convolution's taps
 
@@ -77,6 +78,7 @@ def _described(kernel: Kernel) -> dict[str, Any]:
         "engines": [engine.value for engine, op in engines if op.is_contraction],
         **{key: [names[n] for n in getattr(schedule, field)] for key, field in _LOAD_LISTS.items()},
         "skip_masked": schedule.skips_masked,
+        "skew": schedule.is_skewed,
         "step": list(schedule.stepped),
     }
     return {key: value for key, value in entry.items() if value or key == "tiles"}
@@ -125,6 +127,7 @@ def schedule_of(entry: LayerMapping, kernel: Kernel) -> Schedule:
         packed=packed,
         sliding=sliding,
         skips_masked=entry.skip_masked,
+        is_skewed=entry.skew,
         stepped=tuple(sorted({*entry.step, *(tap_loops(kernel.stages) if entry.per_tap else ())})),
     )
 

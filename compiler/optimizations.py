@@ -41,6 +41,8 @@ class Optimization(Switch):
     RESIDENCY = 2, "Keep activations on chip between kernels"
     PREFETCH = 2, "Copy the next kernel's weights on chip while DRAM has time to spare"
     ONE_HOT = 2, "Gather and scatter by a product with a one-hot matrix where that is quicker"
+    OVERLAP = 2, "Run the matrix and vector work of neighbouring tiles side by side"
+    LAYOUT = 2, "Lay out the values inside a kernel so that the vector unit need not cross lanes"
 
     def __init__(self, level: int, description: str) -> None:
         self.level, self.description = level, description
@@ -58,6 +60,8 @@ _BUILDS_ON = {
     Optimization.ONLINE_SOFTMAX: Optimization.FUSE,
     Optimization.SKIP_MASKED: Optimization.ONLINE_SOFTMAX,
     Optimization.SLIDE: Optimization.DOUBLE_BUFFER,
+    Optimization.OVERLAP: Optimization.DOUBLE_BUFFER,
+    Optimization.LAYOUT: Optimization.FUSE,
 }
 
 

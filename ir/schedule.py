@@ -33,6 +33,8 @@ class Schedule:
     skips_masked: bool = False  # tiles that a mask hides entirely are not visited
     # Summed loops that the sequencer steps through, with one product on the array for each tap.
     stepped: tuple[str, ...] = ()
+    # The stages that go back to an engine work on the tile before, so that the engines overlap.
+    is_skewed: bool = False
 
     def __str__(self) -> str:
         sizes = dict(self.tiles)
@@ -44,5 +46,5 @@ class Schedule:
         parts = [f"tiles {' > '.join(nests)}, depth {self.depth}" if nests else "one tile"]
         uses = {"retained": self.retained, "packed": self.packed, "sliding": self.sliding}
         parts += [f"{len(loads)} {use}" for use, loads in uses.items() if loads]
-        parts += ["tap by tap"] * bool(self.stepped)
+        parts += ["tap by tap"] * bool(self.stepped) + ["skewed"] * self.is_skewed
         return ", ".join(parts + ["skips masked tiles"] * self.skips_masked)

@@ -57,7 +57,8 @@ class RewriteCache:
         """Return what `rewrite` gives, without calling it if it has run on equal ops.
 
         `facts` is given the ops' values, and returns all else that `rewrite` depends on. The
-        kernels may use only the values and places of `ops`, with any operators' names.
+        kernels may use only the places of `ops`, with any operators' names, and only their values,
+        or new ones that are named `VALUE.suffix` after those.
         """
         signature, places = signature_of(ops), [_place(op.location) for op in ops]
         operators = tuple([op.location.operator for op in ops])
@@ -68,6 +69,10 @@ class RewriteCache:
             first = self._rewrites[key] = _Rewrite(ops, signature.values, rewrite())
             return first.kernels
         values = dict(zip(first.values, signature.values, strict=True))
+        for new in (op.result for k in first.kernels for op in k.stages if op.result not in values):
+            stem, _, suffix = new.name.rpartition(".")
+            origin = next(value for value in first.values if value.name == stem)
+            values[new] = replace(new, name=f"{values[origin].name}.{suffix}")
         unchanged = dict(zip(map(id, first.ops), ops, strict=True))
         locations = {
             _place(old.location): new.location for old, new in zip(first.ops, ops, strict=True)

@@ -7,6 +7,7 @@ from npucc import progress
 from npucc.compiler.context import Context
 from npucc.compiler.graph_passes.fusion_groups import FusionGroup, fusion_groups, readers_of
 from npucc.compiler.graph_passes.inline import inline_stages
+from npucc.compiler.graph_passes.layout import with_quickest_layouts
 from npucc.compiler.optimizations import Optimization
 from npucc.compiler.scheduling import bounds, estimates
 from npucc.compiler.scheduling.scheduler import Scheduler
@@ -51,6 +52,7 @@ class Fuse:
 class _Cutter:
     def __init__(self, graph: Graph, context: Context) -> None:
         self._config, self._scheduler = context.config, Scheduler(graph, context)
+        self._enabled = context.enabled
         self._readers, self._outputs = readers_of(graph), graph.lasting_values()
         self._cuts = RewriteCache()
 
@@ -67,6 +69,8 @@ class _Cutter:
     def best(self, ops: Ops) -> tuple[list[Kernel], float]:
         """The ops as one kernel or several, and the cycles that this takes."""
         kernel = inline_stages(Kernel(tuple(ops), self._results(ops)))
+        if Optimization.LAYOUT in self._enabled:
+            kernel = with_quickest_layouts(kernel, self._config)
         whole_cycles = self._scheduler.cycles(kernel) if _is_encodable(kernel) else inf
         if len(ops) == 1:
             return [kernel], whole_cycles

@@ -93,6 +93,7 @@ class CostModel:
         structure, config = problem.structure, problem.config
         totals: list[Any] = [0.0, 0.0]  # on the vector unit, and on the array
         once: list[Any] = [0.0, 0.0]
+        self._early_cycles: Any = 0.0
         self._latency_cycles: Any = estimates.dram_latency_cycles(config)
         for number, stage in enumerate(structure.stages):
             if on_array := problem.on_array[number]:
@@ -112,6 +113,8 @@ class CostModel:
                 if number in group.scope
             )
             totals[on_array] = totals[on_array] + busy * runs
+            if problem.skew and number < problem.skew.first_late:
+                self._early_cycles = self._early_cycles + busy * runs
             once[on_array] = once[on_array] + busy
             self._latency_cycles = self._latency_cycles + latency
             for g, group in enumerate(structure.groups):
@@ -123,12 +126,28 @@ class CostModel:
                     totals[0] = totals[0] + rescale * runs * (1 - 1 / self._steps[g])
         self._step_cycles, self._serial_cycles = sum(once), sum(totals)
         self._step_count = prod(np.maximum(peak, 1) for peak in self._peaks)
-        if len(list(groupby(problem.on_array))) > 2:
-            # Queues are in order, so work that goes back to an engine keeps it waiting.
-            waits = self._latency_cycles - estimates.dram_latency_cycles(config)
-            self._compute_cycles = self._serial_cycles + self._step_count * waits / 2
-        else:
-            self._compute_cycles = np.maximum(totals[0] + once[1], totals[1] + once[0])
+        self._engine_cycles, self._first_tile_cycles = totals, once
+
+    def _compute_cycles(self, order: Sequence[int]) -> Any:
+        """Return the time of the array and the vector unit together, if transfers took none."""
+        problem, (vector, array) = self._problem, self._engine_cycles
+        if len(list(groupby(problem.on_array))) <= 2:
+            return np.maximum(
+                vector + self._first_tile_cycles[1], array + self._first_tile_cycles[0]
+            )
+        # Queues are in order, so work that goes back to an engine keeps it waiting.
+        waits = self._latency_cycles - estimates.dram_latency_cycles(problem.config)
+        in_turns = self._serial_cycles + self._step_count * waits / 2
+        if not problem.skew or self._depth == 1:
+            return in_turns
+        # Two tiles are under way at once, except as the skewed loop starts and ends.
+        side_by_side = np.maximum(np.maximum(vector, array), in_turns / 2)
+        if len(list(groupby(problem.on_array[: problem.skew.first_late]))) > 2:
+            side_by_side = np.maximum(side_by_side, self._early_cycles)
+        steps: Any = 1
+        for g in (g for g in order if problem.skew.spans(problem.structure.groups[g])):
+            steps = np.where(self._steps[g] > 1, np.maximum(self._peaks[g], 1), steps)
+        return side_by_side + (in_turns - side_by_side) / steps
 
     def estimate(self, order: Sequence[int]) -> Estimate:
         problem, structure = self._problem, self._problem.structure
@@ -155,7 +174,8 @@ class CostModel:
         traffic = traffic + problem.prefetch_bytes / estimates.dram_bytes_per_cycle(problem.config)
 
         steady = traffic - exposed - sum(burst for burst, _ in bursts) + self._step_cycles
-        overlapped = np.maximum(self._compute_cycles, steady)
+        computing = self._compute_cycles(order)
+        overlapped = np.maximum(computing, steady)
         spare = overlapped - steady
         # While a store lasts it takes half the bandwidth, which may leave the loads too little.
         loading = np.clip((steady - storing) / overlapped, 0.5, 1)
@@ -163,7 +183,8 @@ class CostModel:
         overlapped = overlapped + sum(np.maximum(b - window * spare, 0) for b, window in bursts)
         overlapped = np.maximum(overlapped, traffic - exposed + self._step_cycles)
         # A slot is busy from the start of its load to the end of its use.
-        round_trips = traffic + self._serial_cycles + self._step_count * self._latency_cycles
+        in_use = computing if problem.skew and self._depth > 1 else self._serial_cycles
+        round_trips = traffic + in_use + self._step_count * self._latency_cycles
         total = np.maximum(exposed + overlapped + self._latency_cycles, round_trips / self._depth)
         return Estimate(
             cycles=total,
@@ -182,7 +203,7 @@ class CostModel:
         for box in sorted(
             problem.structure.loads, key=lambda b: (outer not in b.loops, b.value.size)
         ):
-            if reuses[box].slots_to_retain is np.inf:
+            if reuses[box].slots_to_retain is np.inf or problem.is_carried(box):
                 continue
             more_slots = reuses[box].slots_to_retain - problem.ring_depth(
                 box, self._tilings, self._depth

@@ -3,6 +3,7 @@
 from collections.abc import Container, Iterator, Mapping
 from math import prod
 
+from npucc.compiler.scheduling.skew import Skew
 from npucc.compiler.scheduling.structure import Group, Structure
 from npucc.configs.schema import Config
 from npucc.errors import Error
@@ -47,6 +48,20 @@ def schedule_faults(
     for box in (loads[number] for number in schedule.sliding):
         if box.is_plain or box.indices:
             yield f"%{box.value.name} is not read through a window, so it cannot slide"
+    if schedule.is_skewed:
+        yield from _skew_faults(structure, schedule)
+
+
+def _skew_faults(structure: Structure, schedule: Schedule) -> Iterator[str]:
+    skew = Skew.of(structure, [engine is not Engine.VECTOR for engine in schedule.engines])
+    if skew is None:
+        yield "its stages never go back to an engine, so there is nothing to skew"
+    elif schedule.depth < 2:
+        yield "a skewed loop needs a depth of at least 2"
+    else:
+        for box in (structure.loads[n] for n in (*schedule.retained, *schedule.sliding)):
+            if box in skew.carried:
+                yield f"the skewed stages need %{box.value.name}, so it cannot be retained or slide"
 
 
 def _engine_faults(kernel: Kernel, schedule: Schedule, config: Config) -> Iterator[str]:

@@ -10,6 +10,7 @@ import numpy as np
 from npucc.compiler.optimizations import Optimization, Switch
 from npucc.compiler.scheduling import estimates
 from npucc.compiler.scheduling.candidates import Tilings
+from npucc.compiler.scheduling.skew import Skew
 from npucc.compiler.scheduling.stage import Stage
 from npucc.compiler.scheduling.structure import Group, Structure
 from npucc.configs.schema import Config
@@ -61,6 +62,15 @@ class Problem:
     def on_array(self) -> tuple[bool, ...]:
         return tuple(map(self._suits_array, self.structure.stages))
 
+    @cached_property
+    def skew(self) -> Skew | None:
+        """The skew of those schedules that have a depth of 2 or more."""
+        is_on = Optimization.OVERLAP in self.enabled
+        return Skew.of(self.structure, self.on_array) if is_on else None
+
+    def is_carried(self, box: Box) -> bool:
+        return self.skew is not None and box in self.skew.carried
+
     def _suits_array(self, stage: Stage) -> bool:
         """Contractions do, but for batches of narrow products that the vector unit does sooner."""
         if not stage.op.is_contraction:
@@ -80,7 +90,7 @@ class Problem:
 
     def can_slide(self, box: Box) -> bool:
         is_window = not box.is_plain and box.indices is None and box.value.space is Space.DRAM
-        return is_window and Optimization.SLIDE in self.enabled
+        return is_window and Optimization.SLIDE in self.enabled and not self.is_carried(box)
 
     def skipping(self, group: Group) -> tuple[Affine, ...]:
         """The mask's conditions by which tiles of `group` are left out."""
@@ -88,10 +98,15 @@ class Problem:
 
     def ring_depth(self, box: Box, tilings: Tilings, depth: int) -> Any:
         """Slots for `box`: one, unless it is filled more than once while another queue uses it."""
-        if not self.structure.crosses_queues(box, self.on_array):
-            return 1
-        pairs = zip(self.structure.groups, tilings.counts, strict=True)
-        return np.minimum(prod(n for group, n in pairs if group.loops[0] in box.loops), depth)
+        slots = 1
+        if self.structure.crosses_queues(box, self.on_array):
+            pairs = zip(self.structure.groups, tilings.counts, strict=True)
+            slots = np.minimum(prod(n for group, n in pairs if group.loops[0] in box.loops), depth)
+        if depth == 1 or not self.is_carried(box):
+            return slots
+        # A load that no loop changes lies outside the skewed one.
+        is_load = box not in self.structure.producers
+        return slots + (slots > 1) if is_load else np.maximum(slots, 2)
 
     def footprint_bytes(self, tilings: Tilings, depth: int) -> Any:
         """The scratchpad that each tiling needs at most, with nothing retained."""

@@ -57,9 +57,10 @@ def _best(
         return
     fitting = problem.search_space.allowed(problem, every_tiling, fitting)
     tile_counts = np.ravel(prod(every_tiling.counts))[fitting]
-    fewest = np.argsort(
-        np.maximum(tile_counts, problem.config.cores**2 / tile_counts), kind="stable"
-    )
+    crowding = np.maximum(tile_counts, problem.config.cores**2 / tile_counts)
+    if problem.skew:  # it needs many steps, which tilings that waste the array must not crowd out
+        crowding = crowding * _array_padding(problem, every_tiling.pick(fitting)) ** 4
+    fewest = np.argsort(crowding, kind="stable")
     tilings = every_tiling.pick(fitting[fewest[: max(_MAX_ESTIMATES // len(splits), _MIN_TILINGS)]])
     model = CostModel(problem, tilings, splits, depth)
     for order in loop_orders(problem.structure.groups):
@@ -68,6 +69,23 @@ def _best(
         best = [score.argmin()] if count == 1 else np.argsort(score, None, kind="stable")[:count]
         for split, tiling in zip(*np.unravel_index(best, score.shape), strict=True):
             yield score[split, tiling], estimate, (split, tiling), tilings, splits, order, depth
+
+
+def _array_padding(problem: Problem, tilings: Tilings) -> Any:
+    """Return how many times each tiling multiplies the array's work, by cutting below its width."""
+    structure, array = problem.structure, problem.config.array
+    width, padding = min(array.rows, array.cols), 1.0
+    for stage in (
+        s for s, on_array in zip(structure.stages, problem.on_array, strict=True) if on_array
+    ):
+        tile, whole = (
+            estimates.product_shape(stage, x, False) for x in (tilings.sizes, structure.extents)
+        )
+        sides = zip(tile[1:], whole[1:], strict=True)
+        padding = np.maximum(
+            padding, prod(min(n, width) / np.minimum(size, width) for size, n in sides)
+        )
+    return padding
 
 
 def _choice(
@@ -91,6 +109,9 @@ def _choice(
         Nest(tuple(loop for loop in structure.groups[g].loops if loop in tiles), cores[g])
         for g in sorted(order, key=lambda g: chosen.counts[g] > cores[g])
     ]
+    repeated = [
+        g for g, n, count in zip(structure.groups, cores, chosen.counts, strict=True) if count > n
+    ]
     schedule = Schedule(
         tiles=tuple(tiles.items()),
         nests=tuple(nest for nest in nests if nest.loops),
@@ -110,6 +131,7 @@ def _choice(
         sliding=tuple(n for n, slides in enumerate(estimate.sliding) if picked(slides)),
         skips_masked=any(problem.skipping(g) and g.loops[0] in tiles for g in structure.groups),
         stepped=problem.stepped,
+        is_skewed=depth > 1 and any(problem.skew.spans(g) for g in repeated if problem.skew),
     )
     return Choice(schedule, float(picked(estimate.cycles)), float(picked(estimate.traffic_cycles)))
 

@@ -3,9 +3,10 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import dropwhile, takewhile
-from math import prod
+from math import inf, prod
 
 from npucc.compiler.scheduling.online import Online
+from npucc.compiler.scheduling.skew import Skew
 from npucc.compiler.scheduling.stage import Stage
 from npucc.compiler.scheduling.structure import Structure
 from npucc.compiler.tile_passes.loops import PART, Block, Grid, Loop, Names, stepping
@@ -17,7 +18,7 @@ from npucc.ir.box import Box
 from npucc.ir.graph import Kernel
 from npucc.ir.isa import Arithmetic
 from npucc.ir.schedule import Engine, Schedule
-from npucc.ir.tile import CORE, Alloc, For, Statement
+from npucc.ir.tile import CORE, Alloc, For, Statement, commands
 
 _PREFETCH_GRANULE_BYTES = 1024
 Loops = Sequence[Loop]
@@ -38,11 +39,16 @@ class _Emitter:
         self._stored: set[Box] = set()
         self._window = Window(grid.tiles, grid.numbers, grid.sizes, self._buffers)
         self._pacing: Loops = ()
+        self._skew = Skew.of(structure, self._on_array) if schedule.is_skewed else None
+        self._skewed_loop: Loop | None = None
+        self._late_rescaling: Block = []  # of an online softmax, for the sums of the late stages
 
     def emit(self, cores: int) -> tuple[Statement, ...]:
         block: Block = []
         loops = self._grid.share_out(block)
         self._pacing = list(takewhile(lambda x: 0 in x.group.scope and not x.group.online, loops))
+        spanning = [loop for loop in loops if self._skew and self._skew.spans(loop.group)]
+        self._skewed_loop = spanning[-1] if spanning and spanning[-1].steps > 1 else None
         block += self._stages(range(len(self._structure.stages)), [], loops)
         if cores == 1:
             return tuple(block)
@@ -60,9 +66,8 @@ class _Emitter:
                 block += self._hoisted(self._structure.stages[inside], outer, unopened)
             if loop:
                 rest = [other for other in inner if other is not loop]
-                loop = self._grid.without_masked(block, loop)
-                body = self._grid.enter(loop) + self._stages(scope, [*outer, loop], rest)
-                block.append(For(loop.counter, loop.first, loop.stop, 1, tuple(body)))
+                emit_loop = self._skewed if loop is self._skewed_loop else self._plain
+                block.append(emit_loop(self._grid.without_masked(block, loop), outer, rest))
             else:
                 block += self._compute(number, outer)
             block += self._finished_stores(scope, outer)
@@ -70,6 +75,47 @@ class _Emitter:
         if numbers.start == 0 and list(outer) == self._pacing:
             block += self._prefetches()
         return block
+
+    def _plain(self, loop: Loop, outer: Loops, inner: Loops) -> For:
+        body = self._grid.enter(loop) + self._stages(loop.group.scope, [*outer, loop], inner)
+        return For(loop.counter, loop.first, loop.stop, 1, tuple(body))
+
+    def _skewed(self, loop: Loop, outer: Loops, inner: Loops) -> For:
+        """Emit a loop of one step more, in which the late stages work on the step before."""
+        assert self._skew is not None
+        names, scope, first_late = self._names, loop.group.scope, self._skew.first_late
+        step = Affine.of(loop.counter)
+        early, late = (replace(loop, counter=names.fresh(loop.counter)) for _ in range(2))
+        self._pacing = [early if each == loop else each for each in self._pacing]
+        early_body = self._grid.enter(early)
+        early_body += self._stages(range(scope.start, first_late), [*outer, early], inner)
+        body = self._carry(early_body)
+        late_body = self._grid.enter(late)
+        late_body += self._stages(range(first_late, scope.stop), [*outer, late], inner)
+        names.once_if(body, loop.stop - step, early_body, early.counter, step)
+        names.once_if(body, loop.step_number, late_body, late.counter, step - 1)
+        if self._late_rescaling:
+            both = names.define(body, "both", Arithmetic.MIN, loop.stop - step, loop.step_number)
+            names.once_if(body, both, self._late_rescaling, names.fresh("once"), Affine())
+        return For(loop.counter, loop.first, loop.stop + 1, 1, tuple(body))
+
+    def _carry(self, early_body: Block) -> Block:
+        """Take out the buffers that outlive the early stages. Later code reads the slot before."""
+        assert self._skew is not None
+        carried = {self._buffers[box]: box for box in self._skew.carried if box in self._buffers}
+        rescaled = {each.buffer for x in commands(self._late_rescaling) for each in x.operands}
+        taken: Block = []
+        for alloc in [each for each in early_body if isinstance(each, Alloc)]:
+            if box := carried.get(alloc.name):
+                self._buffers[box] = self._names.fresh(f"{box.value.name}_before")
+                depth = max(alloc.depth + (box in self._structure.loads), 2)
+                taken.append(replace(alloc, depth=depth, previous=self._buffers[box]))
+            elif alloc.name in rescaled:
+                taken.append(alloc)
+            else:
+                continue
+            early_body.remove(alloc)
+        return taken
 
     def _hoisted(self, stage: Stage, outer: Loops, unopened: Loops) -> Iterator[Statement]:
         """The stage's buffers and loads that no loop further in would change."""
@@ -147,11 +193,19 @@ class _Emitter:
         shape = tuple(axis.size(self._grid.tiles) for axis in stage.output.axes)
         factor = Alloc(self._names.fresh("factor"), shape, stage.output.value.dtype)
         rescaler = Rescaler(self._window, stage.output, factor.name)
-        sums = [self._structure.stages[number].output for number in online.sums]
+        is_skewed = self._skewed_loop and self._skewed_loop.group.online is online
+        first_late = self._skew.first_late if self._skew and is_skewed else inf
+        sums = {number: self._structure.stages[number].output for number in online.sums}
+        # A late sum is corrected only once the step before has been added to it.
+        self._late_rescaling += [rescaler.correct(sums[n]) for n in sums if n >= first_late]
+        corrections = [
+            rescaler.factor(),
+            *(rescaler.correct(sums[n]) for n in sums if n < first_late),
+        ]
         block: Block = [factor, self._names.if_zero(steps_done, [rescaler.start()])]
         block += [rescaler.remember(), self._window.vector(stage, accumulate=Affine(1))]
         is_later = self._names.define(block, "is_later", Arithmetic.MIN, steps_done, 1)
-        return [*block, self._names.if_zero(Affine(1) - is_later, rescaler.correct(sums))]
+        return [*block, self._names.if_zero(Affine(1) - is_later, corrections)]
 
     def _finished_stores(self, scope: range, outer: Loops) -> Iterator[Statement]:
         for stage in (self._structure.stages[number] for number in scope):

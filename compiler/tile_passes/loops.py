@@ -43,6 +43,13 @@ class Names:
         """Run `body` only if `number`, which is never negative, is 0."""
         return For(self.fresh("once"), number, Affine(1), 1, tuple(body))
 
+    def once_if(
+        self, block: Block, count: Affine, body: Block, counter: str, value: Affine
+    ) -> None:
+        """Add a loop that runs `body` once, with `counter` at `value`, if `count` is positive."""
+        runs = self.define(block, "runs", Arithmetic.MIN, count, 1)
+        block.append(For(counter, value, value + runs, 1, tuple(body)))
+
 
 @dataclass(frozen=True)
 class Loop:

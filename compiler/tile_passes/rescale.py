@@ -28,17 +28,18 @@ class Rescaler:
         return self._vector(self._peak, self._peak, [], [_LOWEST])
 
     def remember(self) -> isa.Vector:
-        """Before the maximum takes in a tile."""
+        """Save the maximum, before it takes in a tile."""
         return self._vector(self._peak, None, [self._peak], [_FIRST])
 
-    def correct(self, sums: Sequence[Box]) -> list[isa.Vector]:
-        """After that: bring the sums so far to the new maximum."""
+    def factor(self) -> isa.Vector:
+        """Work out, after that, by how much the sums so far must shrink."""
         power = [_FIRST, _SECOND, Step("sub", _F32, (0, 1)), Step("exp", _F32, (2,))]
+        return self._vector(self._peak, None, [None, self._peak], power)
+
+    def correct(self, total: Box) -> isa.Vector:
+        """Bring a sum to the new maximum."""
         product = [_FIRST, _SECOND, Step("mul", _F32, (0, 1))]
-        return [
-            self._vector(self._peak, None, [None, self._peak], power),
-            *(self._vector(box, box, [box, None], product) for box in sums),
-        ]
+        return self._vector(total, total, [total, None], product)
 
     def _vector(
         self, over: Box, output: Box | None, inputs: Sequence[Box | None], steps: Sequence[Step]

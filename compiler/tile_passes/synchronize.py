@@ -6,8 +6,21 @@ from typing import ClassVar, NamedTuple
 
 from npucc.compiler.context import Context
 from npucc.ir import isa
-from npucc.ir.isa import Queue
-from npucc.ir.tile import Alloc, Block, For, Function, Statement, TileProgram, commands, walk
+from npucc.ir.affine import Affine
+from npucc.ir.isa import Arithmetic, Queue
+from npucc.ir.tile import (
+    Alloc,
+    Block,
+    For,
+    Function,
+    Statement,
+    TileProgram,
+    commands,
+    names_defined,
+    walk,
+)
+
+_FILLING_QUEUES = (Queue.LOAD, Queue.MATRIX, Queue.VECTOR)
 
 
 @dataclass(frozen=True)
@@ -28,8 +41,24 @@ def _has_waits(function: Function) -> bool:
 
 
 def _synchronize(function: Function) -> Block:
-    ordered, _ = _order_uses(_without_synchronization(function.body), frozenset())
-    return _guard_rings(ordered, count(len(Queue)), repeats=False)
+    bare = _without_synchronization(function.body)
+    marked = _mark_skewed_steps(bare)
+    ordered, _ = _order_uses(marked, frozenset())
+    first_counter = len(Queue) * (1 if marked == bare else 2)
+    return _guard_rings(ordered, count(first_counter), repeats=False)
+
+
+def _mark_skewed_steps(block: Block) -> Block:
+    """Signal as each step of a skewed loop begins, so that late stages wait for just that."""
+
+    def marked(loop: For) -> For:
+        before = {each.previous for each in loop.body if isinstance(each, Alloc)}
+        computing = (each for each in commands(loop.body) if not isinstance(each, isa.Transfer))
+        is_skewed = any(operand.buffer in before for each in computing for operand in each.reads)
+        marks = [isa.Signal(len(Queue) + queue, queue) for queue in _FILLING_QUEUES if is_skewed]
+        return replace(loop, body=(*marks, *_mark_skewed_steps(loop.body)))
+
+    return tuple(marked(each) if isinstance(each, For) else each for each in block)
 
 
 def _without_synchronization(block: Block) -> Block:
@@ -47,41 +76,67 @@ class _Unseen(NamedTuple):
     queue: Queue
     is_write: bool
     observer: Queue
+    counter: int  # whose last mark follows it
 
 
 def _order_uses(block: Block, unseen: frozenset[_Unseen]) -> tuple[Block, frozenset[_Unseen]]:
     """Make each command wait for the queues whose earlier accesses conflict with its own."""
     ordered: list[Statement] = []
+    at_most_one = {
+        Affine.of(each.target)
+        for each in block
+        if isinstance(each, isa.Set)
+        and (each.arithmetic, each.right) == (Arithmetic.MIN, Affine(1))
+    }
     for statement in block:
         if isinstance(statement, Alloc):
-            unseen = frozenset(access for access in unseen if access.buffer != statement.name)
+            unseen = _next_slot(statement, unseen)
+        elif isinstance(statement, isa.Signal):
+            queue, counter = statement.queue, statement.counter
+            unseen = frozenset(
+                a._replace(counter=counter) if a.queue is queue else a for a in unseen
+            )
         elif isinstance(statement, For):
             body, after = _order_uses(statement.body, unseen)
             while not after <= unseen:
                 unseen |= after
+                if statement.stop - statement.start in at_most_one:
+                    break
                 body, after = _order_uses(statement.body, unseen)
             statement = replace(statement, body=body)
         elif isinstance(statement, isa.Command):
             awaited, unseen = _issue(statement, unseen)
-            ordered += [isa.Wait(statement.queue, int(queue)) for queue in awaited]
+            ordered += [isa.Wait(statement.queue, counter) for counter in awaited]
         ordered.append(statement)
     return tuple(ordered), unseen
 
 
+def _next_slot(alloc: Alloc, unseen: frozenset[_Unseen]) -> frozenset[_Unseen]:
+    """What was done to the ring's slot has now been done to the slot before."""
+    others = {access for access in unseen if access.buffer not in names_defined(alloc)}
+    moved = (a._replace(buffer=alloc.previous) for a in unseen if a.buffer == alloc.name)
+    return frozenset(others.union(moved) if alloc.previous else others)
+
+
 def _issue(
     command: isa.Command, unseen: frozenset[_Unseen]
-) -> tuple[list[Queue], frozenset[_Unseen]]:
+) -> tuple[list[int], frozenset[_Unseen]]:
+    """Return the counters that the command must wait for, and what is unseen after it."""
     queue = command.queue
     writes = {operand.buffer for operand in command.writes}
     touched = {operand.buffer for operand in command.operands}
     awaited = {
-        access.queue
+        access.counter
         for access in unseen
         if access.observer is queue and access.buffer in (touched if access.is_write else writes)
     }
-    still_unseen = {a for a in unseen if not (a.observer is queue and a.queue in awaited)}
+    # A queue's own counter covers its other marks.
+    awaited -= {len(Queue) + counter for counter in awaited}
+    still_unseen = {
+        a for a in unseen if a.observer is not queue or not awaited & {a.queue, a.counter}
+    }
     still_unseen.update(
-        _Unseen(buffer, queue, buffer in writes, observer)
+        _Unseen(buffer, queue, buffer in writes, observer, int(queue))
         for buffer in touched
         for observer in Queue
         if observer is not queue
@@ -99,10 +154,10 @@ def _guard_rings(block: Block, counters: Iterator[int], repeats: bool) -> Block:
             statement = replace(statement, body=_guard_rings(statement.body, counters, True))
         guarded.append(statement)
         if isinstance(statement, Alloc) and repeats:
-            for filler, user, last_use in _handovers(statement.name, block):
+            for filler, user, last_use, steps_late in _handovers(statement, block):
                 if user not in signals[last_use]:
                     signals[last_use][user] = next(counters)
-                lag = min(statement.depth - 1, isa.MAX_LAG)
+                lag = min(statement.depth - 1 - steps_late, isa.MAX_LAG)
                 wait = isa.Wait(filler, signals[last_use][user], lag)
                 if wait not in waits:
                     waits.add(wait)
@@ -111,15 +166,24 @@ def _guard_rings(block: Block, counters: Iterator[int], repeats: bool) -> Block:
     return tuple(guarded)
 
 
-def _handovers(buffer: str, block: Block) -> Iterator[tuple[Queue, Queue, int]]:
-    """Each queue that writes `buffer`, with each other that uses it and where it last does."""
+def _handovers(alloc: Alloc, block: Block) -> Iterator[tuple[Queue, Queue, int, int]]:
+    """Pair each queue that fills the ring with each other that uses it.
+
+    Each pair comes with the position of the last use, and 1 if that is of the slot before, else 0.
+    """
     fillers: set[Queue] = set()
     last_uses: dict[Queue, int] = {}
+    late_users: set[Queue] = set()
     for position, statement in enumerate(block):
         for command in commands([statement]):
-            if any(operand.buffer == buffer for operand in command.operands):
+            touched = {operand.buffer for operand in command.operands}
+            if not touched.isdisjoint(names_defined(alloc)):
                 last_uses[command.queue] = position
-            if any(operand.buffer == buffer for operand in command.writes):
+            if alloc.previous in touched:
+                late_users.add(command.queue)
+            if any(operand.buffer == alloc.name for operand in command.writes):
                 fillers.add(command.queue)
     for filler in sorted(fillers):
-        yield from ((filler, user, last) for user, last in last_uses.items() if user is not filler)
+        for user, last in last_uses.items():
+            if user is not filler:
+                yield filler, user, last, int(user in late_users)

@@ -139,6 +139,29 @@ def test_masked_tiles_are_skipped(function, share):
     assert on["macs"] < share * off["macs"]
 
 
+@pytest.mark.parametrize("function", [F.scaled_dot_product_attention, causal])
+@pytest.mark.parametrize(("heads", "length"), [(2, 700), (24, 96)])
+def test_the_arrays_and_the_vector_unit_overlap_in_attention(function, heads, length):
+    inputs = [randn(1, heads, length, 64, seed=seed) for seed in range(3)]
+    config = chip("edge", {"scratchpad.size": "512KiB", "dram.channels": 16})
+    on, off = on_and_off("overlap", function, *inputs, config=config)
+    busier = max(on["units"][unit]["busy"] for unit in ("matrix", "vector"))
+    assert on["cycles"] < 1.25 * busier
+    assert on["cycles"] < off["cycles"]
+
+
+@pytest.mark.parametrize(
+    ("model", "inputs"),
+    [
+        (F.scaled_dot_product_attention, attention_inputs(200)),
+        (nn.Conv2d(16, 16, 5, padding=2, groups=16), [randn(1, 16, 20, 20)]),
+    ],
+)
+def test_inner_values_are_laid_out_for_the_vector_unit(model, inputs):
+    on, off = on_and_off("layout", model, *inputs, config=chip("edge"))
+    assert on["units"]["vector"]["busy"] < 0.8 * off["units"]["vector"]["busy"]
+
+
 @pytest.mark.parametrize("length", [8192, 8191])
 def test_a_long_sum_is_shared_among_cores(length):
     config = chip("edge", {"cores": 4, "dram.channels": 64, "network.link_bytes_per_cycle": None})
