@@ -72,7 +72,7 @@ class Function:
 
 
 @dataclass(frozen=True, slots=True)
-class Launch:
+class KernelLaunch:
     """Run a function on all cores, and wait until it is finished on all of them."""
 
     function: str
@@ -99,7 +99,7 @@ class TileProgram:
     constants: Mapping[Value, LazyArray]
     buffers: tuple[Buffer, ...]
     functions: tuple[Function, ...]
-    launches: tuple[Launch, ...]
+    launches: tuple[KernelLaunch, ...]
     exchanges: tuple[Exchange, ...] = ()  # of buffers
 
     def map_functions(self, rewrite: Callable[[Function], Block]) -> TileProgram:

@@ -30,7 +30,7 @@ from npucc.ir.tile import (
     Buffer,
     For,
     Function,
-    Launch,
+    KernelLaunch,
     Statement,
     TileProgram,
     names_defined,
@@ -284,7 +284,10 @@ def _alloc_faults(alloc: Alloc) -> Iterator[str]:
 
 
 def _launch_faults(
-    launch: Launch, checker: _FunctionChecker, values: Mapping[str, Value], program: TileProgram
+    launch: KernelLaunch,
+    checker: _FunctionChecker,
+    values: Mapping[str, Value],
+    program: TileProgram,
 ) -> Iterator[str]:
     parameters = checker.function.parameters
     if len(launch.arguments) != len(parameters):

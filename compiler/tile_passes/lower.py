@@ -11,7 +11,7 @@ from npucc.errors import Error
 from npucc.ir.graph import Exchange, Graph, Kernel, Port
 from npucc.ir.manifest import Layer
 from npucc.ir.signature import kernel_signature
-from npucc.ir.tile import Buffer, Function, Launch, TileProgram
+from npucc.ir.tile import Buffer, Function, KernelLaunch, TileProgram
 from npucc.ir.view import Value
 
 
@@ -46,7 +46,7 @@ class Lower:
             values = [packed.get(value) or storage.get(value, value) for value in kernel.parameters]
             used.update(dict.fromkeys(values))
             layer = _layer(name, kernel, counter.least_work(kernel, function))
-            launches.append(Launch(function, tuple(v.name for v in values), layer))
+            launches.append(KernelLaunch(function, tuple(v.name for v in values), layer))
         outputs = tuple(_in_storage(port, storage) for port in graph.outputs)
         used.update(dict.fromkeys(port.view.value for port in outputs))
         constants = {value: data for value, data in packer.constants.items() if value in used}

@@ -32,7 +32,7 @@ from npucc.ir.tile import (
     Buffer,
     For,
     Function,
-    Launch,
+    KernelLaunch,
     Statement,
     TileProgram,
     names_defined,
@@ -160,7 +160,7 @@ class ProgramReader:
         reader.define(op.results[0], reader.place(value, op))
         return reader.place(reader.record(Buffer, op.arguments, value=value), op)
 
-    def _launch(self, op: Op) -> Launch:
+    def _launch(self, op: Op) -> KernelLaunch:
         check_shape(op, results=0)
         reader, arguments = self._reader, op.arguments
         function = reader.read(take(arguments, "a @function"), str)
@@ -168,7 +168,7 @@ class ProgramReader:
         arguments.named.setdefault("layer", Group("(", [Atom(function)]))
         names = tuple(value.name for value in buffers)
         return reader.place(
-            reader.record(Launch, arguments, function=function, arguments=names), op
+            reader.record(KernelLaunch, arguments, function=function, arguments=names), op
         )
 
     def _function(self, op: Op) -> Function:
