@@ -86,7 +86,7 @@ def _described(kernel: Kernel) -> dict[str, Any]:
 
 def _load_names(structure: Structure) -> list[str]:
     """Each load's tensor, under the name it has wherever it lies; numbered if it is read twice."""
-    names = [box.value.name.partition(".on_chip")[0] for box in structure.loads]
+    names = [box.value.name.partition(".on_chip")[0] for box in structure.numbered_loads]
     counts = (names[: number + 1].count(name) for number, name in enumerate(names))
     return [name if n == 1 else f"{name}#{n}" for name, n in zip(names, counts, strict=True)]
 

@@ -43,6 +43,7 @@ class Optimization(Switch):
     ONE_HOT = 2, "Gather and scatter by a product with a one-hot matrix where that is quicker"
     OVERLAP = 2, "Run the matrix and vector work of neighbouring tiles side by side"
     LAYOUT = 2, "Lay out the values inside a kernel so that the vector unit need not cross lanes"
+    INTERLEAVE = 2, "Join narrow or rearranged pieces of a tensor on chip, not by strided stores"
 
     def __init__(self, level: int, description: str) -> None:
         self.level, self.description = level, description

@@ -10,6 +10,7 @@ from npucc.compiler.graph_passes.choose_indexing import ChooseIndexing
 from npucc.compiler.graph_passes.dead_code import RemoveDeadCode
 from npucc.compiler.graph_passes.fold_constants import FoldConstants
 from npucc.compiler.graph_passes.fuse import Fuse
+from npucc.compiler.graph_passes.interleave import Interleave
 from npucc.compiler.graph_passes.keep_on_chip import KeepOnChip
 from npucc.compiler.graph_passes.rematerialize import Rematerialize
 from npucc.compiler.graph_passes.schedule import ChooseSchedules
@@ -26,6 +27,7 @@ from npucc.ir.tile import TileProgram
 PASSES = Pipeline(
     (
         ChooseIndexing(),
+        Interleave(),
         Rematerialize(),
         FoldConstants(),
         RemoveDeadCode(),

@@ -21,6 +21,7 @@ class BoxAxis:
     stride: int  # elements
     is_window: bool = False  # its loops overlap one another, or it reaches into padding
     is_dense: bool = False  # a tile takes in the positions between those that are touched
+    halo: int = 0  # further positions that a tile takes in, beyond the last one
 
     @property
     def step(self) -> int:
@@ -32,7 +33,8 @@ class BoxAxis:
     def size(self, tiles: Mapping[str, Any]) -> Any:
         """Positions under a block with these sizes, which may be numbers or arrays."""
         step = self.step
-        return 1 + sum(abs(c) // step * (tiles[loop] - 1) for loop, c in self.coord.terms)
+        reach = sum(abs(c) // step * (tiles[loop] - 1) for loop, c in self.coord.terms)
+        return 1 + reach + self.halo
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,6 +6,7 @@ from typing import ClassVar
 import numpy as np
 
 from npucc.compiler.context import Context
+from npucc.compiler.graph_passes.fusion_groups import readers_of
 from npucc.compiler.optimizations import Optimization
 from npucc.ir.dtypes import DType
 from npucc.ir.evaluate import evaluate_op
@@ -25,27 +26,36 @@ class FoldConstants:
 
     def run(self, graph: Graph, context: Context) -> Graph:
         constants = dict(graph.constants)
-        outputs = graph.lasting_values()
+        outputs, readers = graph.lasting_values(), readers_of(graph)
         kept = []
         for kernel in graph.kernels:
             op = kernel.stages[0]
-            if len(kernel.stages) == 1 and op.result not in outputs and _can_fold(op, constants):
+            if (
+                len(kernel.stages) == 1
+                and op.result not in outputs
+                and _can_fold(op, constants, readers)
+            ):
                 constants[op.result] = _folded(op, constants)
             else:
                 kept.append(kernel)
         return replace(graph, constants=constants, kernels=tuple(kept))
 
 
-def _can_fold(op: Generic, constants: Mapping[Value, LazyArray]) -> bool:
+def _can_fold(
+    op: Generic, constants: Mapping[Value, LazyArray], readers: Mapping[Value, set[Value]]
+) -> bool:
     reads = set(op.reads())
     looks_up = any(access.lookup for access in (*op.inputs, op.output))
     if op.is_contraction or looks_up or op.uses_argument:
         return False
-    # Quantised weights are expanded on chip.
-    is_quantized = any(value.dtype is DType.I8 for value in reads) and op.result.dtype.is_float
-    if is_quantized and op.result.size_bytes > sum(value.size_bytes for value in reads):
+    if not reads <= constants.keys():
         return False
-    return reads <= constants.keys() and op.result.size <= sum(value.size for value in reads)
+    # Quantised weights are expanded on chip, and so are fields that several ops take from a byte.
+    codes = [value for value in reads if value.dtype in (DType.I8, DType.U8)]
+    copies = max((len(readers[value]) for value in codes), default=0)
+    if copies * op.result.size_bytes > sum(value.size_bytes for value in reads):
+        return False
+    return op.result.size <= sum(value.size for value in reads)
 
 
 def _folded(op: Generic, constants: Mapping[Value, LazyArray]) -> LazyArray:

@@ -142,7 +142,9 @@ class _Placer:
         accesses = (access for op in kernel.stages for access in op.inputs if not access.lookup)
         whole = (a.value for a in accesses if a.view.size >= a.value.size)
         schedule = kernel.schedule
-        packed = [Structure(kernel).loads[n].value for n in schedule.packed] if schedule else []
+        packed = [
+            Structure(kernel).numbered_loads[n].value for n in (schedule.packed if schedule else ())
+        ]
         return (value for value in whole if value in self._constants and value not in packed)
 
     def _try(self, value: Value, heap: Heap, layers: range, changed: Mapping[int, Kernel]) -> bool:

@@ -82,4 +82,7 @@ def _elements(box: Box, extents: dict[str, int]) -> int:
     def positions(lowest: int, highest: int, step: int, limit: int) -> int:
         return len(range(max(lowest, lowest % step), min(highest + 1, limit), step))
 
-    return prod(positions(*axis.coord.bounds(extents), axis.step, axis.limit) for axis in box.axes)
+    return prod(
+        positions(*axis.coord.bounds(extents), axis.step, axis.limit) + axis.halo
+        for axis in box.axes
+    )

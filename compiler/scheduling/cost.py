@@ -190,8 +190,8 @@ class CostModel:
             cycles=total,
             score=total + _TRAFFIC_WEIGHT * traffic + self._step_count,
             traffic_cycles=traffic,
-            retained=[retained.get(box, False) for box in structure.loads],
-            sliding=[reuses[box].fresh_share < 1 for box in structure.loads],
+            retained=[retained.get(box, False) for box in structure.numbered_loads],
+            sliding=[reuses[box].fresh_share < 1 for box in structure.numbered_loads],
         )
 
     def _retained(self, reuses: dict[Box, _Reuse], order: Sequence[int]) -> dict[Box, Any]:

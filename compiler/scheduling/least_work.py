@@ -143,13 +143,12 @@ def _touched_bytes(structure: Structure, optional: set[str]) -> Mapping[Value, i
 def _arithmetic_slots(stage: Stage, config: Config) -> float:
     """Count each operation on data once for each distinct set of arguments that it gets.
 
-    Moves and conversions are free, and so are positions and choices that follow from them.
+    Moving, converting and selecting are free, and so is whatever follows from positions alone.
     """
     op, extents = stage.op, dict(stage.op.loops)
     counted: list[tuple[str, frozenset[str]]] = []
-    for step, loops in zip(op.body.steps, varying := _data_loops(stage), strict=True):
-        is_placing = step.operation == "select" and varying[step.arguments[0]] is None
-        if loops is not None and step.operation not in ("input", "cast") and not is_placing:
+    for step, loops in zip(op.body.steps, _data_loops(stage), strict=True):
+        if loops is not None and step.operation not in ("input", "cast", "select"):
             counted.append((step.operation, loops))
     if op.combiner and stage.reduced:  # a scatter's combiner is applied by the DMA
         counted.append((op.combiner.value, frozenset(stage.loops)))

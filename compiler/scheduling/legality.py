@@ -34,7 +34,7 @@ def schedule_faults(
     summed = {loop for s in structure.stages if s.op.is_contraction for loop in s.reduced}
     for loop in (loop for loop in schedule.stepped if loop not in summed):
         yield f"no contraction sums over '{loop}', so it cannot be stepped"
-    loads = structure.loads
+    loads = structure.numbered_loads
     for number in (*schedule.retained, *schedule.packed, *schedule.sliding):
         if not 0 <= number < len(loads):
             known = ", ".join(f"{n} for %{box.value.name}" for n, box in enumerate(loads))
@@ -59,7 +59,7 @@ def _skew_faults(structure: Structure, schedule: Schedule) -> Iterator[str]:
     elif schedule.depth < 2:
         yield "a skewed loop needs a depth of at least 2"
     else:
-        for box in (structure.loads[n] for n in (*schedule.retained, *schedule.sliding)):
+        for box in (structure.numbered_loads[n] for n in (*schedule.retained, *schedule.sliding)):
             if box in skew.carried:
                 yield f"the skewed stages need %{box.value.name}, so it cannot be retained or slide"
 

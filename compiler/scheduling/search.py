@@ -123,7 +123,7 @@ def _choice(
         retained=tuple(n for n, is_kept in enumerate(estimate.retained) if picked(is_kept)),
         packed=tuple(
             number
-            for number, box in enumerate(structure.loads)
+            for number, box in enumerate(structure.numbered_loads)
             if problem.can_pack(box)
             and estimates.run_bytes(box, sizes)
             < min(_PACKED_RUN_BYTES, estimates.tile_bytes(box, sizes))

@@ -15,13 +15,14 @@ class Stage:
     inputs: tuple[Box, ...]
     output: Box
     is_stored: bool
+    sources: tuple[Box, ...]  # for each input, its own tile or one of which it is a slice
 
     @staticmethod
     def of(op: Generic, is_stored: bool) -> "Stage":
         extents = dict(op.loops)
         loops = tuple(loop for loop, extent in op.loops if extent > 1)
         inputs = tuple(box_of(access, extents).in_whole_runs() for access in op.inputs)
-        return Stage(op, loops, inputs, box_of(op.output, extents), is_stored)
+        return Stage(op, loops, inputs, box_of(op.output, extents), is_stored, inputs)
 
     @cached_property
     def reduced(self) -> frozenset[str]:
@@ -31,7 +32,7 @@ class Stage:
     def reads(self) -> tuple[Box, ...]:
         """The tiles that it needs, indices ahead of what they look up."""
         indices = [box.indices for box in (*self.inputs, self.output) if box.indices]
-        return (*indices, *self.inputs)
+        return (*indices, *self.sources)
 
     def role(self, loop: str, swapped: bool = False) -> Role:
         """What `loop` is to this contraction."""

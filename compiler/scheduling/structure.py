@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from npucc.compiler.scheduling.online import Online, find_online
+from npucc.compiler.scheduling.shared_loads import with_shared_loads
 from npucc.compiler.scheduling.stage import Stage
 from npucc.ir.affine import Affine
 from npucc.ir.box import Box
@@ -35,13 +36,21 @@ class Structure:
     def __init__(self, kernel: Kernel, online: bool = True) -> None:
         self.kernel, self._online = kernel, online
         self.extents = {loop: extent for loop, extent in kernel.extents.items() if extent > 1}
-        self.stages = tuple(Stage.of(op, op.result in kernel.results) for op in kernel.stages)
+        apart = [Stage.of(op, op.result in kernel.results) for op in kernel.stages]
+        self.stages = with_shared_loads(apart)
         self.producers = {stage.output: number for number, stage in enumerate(self.stages)}
         self.readers: dict[Box, list[int]] = {}
         for number, stage in enumerate(self.stages):
             for box in stage.reads:
                 self.readers.setdefault(box, []).append(number)
         self.loads = tuple(box for box in self.readers if box not in self.producers)
+        # Schedules number the loads as if none were shared, so a shared one has several numbers.
+        sources = {
+            alone: source
+            for each, stage in zip(apart, self.stages, strict=True)
+            for alone, source in zip(each.reads, stage.reads, strict=True)
+        }
+        self.numbered_loads = tuple(box for box in sources.values() if box not in self.producers)
 
     @cached_property
     def groups(self) -> tuple[Group, ...]:

@@ -128,7 +128,7 @@ class _Emitter:
             yield self._alloc(stage.output, self._depth(stage.output, outer))
 
     def _load(self, box: Box, outer: Loops) -> Block:
-        number, schedule = self._structure.loads.index(box), self._schedule
+        number, schedule = self._structure.numbered_loads.index(box), self._schedule
         # The loops from the first one that brings the same tiles round again.
         rounds = list(dropwhile(lambda loop: loop.moves(box) or loop.steps == 1, outer))
         ring = list(dropwhile(lambda loop: not loop.moves(box), rounds))

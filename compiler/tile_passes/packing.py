@@ -27,7 +27,7 @@ class Packer:
         `structure` may be that of an equal kernel, whose values `values` maps to this one's.
         """
         tiles, packed = structure.extents | dict(schedule.tiles), {}
-        for load in (structure.loads[number] for number in schedule.packed):
+        for load in (structure.numbered_loads[number] for number in schedule.packed):
             box = replace(load, value=values[load.value])
             forms = self._forms[box.value]
             layout = (box.offset, *((a.limit, a.stride, a.size(tiles)) for a in box.axes))

@@ -71,13 +71,13 @@ class Window:
 
     def matmul(self, stage: Stage, swapped: bool, accumulate: Affine) -> isa.Matmul:
         loops = self.moving_loops(stage)
-        lhs, rhs = stage.inputs[::-1] if swapped else stage.inputs
+        lhs, rhs = self._inputs(stage, loops)[:: -1 if swapped else 1]
         return isa.Matmul(
             extents=tuple(self.sizes[loop] for loop in loops),
             roles=tuple(stage.role(loop, swapped) for loop in loops),
             result=self.operand(stage.output, loops),
-            lhs=self.operand(lhs, loops),
-            rhs=self.operand(rhs, loops),
+            lhs=lhs,
+            rhs=rhs,
             accumulate=accumulate,
             counts_macs=not stage.op.is_one_hot,
         )
@@ -93,7 +93,7 @@ class Window:
             extents=tuple(self.sizes[loop] for loop in loops),
             outputs=(self.operand(stage.output, loops),),
             combiners=(op.combiner if stage.reduced else None,),
-            inputs=tuple(self.operand(box, loops) for box in stage.inputs),
+            inputs=self._inputs(stage, loops),
             ramps=tuple(ramps),
             body=op.body,
             accumulate=accumulate,
@@ -114,6 +114,25 @@ class Window:
         loop_strides = tuple(strides.get(loop, 0) for loop in loops)
         return isa.Operand(self.buffers[box], first * dtype.size_bytes, dtype, loop_strides)
 
+    def _inputs(self, stage: Stage, loops: Sequence[str]) -> tuple[isa.Operand, ...]:
+        return tuple(
+            self.operand(box, loops) if box == source else self._slice(box, source, loops)
+            for box, source in zip(stage.inputs, stage.sources, strict=True)
+        )
+
+    def _slice(self, box: Box, source: Box, loops: Sequence[str]) -> isa.Operand:
+        """Return the operand for `box` within a tile that holds all the slices, along its halo."""
+        pairs = zip(source.axes, source.tile_strides(self.tiles), strict=True)
+        across, tile_stride = next(pair for pair in pairs if pair[0].halo)
+        strides = source.loop_strides(self.tiles)
+        first = Affine((box.offset - source.offset) // across.stride * tile_stride)
+        for axis in (axis for axis in box.axes if axis not in source.axes):
+            (loop,) = axis.coord.variables
+            strides[loop] = axis.stride // across.stride * tile_stride
+            first += self.starts[loop] * strides[loop]
+        dtype, loop_strides = box.value.dtype, tuple(strides.get(loop, 0) for loop in loops)
+        return isa.Operand(self.buffers[source], first * dtype.size_bytes, dtype, loop_strides)
+
     def _reach(self, axis: BoxAxis, backwards_only: bool = False) -> Affine:
         """How many steps along `axis` the tile's loops can move."""
         return Affine.sum(
@@ -127,7 +146,7 @@ class Window:
     ) -> tuple[tuple[isa.Axis, ...], isa.Operand, isa.Operand, isa.Gather | None]:
         axes = tuple(
             isa.Axis(
-                extent=self._reach(axis) + 1,
+                extent=self._reach(axis) + 1 + axis.halo,
                 start=axis.coord.substitute(self.starts) - self._reach(axis, True) * axis.step,
                 step=axis.step,
                 limit=axis.limit,
