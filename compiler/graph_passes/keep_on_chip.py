@@ -1,5 +1,5 @@
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
@@ -39,8 +39,11 @@ class KeepOnChip:
         placer = _Placer(graph, context)
         with progress.task("Placing tensors"):
             if Optimization.RESIDENCY in context.enabled:
-                for value, users in activations(graph):
-                    placer.keep(value, users)
+                alone = (((value,), users) for value, users in activations(graph))
+                for values, users in sorted(
+                    (*alone, *_update_chains(graph)), key=_saved_bytes, reverse=True
+                ):
+                    placer.keep(values, users)
             if Optimization.PREFETCH in context.enabled:
                 for number in range(1, len(graph.kernels)):
                     placer.prefetch_for(number)
@@ -81,6 +84,27 @@ def activations(graph: Graph) -> list[tuple[Value, list[int]]]:
     return sorted(found, key=lambda entry: -entry[0].size_bytes * len(entry[1]))
 
 
+def _update_chains(graph: Graph) -> Iterator[tuple[tuple[Value, ...], list[int]]]:
+    """Find the activations that are filled or summed into in place, each as all its versions."""
+    chains: dict[Value, tuple[Value, ...]] = {}  # by the latest version
+    for op in graph.ops():
+        if op.init:
+            chains[op.result] = (*chains.pop(op.init, (op.init,)), op.result)
+    if not chains:
+        return
+    movable = {value for kernel in graph.kernels for value in kernel.results}
+    movable -= graph.lasting_values()
+    users_of = _users(graph)
+    for chain in filter(movable.issuperset, chains.values()):
+        users = sorted({number for value in chain for number in users_of[value]})
+        if users[-1] - users[0] < _MAX_LIFETIME:
+            yield chain, users
+
+
+def _saved_bytes(candidate: tuple[tuple[Value, ...], list[int]]) -> int:
+    return candidate[0][0].size_bytes * len(candidate[1])
+
+
 @dataclass
 class Heap:
     """One on-chip memory, which tensors fill from the top down."""
@@ -115,14 +139,16 @@ class _Placer:
         ]
         self._shared = Heap(Space.SHARED, 0, config.shared_memory.size_bytes)
 
-    def keep(self, value: Value, users: list[int]) -> None:
-        layers = range(users[0], users[-1] + 1)
+    def keep(self, versions: Sequence[Value], users: list[int]) -> None:
+        """Try to keep a tensor on chip. Its `versions` replace one another in one buffer."""
+        value, layers = versions[0], range(users[0], users[-1] + 1)
         # The first core's scratchpad comes last, since only it can take prefetched weights.
         emptiest = min(self._scratchpads[::-1], key=lambda heap: heap.span_for(value, layers))
         for heap in (self._shared, emptiest) if self._shared.size_bytes else (emptiest,):
-            kept = replace(value, space=heap.space)
-            changed = {number: self.kernels[number].renamed({value: kept}) for number in users}
-            if self._try(kept, heap, layers, changed):
+            kept = {each: replace(each, space=heap.space) for each in versions}
+            changed = {number: self.kernels[number].renamed(kept) for number in users}
+            if self._try(kept[value], heap, layers, changed):
+                self.addresses |= dict.fromkeys(kept.values(), self.addresses[kept[value]])
                 return
 
     def prefetch_for(self, number: int) -> None:

@@ -19,6 +19,7 @@ from npucc.ir.tile import SCRATCHPAD_ALIGNMENT_BYTES
 
 _BANKED_EFFICIENCY = 0.9  # refresh and row misses
 _LOADED_LATENCY_SECONDS = 400e-9  # of a banked DRAM, for a load behind stores or a refresh
+_ON_CHIP_WORD_BYTES = 32  # a shorter run costs as much
 
 Sizes = Mapping[str, Any]
 
@@ -112,6 +113,8 @@ def move_cycles(box: Box, sizes: Sizes, config: Config, cores: Any, is_packed: b
     """The time for which one tile holds its queue, while `cores` cores each move one."""
     inside = (np.minimum(axis.size(sizes), -(-axis.limit // axis.step)) for axis in box.axes)
     size_bytes = prod(inside) * box.value.dtype.size_bytes
+    if box.value.space is not Space.DRAM:
+        size_bytes = size_bytes * np.maximum(_ON_CHIP_WORD_BYTES / run_bytes(box, sizes), 1)
     link_rate = config.network.link_bytes_per_cycle or np.inf
     if box.value.space is Space.DRAM:
         # A run takes whole bursts, and in a banked DRAM a short one wastes about one more.

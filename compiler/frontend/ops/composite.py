@@ -9,6 +9,7 @@ from torch._decomp import get_decompositions
 
 from npucc.compiler.frontend.builder import Unsupported
 from npucc.compiler.frontend.ops.registry import DECOMPOSITIONS, aten, decomposes
+from npucc.compiler.frontend.ops.segments import segment_sums
 
 _LONGEST_COUNTED = 64  # boundaries; more are searched by halving
 
@@ -74,19 +75,20 @@ def embedding_bag(
     has_last_offset: bool = False,
     padding_id: int = -1,
 ) -> tuple[Tensor | None, ...]:
-    """Rows are gathered and scattered into their bags. A spare bag takes those in none."""
+    """Rows are gathered and merged into their bags. A spare bag takes those in none."""
     count = len(offsets) - has_last_offset
     bags = bags_of(ids, offsets)
     targets = bags if padding_id < 0 else torch.where(ids == padding_id, count, bags)
     rows = table.index_select(0, ids)
     rows = rows if weights is None else rows * weights[:, None]
-    sizes = bags.new_zeros(count + 1).index_add(0, targets, torch.ones_like(bags))[:count]
+    starts = offsets if padding_id < 0 else None
+    sizes = segment_sums(torch.ones_like(bags), targets, count, starts)
     inner = torch.promote_types(table.dtype, torch.float32)
-    merged = table.new_zeros(count + 1, table.shape[1], dtype=inner)
     if mode == 2:
+        merged = table.new_zeros(count + 1, table.shape[1], dtype=inner)
         merged = merged.index_reduce(0, targets, rows.to(inner), "amax", include_self=False)[:count]
     else:
-        merged = merged.index_add(0, targets, rows.to(inner))[:count]
+        merged = segment_sums(rows.to(inner), targets, count, starts)
     merged = merged / sizes.clamp(min=1)[:, None] if mode == 1 else merged
     # The other results are for the backward pass, in the shapes that PyTorch's host kernel gives.
     omits_bags = mode == 0 and padding_id < 0 and table.dtype in (torch.float32, torch.float16)
@@ -159,8 +161,15 @@ def masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     x, mask = torch.broadcast_tensors(x, mask)
     if source.numel() == 0:
         return x
-    places = (mask.flatten().cumsum(0) - 1).clamp(min=0)
-    return torch.where(mask, source.flatten().index_select(0, places).view(x.shape), x)
+    # Where the mask is alike along the last axes, it takes whole rows of the source.
+    compact, width = mask, 1
+    while compact.dim() and (compact.stride(-1) == 0 or compact.shape[-1] == 1):
+        if not 0 < width * compact.shape[-1] <= source.numel():
+            break
+        compact, width = compact[..., 0], width * compact.shape[-1]
+    rows = source.flatten()[: source.numel() // width * width].view(-1, width)
+    places = (compact.flatten().cumsum(0) - 1).clamp(min=0)
+    return torch.where(mask, rows.index_select(0, places).view(x.shape), x)
 
 
 @decomposes(aten.put.default)
