@@ -44,6 +44,7 @@ class Optimization(Switch):
     OVERLAP = 2, "Run the matrix and vector work of neighbouring tiles side by side"
     LAYOUT = 2, "Lay out the values inside a kernel so that the vector unit need not cross lanes"
     INTERLEAVE = 2, "Join narrow or rearranged pieces of a tensor on chip, not by strided stores"
+    RECOMPUTE = 2, "Make tensors too large for the chip again where they are used"
 
     def __init__(self, level: int, description: str) -> None:
         self.level, self.description = level, description
@@ -63,6 +64,7 @@ _BUILDS_ON = {
     Optimization.SLIDE: Optimization.DOUBLE_BUFFER,
     Optimization.OVERLAP: Optimization.DOUBLE_BUFFER,
     Optimization.LAYOUT: Optimization.FUSE,
+    Optimization.RECOMPUTE: Optimization.FUSE,
 }
 
 

@@ -12,6 +12,7 @@ from npucc.compiler.graph_passes.fold_constants import FoldConstants
 from npucc.compiler.graph_passes.fuse import Fuse
 from npucc.compiler.graph_passes.interleave import Interleave
 from npucc.compiler.graph_passes.keep_on_chip import KeepOnChip
+from npucc.compiler.graph_passes.recompute import Recompute
 from npucc.compiler.graph_passes.rematerialize import Rematerialize
 from npucc.compiler.graph_passes.schedule import ChooseSchedules
 from npucc.compiler.graph_passes.split_reductions import SplitReductions
@@ -29,6 +30,7 @@ PASSES = Pipeline(
         ChooseIndexing(),
         Interleave(),
         Rematerialize(),
+        Recompute(),
         FoldConstants(),
         RemoveDeadCode(),
         Fuse(),

@@ -104,6 +104,7 @@ class Generic:
     is_contraction: bool = False  # output += inputs[0] * inputs[1]; counts as the model's MACs
     is_one_hot: bool = False  # unless it only picks and sums rows; then 0 * anything is 0
     location: Location = field(default_factory=Location)
+    is_recomputed: bool = False  # it repeats another op's work, and so counts no MACs
     _form: str = field(default="", init=False, repr=False, compare=False)  # kept once it is known
 
     @property
@@ -166,6 +167,7 @@ class Generic:
             self.is_contraction,
             self.is_one_hot,
             location or self.location,
+            self.is_recomputed,
         )
         object.__setattr__(op, "_form", self._form)
         return op

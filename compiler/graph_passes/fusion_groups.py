@@ -1,7 +1,7 @@
 """Groups the ops that could share a kernel, whether or not that is wise."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from npucc.compiler.graph_passes.align import join
@@ -67,7 +67,7 @@ class _Grouper:
         if producer.stages[0].location.phase != consumer.stages[0].location.phase:
             return None  # so that the time of each phase of a training step is its own
         if (
-            not self._is_one_layer(together)
+            not self._is_one_layer(producer, consumer)
             or (position := self._position(producer, consumer)) is None
         ):
             return None
@@ -90,9 +90,12 @@ class _Grouper:
             return consumer.position
         return None
 
-    def _is_one_layer(self, stages: Iterable[Generic]) -> bool:
-        """A kernel has one contraction, or the two around the softmax of an attention."""
+    def _is_one_layer(self, producer: FusionGroup, consumer: FusionGroup) -> bool:
+        """Contractions are joined only as the two around the softmax of an attention."""
+        if not all(any(op.is_contraction for op in each.stages) for each in (producer, consumer)):
+            return True
+        stages = producer.stages + consumer.stages
         ops = [op for op in stages if op.is_contraction or op.combiner is Combiner.MAX]
         contractions = [op for op in ops if op.is_contraction]
         has_weights = any(a.value in self._constants for op in contractions for a in op.inputs)
-        return len(contractions) < 2 or (len(contractions) == 2 < len(ops) and not has_weights)
+        return len(contractions) == 2 < len(ops) and not has_weights

@@ -24,7 +24,7 @@ class Rematerialize:
         kernels, exchanged = [], graph.exchanged_values()
         for kernel in graph.kernels:
             if len(kernel.stages) == 1 and not kernel.schedule:
-                op = _with_recipes(kernel.stages[0], recipes)
+                op = with_recipes(kernel.stages[0], recipes)
                 if self._is_recipe(op) and op.result not in exchanged:
                     recipes[op.result] = op
                 kernel = Kernel.of(op)
@@ -41,8 +41,8 @@ class Rematerialize:
         return is_outer and len(op.body.steps) <= self.max_mask_steps
 
 
-def _with_recipes(op: Generic, recipes: dict[Value, Generic]) -> Generic:
-    """A value that is read at several places, as in `positions <= positions.T`, is made at each."""
+def with_recipes(op: Generic, recipes: dict[Value, Generic]) -> Generic:
+    """Let `op` compute what it reads from `recipes`, anew for each place where it reads that."""
     wanted = [each.value for each in op.inputs if each.value in recipes and not op.is_contraction]
     for value in wanted:
         if access := next((each for each in op.inputs if each.value == value), None):

@@ -108,7 +108,8 @@ def _kernel_work(kernel: Kernel, config: Config) -> _KernelWork:
     array_steps: Counter[DType] = Counter()
     vector_slots = narrow_slots = 0.0
     for stage in structure.stages:
-        if stage.op.is_one_hot or stage.output.value in one_hot or optional & {*stage.loops}:
+        is_added = stage.op.is_one_hot or stage.op.is_recomputed or stage.output.value in one_hot
+        if is_added or optional & {*stage.loops}:
             continue
         share = live_share if masked & {*stage.loops} else 1
         slots = _arithmetic_slots(stage, config) * share

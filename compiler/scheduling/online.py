@@ -69,7 +69,8 @@ def find_online(
         and all(_exponent(stages[n], peak.output) == peak.inputs for n in powers)
         and all(step.operation in ("input", "constant", "max") for step in peak.op.body.steps)
     )
-    live = _mask_conditions(stages[scores[0]].op) if is_sealed else ()
+    masking = stages[scores[0]].op if is_sealed else None
+    live = _mask_conditions(masking, masking.body.results[0]) if masking else ()
     return Online(early[0], tuple(dict.fromkeys(sums)), live)
 
 
@@ -93,8 +94,37 @@ def _is_linear(stage: Stage, box: Box) -> bool:
     return stage.inputs.count(box) == 1 and (stage.op.is_contraction or is_plain_sum)
 
 
-def _mask_conditions(op: Generic) -> tuple[Affine, ...]:
-    """Functions of the loops such that `op` gives minus infinity wherever one is negative."""
+def live_conditions(stages: Sequence[Stage], loop: str) -> tuple[Affine, ...]:
+    """Find functions of the loops such that, wherever one is negative, all sums over `loop` add 0.
+
+    Such zeros are exp(masked score - x), and products of those.
+    """
+    zeros: dict[Box, set[Affine]] = {}
+    needed: list[set[Affine]] = []
+    for stage in stages:
+        op = stage.op
+        found: list[set[Affine]] = []
+        for step in op.body.steps:
+            conditions: set[Affine] = set()
+            if step.operation == "input":
+                conditions = zeros.get(stage.inputs[step.literal], set())
+            elif step.operation in ("mul", "cast"):
+                conditions = conditions.union(*(found[number] for number in step.arguments))
+            elif step.operation == "exp" and op.body.steps[step.arguments[0]].operation == "sub":
+                conditions = {*_mask_conditions(op, op.body.steps[step.arguments[0]].arguments[0])}
+            found.append(conditions)
+        result = found[op.body.results[0]]
+        if loop in stage.reduced and op.combiner is Combiner.ADD:
+            needed.append(result)
+        elif loop in stage.reduced or stage.is_stored:
+            return ()
+        elif not op.combiner:
+            zeros[stage.output] = result
+    return tuple(sorted(set.intersection(*needed), key=str))
+
+
+def _mask_conditions(op: Generic, value: int) -> tuple[Affine, ...]:
+    """Find functions of the loops such that step `value` is -inf wherever one is negative."""
     steps = op.body.steps
 
     def of_value(position: int) -> Iterator[Affine]:
@@ -138,4 +168,4 @@ def _mask_conditions(op: Generic) -> tuple[Affine, ...]:
             return None if factor.terms else other * factor.constant
         return left + right if step.operation == "add" else left - right
 
-    return () if op.combiner else tuple(of_value(op.body.results[0]))
+    return () if op.combiner else tuple(of_value(value))

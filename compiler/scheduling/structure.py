@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from npucc.compiler.scheduling.online import Online, find_online
+from npucc.compiler.scheduling.online import Online, find_online, live_conditions
 from npucc.compiler.scheduling.shared_loads import with_shared_loads
 from npucc.compiler.scheduling.stage import Stage
 from npucc.ir.affine import Affine
@@ -24,11 +24,12 @@ class Group:
     is_reduction: bool
     can_split: bool = False  # across cores
     online: Online | None = None  # set if stages inside use a maximum that is still growing
+    live: tuple[Affine, ...] = ()  # points where any of these is negative add nothing
 
     @property
     def skippable(self) -> tuple[Affine, ...]:
         """The conditions of a mask that bound which of its tiles are needed."""
-        conditions = self.online.live if self.online and len(self.loops) == 1 else ()
+        conditions = self.live if len(self.loops) == 1 else ()
         return tuple(each for each in conditions if self.loops[0] in each.variables)
 
 
@@ -86,9 +87,11 @@ class Structure:
             return None
         group = Group(self._in_memory_order(loops), scope, is_reduction=True)
         if not any(r in scope for stage in reducing for r in self.readers.get(stage.output, ())):
-            return group
+            if len(scope) == 1:
+                return group
+            return replace(group, live=live_conditions(self.stages[scope.start : scope.stop], loop))
         online = find_online(self.stages, self.readers, loops, scope) if self._online else None
-        return replace(group, online=online) if online else None
+        return replace(group, online=online, live=online.live) if online else None
 
     def _may_collide(self, loop: str) -> bool:
         """Whether only scattered indices keep the writes along `loop` apart."""

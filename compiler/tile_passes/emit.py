@@ -29,6 +29,11 @@ def emit_kernel(kernel: Kernel, schedule: Schedule, cores: int) -> tuple[Stateme
     return _Emitter(Structure(kernel), schedule).emit(cores)
 
 
+def _takes_every_step(loop: Loop) -> bool:
+    """Tell whether the loop is around the first stage, and no mask can shorten it."""
+    return 0 in loop.group.scope and not (loop.group.online or loop.group.live)
+
+
 class _Emitter:
     def __init__(self, structure: Structure, schedule: Schedule) -> None:
         self._structure, self._schedule = structure, schedule
@@ -46,7 +51,7 @@ class _Emitter:
     def emit(self, cores: int) -> tuple[Statement, ...]:
         block: Block = []
         loops = self._grid.share_out(block)
-        self._pacing = list(takewhile(lambda x: 0 in x.group.scope and not x.group.online, loops))
+        self._pacing = list(takewhile(_takes_every_step, loops))
         spanning = [loop for loop in loops if self._skew and self._skew.spans(loop.group)]
         self._skewed_loop = spanning[-1] if spanning and spanning[-1].steps > 1 else None
         block += self._stages(range(len(self._structure.stages)), [], loops)

@@ -79,7 +79,7 @@ class Window:
             lhs=lhs,
             rhs=rhs,
             accumulate=accumulate,
-            counts_macs=not stage.op.is_one_hot,
+            counts_macs=not (stage.op.is_one_hot or stage.op.is_recomputed),
         )
 
     def vector(self, stage: Stage, accumulate: Affine) -> isa.Vector:
@@ -97,7 +97,7 @@ class Window:
             ramps=tuple(ramps),
             body=op.body,
             accumulate=accumulate,
-            counts_macs=op.is_contraction,
+            counts_macs=op.is_contraction and not op.is_recomputed,
         )
 
     def moving_loops(self, stage: Stage) -> list[str]:

@@ -27,6 +27,7 @@ from npucc.ir.scalar import Combiner
 from npucc.ir.view import View, row_major_strides
 
 Ints = Sequence[int]
+_MEAN = 1  # as ATen numbers the reductions of a loss
 
 
 @lowers(aten.convolution_backward.default)
@@ -179,6 +180,21 @@ def replication_pad_gradient(gradient: Tensor, x: Tensor, padding: Ints) -> Tens
         places = places.clamp(0, shape[axis] - 1)
         gradient = gradient.new_zeros(shape).index_add(axis, places, gradient)
     return gradient
+
+
+@decomposes(aten.nll_loss_backward.default, aten.nll_loss2d_backward.default)
+def likelihood_gradient(gradient: Tensor, x: Tensor, labels: Tensor, *rest: Any) -> Tensor:
+    """Compare each class with the label, where PyTorch scatters into a dense tensor of zeros."""
+    weights, reduction, ignored, total_weight = rest
+    axis = min(x.dim() - 1, 1)
+    labels = labels.reshape(*x.shape[:axis], 1, *x.shape[axis + 1 :])
+    gradient = gradient.reshape(labels.shape) if gradient.dim() else gradient
+    gradient = gradient / total_weight if reduction == _MEAN else gradient
+    is_counted = labels != ignored
+    if weights is not None:
+        gradient = gradient * weights[torch.where(is_counted, labels, 0)]
+    classes = torch.arange(x.shape[axis], device=x.device).view(-1, *[1] * (x.dim() - axis - 1))
+    return torch.where(classes == labels, torch.where(is_counted, -gradient, 0), 0).to(x.dtype)
 
 
 @decomposes(aten._embedding_bag_backward.default)

@@ -13,6 +13,7 @@ from npucc.ir.scalar import Combiner
 from npucc.ir.view import View
 
 _LONGEST_COUNTED = 128  # beyond this, a sorting network takes fewer operations than all pairs
+_CANDIDATES, _SHORTEST_BLOCK, _LONGEST_BLOCK = 256, 4, 32
 _PLACE = DType.I32
 
 
@@ -48,8 +49,11 @@ def first_in_order(b: Builder, x: View, axis: int, count: int, descending: bool)
     length = x.shape[axis]
     if x.size == 0 or count == 0:
         return [b.cast(x.slice(axis, 0, count), dtype) for dtype in (x.dtype, DType.I64)]
-    # A round of selection costs about as much as two steps of the network.
-    if 4 * count <= min(length, (length - 1).bit_length() ** 2):
+    # A round of selection costs about as much as two steps of the network, or two comparisons.
+    steps, candidates = (length - 1).bit_length() ** 2, count * _block_length(count)
+    if count > 1 and 2 * candidates <= length and candidates**2 <= length * min(count, steps):
+        places = _by_blocks(b, x, axis, count, descending)
+    elif 4 * count <= min(length, steps):
         places = _by_selection(b, x, axis, count, descending)
     else:
         method = _by_counting if length <= _LONGEST_COUNTED else _by_network
@@ -84,11 +88,87 @@ def _by_counting(b: Builder, x: View, axis: int, descending: bool) -> View:
     )
 
 
+def _padded(b: Builder, x: View, axis: int, length: int, descending: bool) -> View:
+    """Lengthen `axis` with elements that sort last."""
+    last = (Combiner.MAX if descending else Combiner.MIN).identity(x.dtype)
+    return b.padded(x, axis, length, nan if x.dtype.is_float and not descending else last)
+
+
+def _block_length(count: int) -> int:
+    return min(max(_CANDIDATES // count, _SHORTEST_BLOCK), _LONGEST_BLOCK)
+
+
+def _by_blocks(b: Builder, x: View, axis: int, count: int, descending: bool) -> View:
+    """The first `count` elements lie in the `count` blocks whose own first elements come first."""
+    length = x.shape[axis]
+    size = _block_length(count)
+    if length <= count * size:
+        return _first_places(b, x, _places(b, x, axis), axis, count, descending)
+    blocks = -(-length // size)  # more than `count`
+    split = _padded(b, x, axis, blocks * size, descending).split_axis(axis, blocks)
+    leaders = _leaders(b, split, axis + 1, descending).select(axis + 1, 0)
+    shape = (*x.shape[:axis], count, size, *x.shape[axis + 1 :])
+    chosen = _by_blocks(b, leaders, axis, count, descending).unsqueeze(axis + 1).expand(shape)
+    candidates = Picks.along(split, axis, chosen).read(b, split)
+    places = b.pointwise(
+        lambda block, within: block * size + within,
+        *(chosen, Position(axis + 1)),
+        dtype=_PLACE,
+        order=range(len(shape)),
+    )
+    flat = (*x.shape[:axis], count * size, *x.shape[axis + 1 :])
+    return _first_places(
+        b, b.reshape(candidates, flat), b.reshape(places, flat), axis, count, descending
+    )
+
+
+def _leaders(b: Builder, x: View, axis: int, descending: bool) -> View:
+    """Find the element along `axis` that sorts first."""
+    if descending or not x.dtype.is_float:
+        combiner = Combiner.MAX if descending else Combiner.MIN
+        return b.reduce(combiner, lambda element: element, x, axes=[axis], dtype=x.dtype)
+    least, greatest = (
+        b.reduce(
+            c,
+            lambda e, c=c: select(is_nan(e), c.identity(x.dtype), e),
+            x,
+            axes=[axis],
+            dtype=x.dtype,
+        )
+        for c in (Combiner.MIN, Combiner.MAX)
+    )
+    # Only a block of nothing but NaN has its least number above its greatest.
+    return b.pointwise(
+        lambda low, high: select(low > high, nan, low), least, greatest, dtype=least.dtype
+    )
+
+
+def _first_places(
+    b: Builder, x: View, places: View, axis: int, count: int, descending: bool
+) -> View:
+    """Rank the elements by comparing all pairs, and return the `places` of the first `count`."""
+    ranks = b.reduce(
+        Combiner.ADD,
+        lambda *pair: _precedes(*pair, descending),  # type: ignore[call-arg]
+        *(each.unsqueeze(new) for new in (axis + 1, axis) for each in (x, places)),
+        axes=[axis],
+        dtype=_PLACE,
+    ).select(axis, 0)
+    shape = (*x.shape[: axis + 1], count, *x.shape[axis + 1 :])
+    return b.reduce(
+        Combiner.ADD,
+        lambda rank, place, wanted: select(rank.eq(wanted), place, 0),
+        *(each.unsqueeze(axis + 1).expand(shape) for each in (ranks, places)),
+        Position(axis + 1),
+        axes=[axis],
+        dtype=DType.I64,
+    ).select(axis, 0)
+
+
 def _by_network(b: Builder, x: View, axis: int, descending: bool) -> View:
     """Batcher's bitonic network, over a power of two of elements whose padding sorts last."""
     levels = (x.shape[axis] - 1).bit_length()
-    last = (Combiner.MAX if descending else Combiner.MIN).identity(x.dtype)
-    keys = b.padded(x, axis, 2**levels, nan if x.dtype.is_float and not descending else last)
+    keys = _padded(b, x, axis, 2**levels, descending)
     places = _places(b, keys, axis)
     for level in range(1, levels + 1):
         for step in reversed(range(level)):
