@@ -52,11 +52,16 @@ def _best(
     problem: Problem, every_tiling: Tilings, splits: np.ndarray, depth: int, count: int
 ) -> Iterator[tuple[Any, ...]]:
     """For each loop order, the scores of the best schedules and what `_choice` needs for them."""
-    needed_bytes = np.ravel(problem.footprint_bytes(every_tiling, depth))
+    every_count = prod(every_tiling.counts)
+    # A loop that moves no tile leaves its axis out of the footprints.
+    footprints = np.broadcast_to(
+        problem.footprint_bytes(every_tiling, depth), np.shape(every_count)
+    )
+    needed_bytes = np.ravel(footprints)
     if not len(fitting := np.flatnonzero(needed_bytes <= problem.capacity_bytes)):
         return
     fitting = problem.search_space.allowed(problem, every_tiling, fitting)
-    tile_counts = np.ravel(prod(every_tiling.counts))[fitting]
+    tile_counts = np.ravel(every_count)[fitting]
     crowding = np.maximum(tile_counts, problem.config.cores**2 / tile_counts)
     if problem.skew:  # it needs many steps, which tilings that waste the array must not crowd out
         crowding = crowding * _array_padding(problem, every_tiling.pick(fitting)) ** 4
