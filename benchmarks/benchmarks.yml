@@ -13,6 +13,13 @@ gather_scatter:
   data:
     worst_cycle_ratio: {regexp: 'quicker way: (\S+)'}
 
+layers:
+  description: Cycles over the lower bound, for layers that are easily compiled badly.
+  cmd: python3 layers.py
+  data:
+    mean_cycle_ratio: {regexp: 'Geometric mean (\S+),'}
+    worst_cycle_ratio: {regexp: 'worst (\S+)'}
+
 hazards:
   description: Time of the hazard check, over that of timing the same binary.
   cmd: python3 hazards.py

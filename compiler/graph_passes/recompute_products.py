@@ -8,14 +8,20 @@ a kernel that makes the scores again, tile by tile.
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from npucc.compiler.graph_passes.align import join
 from npucc.compiler.graph_passes.fusion_groups import readers_of
-from npucc.compiler.scheduling.stage import Stage
-from npucc.ir.graph import Generic, Graph, Kernel
+from npucc.ir.box import box_of
+from npucc.ir.graph import Access, Generic, Graph, Kernel
 from npucc.ir.view import Value
 
 _MAX_OPS = 12  # that make one tensor
+
+
+class _Family(NamedTuple):
+    makers: dict[Value, Generic]  # the ops that make some large tensors
+    products: dict[int, list[Generic]]  # that read those, by the stride of the axis that they sum
 
 
 def with_products_recomputed(graph: Graph, large: set[Value]) -> Graph:
@@ -24,16 +30,16 @@ def with_products_recomputed(graph: Graph, large: set[Value]) -> Graph:
     writers = {op.result: op for op in lone}
     positions = {op.result: n for n, kernel in enumerate(graph.kernels) for op in kernel.stages}
     replaced: dict[Value, list[Kernel]] = {}
-    families = [family for family in _families(writers, large) if len(family[1]) > 1]
+    families = [family for family in _families(writers, large) if len(family.products) > 1]
     readers, lasting = (readers_of(graph), graph.lasting_values()) if families else ({}, set())
     for makers, by_axis in families:
-        members = {*makers, *(op.result for products in by_axis for op in products)}
+        members = {*makers, *(op.result for products in by_axis.values() for op in products)}
         is_private = all(readers[value] <= members and value not in lasting for value in makers)
         if not is_private or not members.isdisjoint(replaced):
             continue
         kernels = [
             _kernel(products, makers, f".again{number}" * bool(number), positions)
-            for number, products in enumerate(by_axis)
+            for number, products in enumerate(by_axis.values())
         ]
         if None not in kernels:
             for kernel in filter(None, kernels):
@@ -44,27 +50,24 @@ def with_products_recomputed(graph: Graph, large: set[Value]) -> Graph:
     return replace(graph, kernels=tuple(kept)) if replaced else graph
 
 
-def _families(
-    writers: Mapping[Value, Generic], large: set[Value]
-) -> list[tuple[dict[Value, Generic], list[list[Generic]]]]:
-    """Find the ops that make large tensors, with the products that read those, by summed axis."""
-    families: list[tuple[dict[Value, Generic], dict[int, list[Generic]]]] = []
+def _families(writers: Mapping[Value, Generic], large: set[Value]) -> list[_Family]:
+    families: list[_Family] = []
     for op in (op for op in writers.values() if op.is_contraction and not op.is_one_hot):
-        for number, access in enumerate(op.inputs):
+        for access in op.inputs:
             if makers := _makers(access.value, op, writers, large):
-                stage = Stage.of(op, True)
-                summed = (
-                    a.stride
-                    for a in stage.inputs[number].axes
-                    if stage.reduced & {*a.coord.variables}
-                )
-                family = next((each for each in families if each[0].keys() & makers.keys()), None)
+                family = next((f for f in families if f.makers.keys() & makers.keys()), None)
                 if family is None:
-                    families.append(family := ({}, defaultdict(list)))
-                family[0].update(makers)
-                family[1][min(summed, default=0)].append(op)
+                    families.append(family := _Family({}, defaultdict(list)))
+                family.makers.update(makers)
+                family.products[_summed_stride(op, access)].append(op)
                 break
-    return [(makers, list(by_axis.values())) for makers, by_axis in families]
+    return families
+
+
+def _summed_stride(op: Generic, access: Access) -> int:
+    extents = dict(op.loops)
+    kept, axes = box_of(op.output, extents).loops, box_of(access, extents).axes
+    return min((axis.stride for axis in axes if kept.isdisjoint(axis.coord.variables)), default=0)
 
 
 def _makers(

@@ -15,9 +15,6 @@ from npucc.compiler.scheduling.problem import Problem, SearchSpace
 from npucc.ir.graph import Kernel
 from npucc.ir.taps import tap_loops
 
-# The passes that users can list and run by name.
-NAMED_PASSES = PASSES.insert_after("bufferize", WholeTensors())
-
 
 def with_heuristics(context: Context) -> Context:
     """Return the context in which those of XLA's heuristics that it enables take effect."""

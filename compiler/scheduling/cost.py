@@ -30,6 +30,7 @@ class Estimate:
     traffic_cycles: Any
     retained: list[Any]  # for each load, whether its tiles are kept
     sliding: list[Any]
+    terms: dict[str, Any]  # in cycles, to explain the estimate
 
 
 @dataclass(frozen=True)
@@ -190,6 +191,16 @@ class CostModel:
             cycles=total,
             score=total + _TRAFFIC_WEIGHT * traffic + self._step_count,
             traffic_cycles=traffic,
+            terms={
+                "array": self._engine_cycles[1],
+                "vector": self._engine_cycles[0],
+                "both engines": computing,
+                "transfers": traffic,
+                "steady state": overlapped,
+                "first loads and last stores": exposed,
+                "latency": self._latency_cycles,
+                "slot round trips": round_trips / self._depth,
+            },
             retained=[retained.get(box, False) for box in structure.numbered_loads],
             sliding=[reuses[box].fresh_share < 1 for box in structure.numbered_loads],
         )

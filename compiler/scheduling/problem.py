@@ -98,7 +98,7 @@ class Problem:
 
     def ring_depth(self, box: Box, tilings: Tilings, depth: int) -> Any:
         """Slots for `box`: one, unless it is filled more than once while another queue uses it."""
-        slots = 1
+        slots: Any = 1
         if self.structure.crosses_queues(box, self.on_array):
             pairs = zip(self.structure.groups, tilings.counts, strict=True)
             slots = np.minimum(prod(n for group, n in pairs if group.loops[0] in box.loops), depth)

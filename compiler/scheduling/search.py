@@ -26,9 +26,10 @@ class Choice:
     schedule: Schedule
     cycles: float
     traffic_cycles: float
+    terms: tuple[tuple[str, float], ...] = ()  # of the estimate, if they were asked for
 
 
-def ranked(problem: Problem, count: int = 1) -> list[Choice]:
+def ranked(problem: Problem, count: int = 1, with_terms: bool = False) -> list[Choice]:
     """The best `count` schedules, best first; none if even the smallest tiles do not fit."""
     every_tiling = all_tilings(problem.structure, problem.config)
     splits = core_splits(problem.structure.groups, problem.config.cores)
@@ -39,7 +40,7 @@ def ranked(problem: Problem, count: int = 1) -> list[Choice]:
     choices: dict[Schedule, Choice] = {}
     for _, *where in found:
         if len(choices) < count:
-            choice = _choice(problem, *where)
+            choice = _choice(problem, with_terms, *where)
             choices.setdefault(choice.schedule, choice)
     return list(choices.values())
 
@@ -95,6 +96,7 @@ def _array_padding(problem: Problem, tilings: Tilings) -> Any:
 
 def _choice(
     problem: Problem,
+    with_terms: bool,
     estimate: Estimate,
     index: tuple[int, int],
     tilings: Tilings,
@@ -138,7 +140,10 @@ def _choice(
         stepped=problem.stepped,
         is_skewed=depth > 1 and any(problem.skew.spans(g) for g in repeated if problem.skew),
     )
-    return Choice(schedule, float(picked(estimate.cycles)), float(picked(estimate.traffic_cycles)))
+    terms = tuple((name, float(picked(x))) for name, x in estimate.terms.items() if with_terms)
+    return Choice(
+        schedule, float(picked(estimate.cycles)), float(picked(estimate.traffic_cycles)), terms
+    )
 
 
 def _orientation(stage: Stage, sizes: Mapping[str, int], problem: Problem) -> Engine:

@@ -44,8 +44,7 @@ def _ops() -> Listing:
 
 
 def _passes() -> Listing:
-    from npucc.compiler.mimic.xla import NAMED_PASSES
-    from npucc.tools.studies.inspection.passes import levels, options_of
+    from npucc.tools.studies.inspection.passes import NAMED_PASSES, levels, options_of
 
     rows = [
         (

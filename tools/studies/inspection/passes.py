@@ -9,13 +9,18 @@ from pydantic import TypeAdapter, ValidationError
 
 from npucc.compiler import pipeline
 from npucc.compiler.context import Context, Pass
-from npucc.compiler.mimic.xla import NAMED_PASSES
+from npucc.compiler.graph_passes.print_cost import PrintCost
+from npucc.compiler.mimic.whole_tensors import WholeTensors
 from npucc.compiler.pipeline import Program
 from npucc.compiler.verify import verify
 from npucc.configs.schema import Config
 from npucc.errors import Error, suggestion
 from npucc.ir.graph import Graph
 
+# The passes that users can list and run by name.
+NAMED_PASSES = pipeline.PASSES.insert_after("bufferize", WholeTensors()).insert_after(
+    "schedule", PrintCost()
+)
 _SPEC = re.compile(r"\s*([^:{\s]*)\s*(?::(.*)|\{(.*)\})?\s*", re.DOTALL)
 
 
