@@ -1,6 +1,7 @@
 """What no schedule can beat, from shapes and the chip alone."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from math import prod
 
 import numpy as np
@@ -42,6 +43,7 @@ def unpadded_steps(stage: Stage, config: Config) -> int:
     return prod(extent for _, extent in stage.op.loops) // (config.array.rows * config.array.cols)
 
 
+@lru_cache(maxsize=16)
 def live_share(structure: Structure) -> float:
     """The share of a kernel's points that its mask leaves, by a fixed sample.
 

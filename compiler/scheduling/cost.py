@@ -79,15 +79,35 @@ class CostModel:
 
     def _live_share(self, group: Group, count: np.ndarray) -> Any:
         """The share of a masked group's tiles that is visited: the live ones, and their border."""
-        if not (conditions := self._problem.skipping(group)):
+        if not self._problem.skipping(group):
             return 1.0
+        live = bounds.live_share(self._problem.structure)
+        return np.clip(live + self._border_share(group), 1 / count, 1)
+
+    def _border_share(self, group: Group) -> Any:
+        """Return the share of all points that are masked, but lie in tiles with live ones."""
         extents, sizes = self._problem.structure.extents, self._tilings.sizes
         border = 0.0
-        for condition in conditions:
+        for condition in group.skippable:
             slopes = {loop: abs(slope) for loop, slope in condition.terms if loop in extents}
             across = sum(slope * (sizes[loop] - 1) / 2 for loop, slope in slopes.items())
             border += across / (slopes[group.loops[0]] * extents[group.loops[0]])
-        return np.clip(bounds.live_share(self._problem.structure) + border, 1 / count, 1)
+        return border
+
+    def _vector_cycles(self, number: int) -> Any:
+        """Return a stage's mean cycles for a tile. Only the tiles on a mask's border apply it."""
+        structure, config = self._problem.structure, self._problem.config
+        sizes, extents = self._tilings.sizes, structure.extents
+        busy = estimates.vector_cycles(structure.stages[number], sizes, extents, config)
+        group, unmasked = structure.unmasked.get(number, (None, None))
+        if not (group and unmasked and self._problem.skipping(group)):
+            return busy
+        count = self._tilings.counts[structure.groups.index(group)]
+        share = np.minimum(2 * self._border_share(group) / self._live_share(group, count), 1)
+        share = np.where(count > 1, share, 1)
+        return share * busy + (1 - share) * estimates.vector_cycles(
+            unmasked, sizes, extents, config
+        )
 
     def _time_stages(self) -> None:
         problem, sizes = self._problem, self._tilings.sizes
@@ -101,7 +121,7 @@ class CostModel:
                 busy, latency = problem.array_cycles(stage, sizes, swapped=False)
                 busy = np.minimum(busy, problem.array_cycles(stage, sizes, swapped=True)[0])
             else:
-                busy = estimates.vector_cycles(stage, sizes, structure.extents, config)
+                busy = self._vector_cycles(number)
                 latency = config.vector.latency_cycles
             boxes = (stage.output, *stage.inputs)
             operand_bytes = sum(estimates.tile_bytes(box, sizes) for box in boxes)

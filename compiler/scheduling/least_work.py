@@ -144,12 +144,14 @@ def _touched_bytes(structure: Structure, optional: set[str]) -> Mapping[Value, i
 def _arithmetic_slots(stage: Stage, config: Config) -> float:
     """Count each operation on data once for each distinct set of arguments that it gets.
 
-    Moving, converting and selecting are free, and so is whatever follows from positions alone.
+    Moving, widening and selecting are free, and so is whatever follows from positions alone.
     """
     op, extents = stage.op, dict(stage.op.loops)
     counted: list[tuple[str, frozenset[str]]] = []
     for step, loops in zip(op.body.steps, _data_loops(stage), strict=True):
-        if loops is not None and step.operation not in ("input", "cast", "select"):
+        given = {op.body.steps[number].dtype.is_float for number in step.arguments}
+        is_resizing = step.operation == "cast" and given == {step.dtype.is_float}
+        if loops is not None and step.operation not in ("input", "select") and not is_resizing:
             counted.append((step.operation, loops))
     if op.combiner and stage.reduced:  # a scatter's combiner is applied by the DMA
         counted.append((op.combiner.value, frozenset(stage.loops)))

@@ -1,19 +1,18 @@
-"""Online softmax: when a maximum may be used before it is final, and which tiles a mask hides.
+"""Online softmax: when a maximum may be used before it is final.
 
 If the maximum m is used only in exp(x - m), and those terms are only summed, then a sum made with
 an earlier m is put right by multiplying it by exp(earlier - m).
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from math import inf
 
+from npucc.compiler.scheduling.masks import mask_conditions
 from npucc.compiler.scheduling.stage import Stage
 from npucc.ir.affine import Affine
 from npucc.ir.box import Box
 from npucc.ir.dtypes import DType
-from npucc.ir.graph import Generic
-from npucc.ir.scalar import Combiner, Step, to_literal
+from npucc.ir.scalar import Combiner, Step
 
 
 @dataclass(frozen=True)
@@ -70,7 +69,7 @@ def find_online(
         and all(step.operation in ("input", "constant", "max") for step in peak.op.body.steps)
     )
     masking = stages[scores[0]].op if is_sealed else None
-    live = _mask_conditions(masking, masking.body.results[0]) if masking else ()
+    live = mask_conditions(masking, masking.body.results[0]) if masking else ()
     return Online(early[0], tuple(dict.fromkeys(sums)), live)
 
 
@@ -92,80 +91,3 @@ def _exponent(stage: Stage, peak: Box) -> tuple[Box, ...] | None:
 def _is_linear(stage: Stage, box: Box) -> bool:
     is_plain_sum = [step.operation for step in stage.op.body.steps] == ["input"]
     return stage.inputs.count(box) == 1 and (stage.op.is_contraction or is_plain_sum)
-
-
-def live_conditions(stages: Sequence[Stage], loop: str) -> tuple[Affine, ...]:
-    """Find functions of the loops such that, wherever one is negative, all sums over `loop` add 0.
-
-    Such zeros are exp(masked score - x), and products of those.
-    """
-    zeros: dict[Box, set[Affine]] = {}
-    needed: list[set[Affine]] = []
-    for stage in stages:
-        op = stage.op
-        found: list[set[Affine]] = []
-        for step in op.body.steps:
-            conditions: set[Affine] = set()
-            if step.operation == "input":
-                conditions = zeros.get(stage.inputs[step.literal], set())
-            elif step.operation in ("mul", "cast"):
-                conditions = conditions.union(*(found[number] for number in step.arguments))
-            elif step.operation == "exp" and op.body.steps[step.arguments[0]].operation == "sub":
-                conditions = {*_mask_conditions(op, op.body.steps[step.arguments[0]].arguments[0])}
-            found.append(conditions)
-        result = found[op.body.results[0]]
-        if loop in stage.reduced and op.combiner is Combiner.ADD:
-            needed.append(result)
-        elif loop in stage.reduced or stage.is_stored:
-            return ()
-        elif not op.combiner:
-            zeros[stage.output] = result
-    return tuple(sorted(set.intersection(*needed), key=str))
-
-
-def _mask_conditions(op: Generic, value: int) -> tuple[Affine, ...]:
-    """Find functions of the loops such that step `value` is -inf wherever one is negative."""
-    steps = op.body.steps
-
-    def of_value(position: int) -> Iterator[Affine]:
-        step = steps[position]
-        if step.operation == "add":
-            for argument in step.arguments:
-                yield from of_value(argument)
-        elif step.operation == "select":
-            condition, then, otherwise = step.arguments
-            for hidden, kept, holds in ((otherwise, then, True), (then, otherwise, False)):
-                if steps[hidden] == Step("constant", DType.F32, (), to_literal(-inf, DType.F32)):
-                    yield from of_condition(condition, holds)
-                    yield from of_value(kept)
-
-    def of_condition(position: int, holds: bool) -> Iterator[Affine]:
-        step = steps[position]
-        if step.operation == "not":
-            yield from of_condition(step.arguments[0], not holds)
-        elif step.operation == ("and" if holds else "or"):
-            for argument in step.arguments:
-                yield from of_condition(argument, holds)
-        elif step.operation in ("le", "lt"):
-            left, right = map(as_affine, step.arguments)
-            if left is not None and right is not None:
-                margin = right - left - int(step.operation == "lt")
-                yield margin if holds else margin * -1 - 1
-
-    def as_affine(position: int) -> Affine | None:
-        step = steps[position]
-        if step.dtype is not DType.I64:
-            return None
-        if step.operation in ("index", "constant"):
-            return op.indices[step.literal] if step.operation == "index" else Affine(step.literal)
-        if step.operation not in ("add", "sub", "mul"):
-            return None
-        left, right = map(as_affine, step.arguments)
-        if left is None or right is None:
-            return None
-        if step.operation == "mul":
-            factor, other = sorted((left, right), key=lambda side: len(side.terms))
-            return None if factor.terms else other * factor.constant
-        return left + right if step.operation == "add" else left - right
-
-    return () if op.combiner else tuple(of_value(value))

@@ -6,12 +6,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from npucc.compiler.scheduling.online import Online, find_online, live_conditions
+from npucc.compiler.scheduling.masks import live_conditions, without_mask
+from npucc.compiler.scheduling.online import Online, find_online
 from npucc.compiler.scheduling.shared_loads import with_shared_loads
 from npucc.compiler.scheduling.stage import Stage
 from npucc.ir.affine import Affine
 from npucc.ir.box import Box
-from npucc.ir.graph import Kernel, Location
+from npucc.ir.graph import ARGUMENT, Kernel, Location
 from npucc.ir.view import Value
 
 
@@ -122,6 +123,19 @@ class Structure:
             for loop in axis.coord.variables
         }
         return tuple(sorted(loops, key=lambda loop: (loop in taps, -abs(strides[loop]))))
+
+    @cached_property
+    def unmasked(self) -> dict[int, tuple[Group, Stage]]:
+        """For each stage that applies a mask, its simpler form for tiles with no masked point."""
+        return {
+            number: (group, stage)
+            for group in self.groups
+            # A launch argument masks the few scores of a decoding step, whose time is their loads'.
+            if group.skippable and not any(ARGUMENT in each.variables for each in group.skippable)
+            for number in group.scope
+            if not self.stages[number].op.combiner
+            and (stage := without_mask(self.stages[number], group.skippable))
+        }
 
     def crosses_queues(self, box: Box, on_array: Sequence[bool]) -> bool:
         """Whether one queue fills this tile and another uses it, so that it is worth a ring."""

@@ -192,7 +192,14 @@ class _Emitter:
         for online in (loop.group.online for loop in outer):
             if online and online.peak == number:
                 return self._running_maximum(stage, online, steps_done)
-        return [self._window.vector(stage, steps_done)]
+        command = self._window.vector(stage, steps_done)
+        if not self._schedule.skips_masked or number not in self._structure.unmasked:
+            return [command]
+        block: Block = []
+        group, unmasked = self._structure.unmasked[number]
+        is_border = self._grid.masks_any(block, group.skippable)
+        block.append(self._names.if_zero(is_border, [self._window.vector(unmasked, steps_done)]))
+        return [*block, self._names.if_zero(Affine(1) - is_border, [command])]
 
     def _running_maximum(self, stage: Stage, online: Online, steps_done: Affine) -> Block:
         shape = tuple(axis.size(self._grid.tiles) for axis in stage.output.axes)

@@ -128,7 +128,16 @@ class Grid:
         stop = define(block, f"{name}_stop", Arithmetic.MAX, stop, first + 1)
         return replace(loop, first=first, stop=stop, is_uniform=False)
 
+    def masks_any(self, block: Block, conditions: Iterable[Affine]) -> Affine:
+        """Define an index that is 1 if the current tile has a masked point, and else 0."""
+        shortfall = Affine()
+        for negated in (condition * -1 for condition in conditions):
+            worst = Affine.sum([negated.constant, *(self._corner(x, c) for x, c in negated.terms)])
+            shortfall = self._names.define(block, "shortfall", Arithmetic.MAX, worst, shortfall)
+        return self._names.define(block, "is_border", Arithmetic.MIN, shortfall, 1)
+
     def _corner(self, loop: str, slope: int) -> Affine:
+        """Return the greatest value of `slope * loop` in the current tile."""
         if loop == ARGUMENT:
             return Affine.of(ARGUMENT) * slope
         if loop not in self.tiles:
