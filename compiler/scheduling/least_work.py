@@ -40,7 +40,7 @@ class _KernelWork:
     array_steps: dict[DType, int]
     vector_slots: int
     touched_bytes: tuple[int, ...]  # of each of the kernel's parameters
-    only_moves: bool
+    is_copy: bool  # it only moves data, or makes a piece of a concatenation element by element
 
 
 class WorkCounter:
@@ -57,6 +57,7 @@ class WorkCounter:
                 self._users[value].add(op.location)
         self._by_form: dict[Hashable, _KernelWork] = {}
         self._needed_bytes: dict[Value, int] = {}  # of the values that kernels make
+        self._copied_bytes: dict[Value, int] = {}
         self._costliest_pass: dict[tuple[Location, Value], int] = {}
 
     def least_work(self, kernel: Kernel, form: Hashable) -> LeastWork:
@@ -73,6 +74,11 @@ class WorkCounter:
             if (before := self._costliest_pass.get(key)) is not None:
                 touched[key[1]], vector_slots = 0, max(vector_slots - before, 0)
             self._costliest_pass[key] = max(before or 0, work.vector_slots)
+        for value in operands:  # what a copy has read, the next reader could have shared
+            copied_bytes = self._copied_bytes.pop(value, 0)
+            if work.is_copy:
+                self._copied_bytes[value] = max(copied_bytes, touched[value])
+            touched[value] = max(touched[value] - copied_bytes, 0)
         moved = (min(size, self._bytes_to_move(value)) for value, size in touched.items())
         prefetched = (constant.size_bytes for constant, _ in kernel.prefetches)
         return LeastWork(work.array_steps, vector_slots, sum(moved) + sum(prefetched))
@@ -83,7 +89,7 @@ class WorkCounter:
         known = {} if any(op.is_contraction for op in kernel.stages) else self._needed_bytes
         source_bytes = sum(known.get(value) or value.size_bytes for value in operands)
         for value in kernel.results:
-            is_temporary = work.only_moves or len(self._users[value]) == 1
+            is_temporary = work.is_copy or len(self._users[value]) == 1
             is_expanded = value.size_bytes > _MAX_EXPANSION * source_bytes
             needed_bytes = source_bytes if is_expanded else value.size_bytes
             self._needed_bytes[value] = 0 if is_temporary else needed_bytes
@@ -123,11 +129,14 @@ def _kernel_work(kernel: Kernel, config: Config) -> _KernelWork:
         else:  # it may yet run on the array, beside the other vector work
             narrow_slots = max(narrow_slots, slots)
     touched = _touched_bytes(structure, optional)
+    makes_piece = not any(op.combiner for op in kernel.stages) and any(
+        stage.is_stored and not stage.output.is_whole for stage in structure.stages
+    )
     return _KernelWork(
         array_steps=dict(array_steps),
         vector_slots=int(max(vector_slots, narrow_slots)),
         touched_bytes=tuple(touched.get(value, 0) for value in kernel.parameters),
-        only_moves=not (array_steps or vector_slots or narrow_slots),
+        is_copy=makes_piece or not (array_steps or vector_slots or narrow_slots),
     )
 
 

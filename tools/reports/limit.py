@@ -73,7 +73,7 @@ def _causes(report: Mapping[str, Any], shares: Mapping[str, float]) -> Iterator[
 def _headroom(report: Mapping[str, Any]) -> str:
     share = report["lower_bound_cycles"] / max(report["cycles"], 1)
     return (
-        "With each layer at the roofline of these arrays and this DRAM, the run would take "
+        "With each layer at its lower bound on this chip, the run would take "
         f"{percent(share)} of its time."
         if 0 < share <= 1
         else ""

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict
-from math import ceil
 from typing import TYPE_CHECKING, Any
 
 from npucc.configs.schema import Config
 from npucc.ir import cycles
 from npucc.ir.manifest import Layer
 from npucc.quantities import duration, joules, size
+from npucc.tools.reports.bounds import lower_bound_cycles, slow_layer_warnings
 from npucc.tools.reports.cluster import cluster_figures
 from npucc.tools.reports.diff.rows import Figure, Row
 from npucc.tools.reports.differences import compiled_for_another
@@ -45,7 +45,7 @@ def run_report(result: "Result", host_seconds: Mapping[str, float], **sections: 
         "config": config.to_dict(),
         "seed": manifest.origin.seed,
         **figures(timing.total, config),
-        "lower_bound_cycles": sum(_lower_bound_cycles(x, config) for x in manifest.layers),
+        "lower_bound_cycles": sum(layer["lower_bound_cycles"] for layer in layers),
         "accumulators": {d.label: d.accumulator.label for d in timing.total.macs_by_dtype},
         "indices": "uniform" if timing.guessed_indices else "real" if gathers else None,
         "memory": {
@@ -70,6 +70,7 @@ def run_report(result: "Result", host_seconds: Mapping[str, float], **sections: 
         data["warnings"] += issue_time_warnings(
             result.system.topology.to_dict(), issuing, "the time"
         )
+    data["warnings"] += slow_layer_warnings(manifest.layers, layers, config, bool(cluster))
     data["energy"] |= joules_per_item(data["energy"]["total_joules"], manifest.work)
     data |= {"limit": limit(data), "llm": llm_figures(job.launch, data)}
     return Report(data | sections, RUN)
@@ -134,15 +135,9 @@ def _layer(layer: Layer, counts: "Counts", config: Config) -> dict[str, Any]:
         "phase": layer.phase or None,
         "schedule": layer.schedule,
         "start_cycle": counts.start_cycle,
-        "lower_bound_cycles": _lower_bound_cycles(layer, config),
+        "lower_bound_cycles": lower_bound_cycles([layer], config),
         **figures(counts, config),
     }
-
-
-def _lower_bound_cycles(layer: Layer, config: Config) -> int:
-    steps = sum(n / cycles.array_rate(config, dtype) for dtype, n in layer.array_steps.items())
-    dram_seconds = layer.least_dram_bytes / config.dram.peak_bytes_per_second
-    return ceil(max(steps / (config.cores * config.array.count), dram_seconds * config.clock_hz))
 
 
 def _ratio(part: float, whole: float) -> float:
