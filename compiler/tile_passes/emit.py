@@ -207,6 +207,7 @@ class _Emitter:
         rescaler = Rescaler(self._window, stage.output, factor.name)
         is_skewed = self._skewed_loop and self._skewed_loop.group.online is online
         first_late = self._skew.first_late if self._skew and is_skewed else inf
+        first_late = first_late if online.peak < first_late else inf  # else all is in one step
         sums = {number: self._structure.stages[number].output for number in online.sums}
         # A late sum is corrected only once the step before has been added to it.
         self._late_rescaling += [rescaler.correct(sums[n]) for n in sums if n >= first_late]
