@@ -88,6 +88,11 @@ class Work(_Record):
     phase: Literal["prefill", "decode"] | None = None  # of a language model
     context: _Count | None = None  # tokens that its cache holds
 
+    @property
+    def samples(self) -> int:
+        """The samples of all passes. A model without a batch size counts as one a pass."""
+        return (self.batch or 1) * self.passes
+
 
 class Tensor(_Record):
     """A dense tensor in one chip's DRAM."""

@@ -47,8 +47,8 @@ def energy(counts: "Counts", config: Config, **further_joules: float) -> dict[st
 
 
 def joules_per_item(joules: float, work: Work) -> dict[str, float | None]:
-    """Divide a launch's energy among the samples of its batch, and among their new tokens."""
-    per_inference = joules / (work.batch or 1)
+    """Divide a launch's energy among its samples, and among their new tokens."""
+    per_inference = joules / work.samples
     per_token = per_inference / work.seq if work.seq else None
     return {"joules_per_inference": per_inference, "joules_per_token": per_token}
 

@@ -31,7 +31,7 @@ class SimulationOptions(TimingOptions):
     trace_limit: int = option(
         f"End the trace after so many slices.  [default: {DEFAULT_TRACE_SLICES}]",
         DEFAULT_TRACE_SLICES,
-        limits=(1, 2**62),
+        limits=(1, 10**12),
     )
     timeline: bool = option("Give the report a timeline, for its page.", False)
 

@@ -72,3 +72,9 @@ def test_a_setting_without_train_is_refused(cli):
 def test_built_in_models_bring_their_loss(cli, arguments):
     outcome = cli("run", *arguments, "--train")
     assert outcome.status == 0, outcome.out + outcome.err
+
+
+def test_energy_is_divided_among_the_samples_of_all_passes(cli):
+    options = ("--train", "--no-weights", "--accumulate", 3, "--json", "-")
+    energy = json.loads(cli("run", MODEL, *options).out)["energy"]
+    assert energy["joules_per_inference"] == pytest.approx(energy["total_joules"] / 3)

@@ -37,7 +37,7 @@ def time_binary(binary: bytes, chip: Config, options: SimulationOptions) -> dict
     return {
         "cycles": report["cycles"],
         "seconds": report["seconds"],
-        "seconds_per_inference": report["seconds"] / (program.binary.manifest.work.batch or 1),
+        "seconds_per_inference": report["seconds"] / program.binary.manifest.work.samples,
         "macs": report["macs"],
         "mac_utilization": report["mac_utilization"],
         "dram_bytes": dram["read_bytes"] + dram["write_bytes"],
