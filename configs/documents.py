@@ -51,6 +51,14 @@ def dotted(path: KeyPath) -> str:
     return "".join(parts).removeprefix(".")
 
 
+def merge_into(into: dict[str, Any], layer: Mapping[str, Any]) -> None:
+    for key, value in layer.items():
+        if isinstance(value, dict) and isinstance(into.get(key), dict):
+            merge_into(into[key], value)
+        else:
+            into[key] = value
+
+
 def read_yaml(
     path: PathLike, *, source: str | None = None, limit_bytes: int = MAX_FILE_BYTES
 ) -> Document:

@@ -1,15 +1,21 @@
-"""The `dram` section of a config, and the standards in `dram_standards/` that it names."""
+"""The `dram` section of a config, and the DRAM devices that belong to no chip."""
 
 import math
 import re
 from collections.abc import Mapping
-from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
 from npucc.configs.documents import Document, read_yaml
+from npucc.configs.dram_standard import (
+    CommandTiming,
+    Standard,
+    load_standard,
+    standard_from,
+    standard_names,
+)
 from npucc.configs.units import (
     FREQUENCY,
     SIZE,
@@ -26,10 +32,7 @@ from npucc.configs.validation import validate
 from npucc.errors import Error, suggestion
 
 ADDRESS_FIELDS = ("channel", "bank_group", "column", "bank", "row")
-MAX_BANK_GROUPS = 8
-MAX_BANKS_PER_GROUP = 8
 
-_STANDARDS = Path(__file__).with_name("dram_standards")
 _DEVICES = Path(__file__).with_name("dram_devices")
 _IDEAL_KEYS = ("bandwidth", "latency")
 _BANKED_KEYS = (
@@ -49,66 +52,14 @@ _BANKED_KEYS = (
 _MAX_SLOWDOWN = 16
 
 
-class CommandTiming(Section):
-    """Least distances between commands, in cycles, under their JEDEC names."""
-
-    cl: Count
-    cwl: Count
-    rcd_read: Count
-    rcd_write: Count
-    rp: Count
-    ras: Count
-    rtp: Count
-    wr: Count
-    rtw: Count
-    wtr_s: Count
-    wtr_l: Count
-    rrd_s: Count
-    rrd_l: Count
-    faw: Count
-    rfc: Count
-    refi: Count
-
-
-class Standard(Section):
-    """One channel of a kind of DRAM. Bursts of one bank group are two burst times apart."""
-
-    description: str
-    clock_hz: Hertz = Field(alias="clock")
-    burst_bytes: Bytes = Field(alias="burst")
-    row_bytes: Bytes = Field(alias="row")
-    bank_groups: Count = Field(ge=2, le=MAX_BANK_GROUPS)
-    banks_per_group: Count = Field(ge=1, le=MAX_BANKS_PER_GROUP)
-    burst_cycles: Count = Field(ge=1)
-    pseudo_channels: Count = Field(1, ge=1)  # driven in lockstep; each moves a part of a burst
-    timing: CommandTiming
-
-    @field_validator("burst_bytes", "row_bytes", "bank_groups", "banks_per_group")
-    @classmethod
-    def _is_power_of_two(cls, count: int) -> int:
-        if count.bit_count() != 1:
-            raise ValueError("it must be a power of two")
-        return count
-
-
-def standard_names() -> list[str]:
-    """The built-in standards."""
-    return sorted(path.stem for path in _STANDARDS.glob("*.yaml"))
-
-
-@cache
-def load_standard(name: str) -> Standard:
-    return validate(Standard, read_yaml(_STANDARDS / f"{name}.yaml"))
-
-
 class Dram(Section):
     """The off-chip memory that all cores share."""
 
     model: Annotated[Literal["banked", "ideal"], AnyCase] = Field(
         description="Channels, banks, rows and refresh, or a plain bandwidth and latency"
     )
-    standard: Annotated[str, AnyCase] = Field(
-        description=f"The kind of DRAM: {', '.join(standard_names())}"
+    standard: str | Standard = Field(
+        description=f"The kind of DRAM: {', '.join(standard_names())}, or a file of your own"
     )
     channels: Count = Field(ge=1, le=1024, description="Independent channels")
     clock_hz: Hertz | None = Field(
@@ -182,11 +133,15 @@ class Dram(Section):
         description="Banked model only; how long a queued read or write waits for the bus to turn",
     )
 
-    @field_validator("standard")
+    @field_validator("standard", mode="before")
     @classmethod
-    def _known_standard(cls, name: str) -> str:
-        if name not in standard_names():
-            raise ValueError(f"expected one of {', '.join(standard_names())}")
+    def _known_standard(cls, value: Any) -> Any:
+        if isinstance(value, Standard):
+            return value
+        if isinstance(value, Mapping):  # a user's own, as binaries store it
+            return standard_from(Document(value, "dram.standard"))
+        if (name := str(value).strip().lower()) not in standard_names():
+            raise ValueError(f"expected one of {', '.join(standard_names())}, or a YAML file")
         return name
 
     @field_validator("address_map", mode="before")
@@ -211,9 +166,10 @@ class Dram(Section):
         if self.bus_clock_hz < device.clock_hz / _MAX_SLOWDOWN:
             slowest = FREQUENCY.format(device.clock_hz / _MAX_SLOWDOWN)
             raise ValueError(
-                f"{self.standard} needs a clock of at least {slowest}; for less bandwidth, use "
+                f"this standard needs a clock of at least {slowest}; for less bandwidth, use "
                 "fewer channels or the ideal model"
             )
+        self.timing.require_time_between_refreshes(device.burst_cycles)
         return self
 
     @model_validator(mode="after")
@@ -229,8 +185,8 @@ class Dram(Section):
 
     @property
     def device(self) -> Standard:
-        """What `standard` names."""
-        return load_standard(self.standard)
+        """The standard of the channels, whether it is built in or the user's own."""
+        return load_standard(self.standard) if isinstance(self.standard, str) else self.standard
 
     @property
     def bus_clock_hz(self) -> float:

@@ -7,8 +7,9 @@ from typing import Any
 
 import yaml
 
-from npucc.configs.documents import Document, KeyPath, dotted, parse_yaml, read_yaml
+from npucc.configs.documents import Document, KeyPath, dotted, merge_into, parse_yaml, read_yaml
 from npucc.configs.dram import Dram, device_document, device_names
+from npucc.configs.dram_standard import own_standard
 from npucc.configs.fitted import drop_changed
 from npucc.configs.scalesim import read_cfg
 from npucc.configs.schema import Config
@@ -121,7 +122,7 @@ class _ConfigFile(Config):
 
 def _layers(document: Document, folder: Path, files: tuple[Path, ...]) -> list[Document]:
     """The document and all that it extends, the base first."""
-    document = normalise_keys(_ConfigFile, document)
+    document = _with_own_standard(normalise_keys(_ConfigFile, document), folder)
     if "extends" not in document.data:
         return [document]
     base, place = document.data.pop("extends"), document.place(("extends",))
@@ -137,7 +138,16 @@ def _override_layer(overrides: Mapping[str, object]) -> Document:
     if not isinstance(overrides, Mapping):
         raise Error("Overrides are a dict of dotted keys, such as {'array.rows': 64}.")
     data = {key: _override_value(key, value) for key, value in overrides.items()}
-    return normalise_keys(Config, Document(data, "--set"))
+    return _with_own_standard(normalise_keys(Config, Document(data, "--set")), Path())
+
+
+def _with_own_standard(document: Document, folder: Path) -> Document:
+    """Put a user's DRAM standard in the place of its file's name, so that the config is whole."""
+    dram = document.data.get("dram")
+    is_given = isinstance(dram, dict) and "standard" in dram
+    if is_given and (standard := own_standard(document.part("dram").part("standard"), folder)):
+        dram["standard"] = standard
+    return document
 
 
 def _override_value(key: str, value: object) -> object:
@@ -170,14 +180,6 @@ def _resolve(layers: list[Document], source: str) -> Config:
                     f"'{name}.{decider}' is {setting}. Remove it, or change '{name}.{decider}'."
                 )
     return validate(Config, document)
-
-
-def merge_into(into: dict[str, Any], layer: Mapping[str, Any]) -> None:
-    for key, value in layer.items():
-        if isinstance(value, dict) and isinstance(into.get(key), dict):
-            merge_into(into[key], value)
-        else:
-            into[key] = value
 
 
 def _drop_nulls(data: dict[str, Any]) -> None:

@@ -10,9 +10,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from npucc.configs.documents import MAX_FILE_BYTES, Document, parse_yaml
+from npucc.configs.documents import MAX_FILE_BYTES, Document, merge_into, parse_yaml
 from npucc.configs.fitted import Fitted, drop_changed
-from npucc.configs.load import merge_into
 from npucc.configs.nvidia_smi import Matrix, has_matrix, parse_matrix
 from npucc.configs.schema import Config
 from npucc.configs.units import AnyCase, BytesPerSecond, Count, Joules, Seconds, Section

@@ -54,7 +54,7 @@ def fields(schema: type[Section]) -> dict[str, FieldInfo]:
 def leaf_fields(schema: type[Section], path: KeyPath = ()) -> Iterator[tuple[KeyPath, FieldInfo]]:
     """Every key that takes a value, in the schema's order."""
     for key, field in fields(schema).items():
-        if section := _find(field.annotation, _is_section):
+        if section := _section(field):
             yield from leaf_fields(section, (*path, key))
         else:
             yield (*path, key), field
@@ -157,6 +157,11 @@ class _Normaliser:
         return f"unknown key '{name}': '{dotted(path)}' takes a value, not keys."
 
 
+def _section(field: FieldInfo) -> type[Section] | None:
+    """Return the section that a field holds. One that a name may stand for is a single value."""
+    return None if str in get_args(field.annotation) else _find(field.annotation, _is_section)
+
+
 def _is_section(part: object) -> bool:
     return get_origin(part) is None and isinstance(part, type) and issubclass(part, Section)
 
@@ -173,7 +178,7 @@ def _find(annotation: Any, wanted: Any) -> Any:
 
 def _children(field: FieldInfo) -> dict[str, FieldInfo]:
     """The keys under a section, or under a dict field that declares them."""
-    if section := _find(field.annotation, _is_section):
+    if section := _section(field):
         return fields(section)
     extra: Any = field.json_schema_extra or {}
     return {key: FieldInfo.from_annotation(float) for key in extra.get("keys", ())}

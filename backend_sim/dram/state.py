@@ -9,7 +9,8 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
-from npucc.configs.dram import MAX_BANK_GROUPS, MAX_BANKS_PER_GROUP, Dram
+from npucc.configs.dram import Dram
+from npucc.configs.dram_standard import MAX_BANK_GROUPS, MAX_BANKS_PER_GROUP
 
 # An element of a structured array: numba passes it as one pointer, and numpy as a view.
 Record: TypeAlias = Any

@@ -31,6 +31,7 @@ COMMANDS = {
     "tile.mlir": ("compile tile.mlir -c edge -o new.npu", ""),
     "model.s": ("as model.s --weights model.npu -o new.npu", ""),
     "chip.yaml": ("config chip.yaml", "cores: 2"),
+    "dram_standard.yaml": ("config edge --set dram.standard=dram_standard.yaml", "rfc: 420"),
     "mapping.yaml": (f"run {MODEL} --mapping mapping.yaml", "Values passed"),
     "topology.yaml": (f"run {MODEL} --train --no-weights --topology topology.yaml", "Chips 2"),
     "scenario.yaml": ("colocate scenario.yaml --no-weights", "second"),

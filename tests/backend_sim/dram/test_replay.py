@@ -8,7 +8,8 @@ import pytest
 from npucc.backend_sim.dram.address import locate
 from npucc.backend_sim.dram.replay import replay
 from npucc.backend_sim.dram.state import new_memory
-from npucc.configs.dram import device_names, load_device, standard_names
+from npucc.configs.dram import device_names, load_device
+from npucc.configs.dram_standard import standard_names
 from npucc.configs.load import load_config
 from npucc.errors import Error
 from npucc.tools.studies.validation.dram import cases

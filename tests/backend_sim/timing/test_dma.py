@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from npucc.configs.dram import standard_names
+from npucc.configs.dram_standard import standard_names
 from npucc.configs.load import load_config
 from npucc.errors import Error
 from npucc.ir.affine import Affine
