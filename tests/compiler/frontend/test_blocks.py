@@ -17,6 +17,7 @@ from npucc.compiler.frontend.blocks.markers import CannotCopy
 from npucc.compiler.frontend.blocks.shapes import quick_meta_calls
 from npucc.compiler.frontend.builder import Builder
 from npucc.compiler.frontend.importer import import_graph, import_program
+from npucc.compiler.frontend.locations import ANNOTATION
 from npucc.compiler.frontend.ops import lower
 from npucc.compiler.frontend.repeats import RepeatingBuilder
 from npucc.compiler.frontend.tensors import to_array
@@ -264,6 +265,18 @@ def test_blocks_may_share_weights(bodies):
     assert_right_values(exported, model, x)
     assert_same_graph(exported, plain(model, x))
     assert len(bodies) == 1
+
+
+def _assign(block, x):
+    block.memory = block.memory.roll(1, 0) + x.sum(0)
+    return x + block.memory[0]
+
+
+def test_state_that_blocks_assign_to_is_carried(bodies):
+    model, x = Stack(3, _assign), randn(2, WIDTH)
+    exported = exporting.export(model, (x,))
+    assert bodies and any(ANNOTATION in n.meta.get("custom", {}) for n in exported.graph.nodes)
+    assert_right_values(exported, model, x)
 
 
 class _Negating(TorchFunctionMode):
