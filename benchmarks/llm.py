@@ -1,14 +1,16 @@
 """Language models at full size on tpuv6e, in bf16 and without weights.
 
-    python benchmarks/llm.py [host] [attention] [chips]
+    python benchmarks/llm.py [host] [blocks] [attention] [chips]
 
 host: `npucc run llama3-8b` as a process of its own, against PyTorch's export and decomposition of
 the same step in another; and what the decode step reads, against the least that it could.
+blocks: exporting equal blocks once, against exporting each.
 attention: the MACs of causal attention at 8,192 tokens. chips: two models on eight chips.
 The exit status is 1 if a figure misses its target.
 """
 
 import argparse
+import hashlib
 import json
 import multiprocessing
 import os
@@ -35,8 +37,9 @@ class Figure(NamedTuple):
 
 
 def run(model: str, phase: str, context: int, *more: str) -> tuple[dict[str, Any], float, float]:
-    """The report, and the whole process's CPU seconds and peak GiB."""
+    """Return the report, and the whole process's CPU seconds and peak GiB."""
     options = f"--no-weights --dtype bf16 -c tpuv6e --phase {phase} --context {context} --json -"
+    options += " --no-cache"
     command = [sys.executable, "-m", "npucc", "run", model, *options.split(), *more]
     with tempfile.TemporaryFile() as output, subprocess.Popen(command, stdout=output) as process:
         _, status, usage = os.wait4(process.pid, 0)
@@ -47,19 +50,38 @@ def run(model: str, phase: str, context: int, *more: str) -> tuple[dict[str, Any
         return json.load(output), usage.ru_utime + usage.ru_stime, peak_bytes / 2**30
 
 
-def export_seconds(phase: str) -> float:
-    """Of `torch.export.export` and `run_decompositions` alone, with nothing imported meanwhile."""
-    from npucc.compiler.frontend.export import export
+def exported(phase: str, each_block: bool) -> tuple[float, str]:
+    """Return the CPU seconds of an export, with nothing imported meanwhile, and its ops' digest."""
+    import torch
+
+    from npucc.compiler.frontend.export import decompose, export, quietly
+    from npucc.compiler.frontend.importer import import_program
+    from npucc.garbage import without_garbage_collection
+    from npucc.ir.signature import signature_of
     from npucc.tools.workloads.models.resolve import load_model
 
     model = load_model(MODEL, phase=phase, context=CONTEXTS[phase], dtype="bf16", weights=False)
+    export(torch.nn.ReLU(), (torch.ones(1),))
     start = time.process_time()
-    export(model.module, model.inputs)
-    return time.process_time() - start
+    with without_garbage_collection(), quietly():
+        if each_block:
+            program = decompose(torch.export.export(model.module, model.inputs))
+        else:
+            program = export(model.module, model.inputs)
+    seconds = time.process_time() - start
+    ops = list(import_program(program, model.argument).graph.ops())
+    text = repr((signature_of(ops).key, [op.location for op in ops]))
+    return seconds, hashlib.sha256(text.encode()).hexdigest()
+
+
+def exported_apart(phase: str, each_block: bool) -> tuple[float, str]:
+    """Call `exported` in a process of its own."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(exported, phase, each_block).result()
 
 
 def least_decode_bytes(context: int) -> int:
-    """Every matrix but the embedding, of which a step uses one row, and the whole cache."""
+    """Count the whole cache, and every matrix but the embedding, of which a step uses one row."""
     width = SHAPE["width"]
     kv_width = width // SHAPE["heads"] * SHAPE["kv_heads"]
     layer = width * (2 * width + 2 * kv_width + 3 * SHAPE["hidden"]) + 2 * context * kv_width
@@ -69,8 +91,7 @@ def least_decode_bytes(context: int) -> int:
 def host() -> Iterator[Figure]:
     for phase, context in CONTEXTS.items():
         report, seconds, peak_gib = run(MODEL, phase, context)
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            exporting = pool.submit(export_seconds, phase).result()
+        exporting, _ = exported_apart(phase, each_block=True)
         yield Figure(f"{phase}: simulated ms", report["seconds"] * 1e3)
         yield Figure(f"{phase}: CPU seconds", seconds)
         yield Figure(f"{phase}: CPU time / PyTorch's export", seconds / exporting, 3)
@@ -81,6 +102,14 @@ def host() -> Iterator[Figure]:
             read_bytes = report["dram"]["read_bytes"]
             yield Figure("decode: bytes read / weights and cache", read_bytes / least_bytes, 1.1)
             yield Figure("decode: time / theirs at peak", report["seconds"] / least_seconds, 1.25)
+
+
+def blocks() -> Iterator[Figure]:
+    (once, ours), (each, theirs) = (exported_apart("decode", each) for each in (False, True))
+    yield Figure("export: CPU seconds, equal blocks once", once)
+    yield Figure("export: CPU seconds, each block", each)
+    yield Figure("export: once / each", once / each, 0.25)
+    yield Figure("export: graphs that differ", int(ours != theirs), 0)
 
 
 def attention() -> Iterator[Figure]:
@@ -102,7 +131,7 @@ def chips() -> Iterator[Figure]:
 
 
 def main() -> int:
-    parts = {part.__name__: part for part in (host, attention, chips)}
+    parts = {part.__name__: part for part in (host, blocks, attention, chips)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("parts", nargs="*", metavar="|".join(parts))
     chosen = parser.parse_args().parts or parts

@@ -57,7 +57,10 @@ def write_out(exported: ExportedProgram, removed: Removed) -> None:
             writer.add(node)
     results: Any = map_arg(old.output_node().args[0], writer.copy_of)
     outputs = [*zip(signature.output_specs, results, strict=True), *writer.updates()]
-    outputs.sort(key=output_order)
+    outputs = [
+        (spec, _uncopied(result) if spec.kind is OutputKind.BUFFER_MUTATION else result)
+        for spec, result in sorted(outputs, key=output_order)
+    ]
     for output, result in outputs:
         if isinstance(result, Node):
             output.arg.name = result.name
@@ -184,6 +187,12 @@ class _Writer:
         copy = self._graph.create_node(node.op, node.target, args, kwargs, name)
         copy.meta = meta
         return copy
+
+
+def _uncopied(node: Any) -> Node:
+    """Return what a buffer's new content is a mere copy of, as export does, or else itself."""
+    is_copy = node.target is torch.ops.aten.copy.default and isinstance(node.args[1], Node)
+    return node.args[1] if is_copy and _layout(node)[:2] == _layout(node.args[1])[:2] else node
 
 
 def _layout(node: Node) -> tuple[Any, ...]:

@@ -166,6 +166,11 @@ def _store_row(block, x):
     return x + block.memory.sum(0)
 
 
+def _store_whole(block, x):
+    block.memory[:] = torch.cat((x, x[:1]), 0).T.contiguous().T
+    return x * 2
+
+
 def _store_and_give_a_view(block, x):
     return block.memory.index_copy_(0, torch.arange(2), x)[1:]
 
@@ -190,6 +195,7 @@ class _Doubled(torch.autograd.Function):
     ("then", "body_count"),
     [
         (_store_row, 1),
+        pytest.param(_store_whole, 1, marks=pytest.mark.long),
         (_store_and_give_a_view, 0),
         (_host_constant, 1),
         pytest.param(lambda block, x: _Doubled.apply(x), 1, marks=pytest.mark.long),

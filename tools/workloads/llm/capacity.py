@@ -28,7 +28,7 @@ class _Need:
     @staticmethod
     def of(step: LanguageStep, chips: int) -> "_Need":
         if chips > 1:
-            step = ShardedStep(step, chips).of(0)
+            step = ShardedStep(without_values(step), chips).of(0)
         return _Need(_bytes(tensors_of(step.model)), _bytes(step.cache.buffers()))
 
     @property
@@ -38,8 +38,7 @@ class _Need:
 
 def require_fits(step: LanguageStep, chips: int, config: Config, name: str) -> None:
     """Weights and cache alone are counted. The compiler has the last word, with the activations."""
-    step, capacity_bytes = without_values(step), config.dram.capacity_bytes
-    need = _Need.of(step, chips)
+    need, capacity_bytes = _Need.of(step, chips), config.dram.capacity_bytes
     if need.size_bytes <= capacity_bytes:
         return
     ways = [*_ways_out(step, chips, need, capacity_bytes / _HEADROOM), "a larger dram.capacity"]

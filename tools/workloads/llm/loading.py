@@ -16,7 +16,7 @@ from npucc.tools.workloads.llm.parallel import ShardedStep
 from npucc.tools.workloads.llm.plan import Split
 from npucc.tools.workloads.llm.step import LanguageStep
 from npucc.tools.workloads.llm.weights import BITS, Quantized, QuantizedLinear
-from npucc.tools.workloads.precision import with_dtype
+from npucc.tools.workloads.precision import FLOATS
 from npucc.tools.workloads.request import Model, Request
 from npucc.tools.workloads.seeding import Input
 
@@ -31,8 +31,8 @@ def load_decoder(entry: BuiltIn, request: Request) -> Model:
     arguments: Any = entry.arguments
     with torch.device("meta"):
         decoder = Decoder(Shape(**arguments))
-    module = with_dtype(Model(decoder, ()), request.dtype).module
-    return as_step(LanguageStep, module, decoder.shape.vocabulary, request)
+    decoder.to(FLOATS[request.dtype or "fp32"])
+    return as_step(LanguageStep, decoder, decoder.shape.vocabulary, request)
 
 
 def hub_step(module: Any, request: Request) -> Model:
