@@ -148,6 +148,16 @@ llm_chips:
     llama3_70b_ms: {regexp: '^llama3-70b.* ms per token +(\S+)'}
     mixtral_ms: {regexp: '^mixtral.* ms per token +(\S+)'}
 
+commands:
+  description: CPU time of whole commands, over that of importing torch.
+  cmd: python3 commands.py
+  data:
+    decode_time_ratio: {regexp: '^40 layers.* (\S+)$'}
+    other_chip_time_ratio: {regexp: '^the same on another chip.* (\S+)$'}
+    resnet18_again_time_ratio: {regexp: '^resnet18, second time.* (\S+)$'}
+    ddp_time_ratio: {regexp: '^ddp resnet50.* (\S+)$'}
+    depth_time_ratio: {regexp: 'over llama3-8b: (\S+)$'}
+
 startup:
   description: Time of npucc --help, over that of importing torch.
   cmd: python3 startup.py
