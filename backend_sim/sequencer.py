@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from npucc.backend_sim.hashing import mix
 from npucc.backend_sim.jit import jit, jit_inner
 from npucc.backend_sim.launch import Launch
 from npucc.errors import Error
@@ -69,7 +70,7 @@ _SOUND = -1
 _CONTROL_BUDGET = 1 << 16
 
 # The words of a core's state.
-_PC, _LAYER, _DEPTH, _ISSUED = range(4)
+_PC, _LAYER, _DEPTH, _SKIMMED, _ISSUED = range(5)
 _NEEDS = _ISSUED + QUEUE_COUNT  # [waiting queue][awaited queue]
 _REGISTERS = _NEEDS + QUEUE_COUNT * QUEUE_COUNT
 _FRAMES = _REGISTERS + isa.REGISTER_COUNT  # [depth][PC of the LOOP or CALL, value, stop, runs]
@@ -77,6 +78,7 @@ _FRAME_WORDS = 4
 # [counter][lag]: commands issued * QUEUE_COUNT + queue
 _MARKS = _FRAMES + _FRAME_WORDS * MAX_NESTING
 _MARKS_KEPT = MAX_LAG + 1
+CONTROL_WORDS = _MARKS  # the first words, which hold all that `skim` changes
 STATE_WORDS = _MARKS + COUNTER_COUNT * _MARKS_KEPT
 
 # The columns of `Code.instructions`; A, B and C hold an instruction's plain numbers.
@@ -133,7 +135,7 @@ def tabulate(instructions: Sequence[isa.Instruction]) -> Code:
 
 
 def _fan_outs(instructions: Sequence[isa.Instruction]) -> dict[int, int]:
-    """For each CALL, what it counts as towards MAX_ITERATIONS.
+    """Find what each CALL counts as towards MAX_ITERATIONS.
 
     Functions that call each other many times multiply the work as nested loops do.
     """
@@ -145,7 +147,7 @@ def _fan_outs(instructions: Sequence[isa.Instruction]) -> dict[int, int]:
 
 
 def join(codes: Sequence[Code]) -> tuple[Code, list[int]]:
-    """Several programs as one, and the PC at which each starts."""
+    """Join several programs into one, and return the PC at which each starts."""
     entries = np.cumsum([0, *(len(code.instructions) for code in codes)]).tolist()
     instructions = np.concatenate([code.instructions for code in codes])
     for code, later in zip(codes, entries[1:], strict=True):
@@ -186,12 +188,12 @@ def _numbers(instruction: isa.Instruction, pc: int) -> tuple[int, ...]:
 
 
 def fault(command: np.ndarray, pc: int) -> Error:
-    """The error for a FAULTED command, which is instruction `pc` of its binary."""
+    """Return the error for a FAULTED command, which is instruction `pc` of its binary."""
     return Error(f"Instruction {pc} {_CAUSES[command[_CAUSE]]}.")
 
 
 def registers(state: np.ndarray) -> np.ndarray:
-    """A core's registers, by number."""
+    """Return a core's registers, by number."""
     return state[_REGISTERS:_FRAMES]
 
 
@@ -206,6 +208,33 @@ def reset(state: np.ndarray, launch: Launch, core: int, pc: int | None = None) -
 @jit
 def advance(code: Code, state: np.ndarray, command: np.ndarray) -> int:
     """Run until there is something for the caller to do, and describe it in `command`."""
+    return _advance(code, state, command, False)
+
+
+@jit_inner
+def skim(code: Code, state: np.ndarray, command: np.ndarray) -> int:
+    """Advance as if the commands, WAITs and SIGNALs on the way were never issued.
+
+    The command's NEEDS stay as they were.
+    """
+    state[_SKIMMED] = 0
+    return _advance(code, state, command, True)
+
+
+@jit_inner
+def skimmed_signature(state: np.ndarray) -> int:
+    """Return a hash of the WAITs and SIGNALs that the last `skim` left out."""
+    return state[_SKIMMED]
+
+
+@jit_inner
+def planned_trips(state: np.ndarray) -> int:
+    """Multiply the trip counts of the loops that are open."""
+    return state[_FRAMES + _FRAME_WORDS * state[_DEPTH] - 1] if state[_DEPTH] else 1
+
+
+@jit_inner
+def _advance(code: Code, state: np.ndarray, command: np.ndarray, is_skimming: bool) -> int:
     table = code.instructions
     for _ in range(_CONTROL_BUDGET):
         pc = state[_PC]
@@ -219,12 +248,18 @@ def advance(code: Code, state: np.ndarray, command: np.ndarray) -> int:
             cause = _size_fault(command, b, opcode <= _LAST_TRANSFER)
             if cause != _SOUND:
                 return _faulted(command, cause)
-            _dispatch(state, command, a, b)
+            command[QUEUE] = a
+            for loop in range(b):
+                command[EXTENTS + loop] = max(command[EXTENTS + loop], 0)
+            if not is_skimming:
+                _issue(state, command, a)
             return DISPATCHED
         if opcode == _SET:
             if b >= _DIV and command[STARTS + 1] == 0:
                 return _faulted(command, _BY_ZERO)
             state[_REGISTERS + a] = _calculate(b, command[STARTS], command[STARTS + 1])
+        elif is_skimming and opcode in (_WAIT, _SIGNAL):
+            state[_SKIMMED] = mix(state[_SKIMMED], opcode + (a << 8) + (b << 16) + (c << 32))
         elif opcode == _WAIT:
             _wait(state, a, b, c)
         elif opcode == _SIGNAL:
@@ -282,7 +317,7 @@ def _resolve(
 
 @jit_inner
 def _size_fault(command: np.ndarray, loop_count: int, is_transfer: bool) -> int:
-    """Within these limits, no count or position that follows from a command can overflow."""
+    """Check the limits within which no count or position of a command can overflow."""
     points = 1.0
     for loop in range(loop_count):
         points *= max(command[EXTENTS + loop], 0)
@@ -298,12 +333,9 @@ def _faulted(command: np.ndarray, cause: int) -> int:
 
 
 @jit_inner
-def _dispatch(state: np.ndarray, command: np.ndarray, queue: int, loop_count: int) -> None:
-    command[QUEUE] = queue
+def _issue(state: np.ndarray, command: np.ndarray, queue: int) -> None:
     for awaited in range(QUEUE_COUNT):
         command[NEEDS + awaited] = state[_NEEDS + queue * QUEUE_COUNT + awaited]
-    for loop in range(loop_count):
-        command[EXTENTS + loop] = max(command[EXTENTS + loop], 0)
     state[_ISSUED + queue] += 1
 
 

@@ -9,7 +9,7 @@ _LOW_31_BITS = (1 << 31) - 1
 
 @jit_inner
 def locate(device: Record, address: int) -> tuple[int, int, int, int]:
-    """The channel, bank group, bank (numbered across the channel) and row of an address."""
+    """Return the channel, bank group, bank (numbered across the channel) and row of an address."""
     line = address >> device["interleave_shift"]
     channel_shift = device["channel_shift"]
     stripe, channel = _split_channel(device, line >> channel_shift)
@@ -28,7 +28,7 @@ def locate(device: Record, address: int) -> tuple[int, int, int, int]:
 
 @jit_inner
 def _split_channel(device: Record, index: int) -> tuple[int, int]:
-    """Which stripe across the channels an index falls in, and on which channel."""
+    """Return which stripe across the channels an index falls in, and on which channel."""
     channels, bits = device["channels"], device["channel_bits"]
     is_power_of_two = channels == 1 << bits
     stripe = index >> bits if is_power_of_two else index // channels
@@ -42,7 +42,7 @@ def _split_channel(device: Record, index: int) -> tuple[int, int]:
 
 @jit_inner
 def _fold(value: int, bits: int) -> int:
-    """The XOR of a value's low 8 digits of `bits` bits: any power-of-two step visits every sum."""
+    """XOR a value's low 8 digits of `bits` bits, so any power-of-two step visits every sum."""
     value ^= value >> (4 * bits)
     value ^= value >> (2 * bits)
     value ^= value >> bits
@@ -51,7 +51,7 @@ def _fold(value: int, bits: int) -> int:
 
 @jit_inner
 def _scatter(value: int, bits: int) -> int:
-    """A multiplicative hash. A second fold would give one channel's rows the same few banks."""
+    """Hash by multiplying. A second fold would give one channel's rows the same few banks."""
     mixed = _low_bits((value & _LOW_31_BITS) * _GOLDEN_RATIO_32, 32)
     return mixed >> (32 - bits)
 

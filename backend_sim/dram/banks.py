@@ -10,7 +10,7 @@ from npucc.backend_sim.jit import jit_inner
 
 @jit_inner
 def column_ready(device: Record, channel: Record, run: Record) -> int:
-    """When the run's bank and group would allow its first burst."""
+    """Return when the run's bank and group would allow its first burst."""
     direction = run["direction"]
     ready = run["ready"]
     if channel["open_row"][run["bank"]] != run["row"]:
@@ -20,7 +20,7 @@ def column_ready(device: Record, channel: Record, run: Record) -> int:
 
 @jit_inner
 def _activate_time(device: Record, channel: Record, run: Record) -> int:
-    """Rows open while other banks use the bus, from the time the controller could see the run."""
+    """Find when the run's row can open, which may be while other banks use the bus."""
     seen = max(run["ready"], channel["turned_at"])
     if channel["open_row"][run["bank"]] != NONE:
         seen += device["rp"]

@@ -59,7 +59,7 @@ def serve_next(device: Record, channel: Record, runs: np.ndarray, requests: np.n
 
 @jit_inner
 def _choose_direction(device: Record, channel: Record, oldest: Record) -> None:
-    """Turning the bus round is slow, so writes gather and go in batches."""
+    """Choose reads or writes. Turning the bus round is slow, so writes go in batches."""
     if channel["owed_bursts"] > 0:
         return
     reads, writes = channel["queued_bursts"][READ], channel["queued_bursts"][WRITE]
@@ -77,7 +77,7 @@ def _choose_direction(device: Record, channel: Record, oldest: Record) -> None:
 
 @jit_inner
 def _choose_run(device: Record, channel: Record, runs: np.ndarray) -> tuple[int, int, int]:
-    """The run before the chosen one in the list, the chosen one, and when it starts."""
+    """Return the run before the chosen one in the list, the chosen one, and when it starts."""
     direction = channel["direction"]
     bus_ready = max(channel["bus_free"], channel["direction_ready"][direction])
     best_previous, best, best_ready = NONE, NONE, NEVER

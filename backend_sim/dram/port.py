@@ -26,7 +26,7 @@ def pool(memories: Memories, number: int) -> Memory:
 
 @jit_inner
 def has_room(memory: Memory, bursts: int) -> bool:
-    """Whether so many bursts can be added; if not, the caller's Python side calls `with_room`."""
+    """Tell whether so many bursts can be added. If not, Python must call `with_room`."""
     return memory.device[0]["queued_runs"] + bursts <= len(memory.runs)
 
 
@@ -138,7 +138,7 @@ def advance(memory: Memory, now: int) -> None:
 
 @jit_inner
 def take_finished(device: Record, requests: np.ndarray) -> int:
-    """The next request whose `finish` is known. There is one unless `first_finished` is NONE."""
+    """Take the next request whose `finish` is known. `first_finished` must not be NONE."""
     index = device["first_finished"]
     device["first_finished"] = requests[index]["next"]
     return index

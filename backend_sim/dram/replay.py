@@ -61,7 +61,7 @@ def replay(accesses: Iterable[Access] | np.ndarray, dram: Dram) -> Replay:
 
 
 def _checked(accesses: Iterable[Access] | np.ndarray, dram: Dram) -> np.ndarray:
-    """The accesses as rows of a new array."""
+    """Return the accesses as rows of a new array."""
     if dram.model != "banked":
         raise Error("A trace is replayed on the banked model only. Set dram.model to banked.")
     try:

@@ -24,7 +24,7 @@ ACTIVATE_WINDOW = 4
 
 
 def record(names: str, **others: Any) -> np.dtype:
-    """A record type: each of `names` is an int64, and `others` give a shape or a type."""
+    """Make a record type: each of `names` is an int64, and `others` give a shape or a type."""
     fields: list[Any] = [(name, np.int64) for name in names.split()]
     for name, kind in others.items():
         fields.append((name, np.int64, kind) if isinstance(kind, int | tuple) else (name, kind))
@@ -83,7 +83,7 @@ class Memory(NamedTuple):
 
 
 def new_memory(dram: Dram, *, requests: int, ideal_clock_hz: float) -> Memory:
-    """An idle DRAM. An ideal one has no clock of its own, and counts in `ideal_clock_hz`."""
+    """Make an idle DRAM. An ideal one has no clock of its own, and counts in `ideal_clock_hz`."""
     device = np.zeros(1, DEVICE)
     settings = _address_map(dram) | _controller(dram) | _command_distances(dram)
     settings["ideal_cycles_per_byte"] = ideal_clock_hz / dram.peak_bytes_per_second
@@ -121,7 +121,7 @@ OneOrMany = TypeVar("OneOrMany", Memory, Memories)
 
 
 def with_room(memory: OneOrMany, runs: int) -> OneOrMany:
-    """The same DRAM, able to take `runs` more."""
+    """Return the same DRAM, able to take `runs` more."""
     needed, size = int(memory.device["queued_runs"].max()) + runs, memory.runs.shape[-1]
     if needed <= size:
         return memory

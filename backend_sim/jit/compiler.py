@@ -17,7 +17,7 @@ import llvmlite.binding as llvm
 import numba
 from llvmlite import ir
 from numba import extending
-from numba.core import cgutils, codegen, cpu, types
+from numba.core import cgutils, codegen, compiler, cpu, types
 from numba.core.typing.templates import AttributeTemplate
 from numba.np.arrayobj import populate_array
 
@@ -25,7 +25,32 @@ from npucc.backend_sim import jit
 from npucc.backend_sim.jit.arguments import ArrayLayout, Layout, TupleLayout, word_count
 from npucc.backend_sim.jit.native import ENTRY_SYMBOL, target_machine
 
+# Passes for features that the simulator does not use: closures, array expressions and the like.
+_NEEDLESS_PASSES = {
+    "dead_branch_prune",
+    "find_literally",
+    "inline_closure_likes",
+    "inline_inlinables",
+    "inline_overloads",
+    "literal_unroll",
+    "LiteralPropagation",
+    "make_function_op_code_to_jit_function",
+    "nopython_rewrites",
+    "rewrite_semantic_constants",
+    "with_lifting",
+}
+
+
+class _ShortPipeline(compiler.CompilerBase):
+    def define_pipelines(self) -> list[Any]:
+        manager = compiler.DefaultPassBuilder.define_nopython_pipeline(self.state)
+        manager.passes = [each for each in manager.passes if each[0].name() not in _NEEDLESS_PASSES]
+        manager.finalize()
+        return [manager]
+
+
 _OPTIONS: Any = {
+    "pipeline_class": _ShortPipeline,
     "_nrt": False,  # counting references to arrays costs three times the useful work
     "error_model": "numpy",
     "no_cpython_wrapper": True,
@@ -66,7 +91,10 @@ def _object_code(entry_name: str) -> bytes:
         if not value.is_declaration and value.name != entry_name:
             value.linkage = "internal"
     module.get_function(entry_name).name = ENTRY_SYMBOL
-    builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=3))
+    # Level 1 takes half the time of level 3, and the engine runs within a tenth as quickly.
+    tuning = llvm.create_pipeline_tuning_options(speed_level=1)
+    tuning.loop_vectorization = True
+    builder = llvm.create_pass_builder(machine, tuning)
     builder.getModulePassManager().run(module, builder)
     return bytes(machine.emit_object(module))
 

@@ -46,15 +46,15 @@ class Machine:
         return self._through("switch", source, target, self.topology.link)
 
     def neighbours(self, chip: int) -> Sequence[int]:
-        """Where a ring may go next."""
+        """Return where a ring may go next."""
         return range(self.chips)
 
     def walk_position(self, chip: int) -> int:
-        """Its place on a walk over all chips that keeps to short routes."""
+        """Return a chip's place on a walk over all chips that keeps to short routes."""
         return chip
 
     def nic_distance(self, chip: int, nic: int) -> int:
-        """Every chip reaches every NIC directly; they are dealt out in turn."""
+        """Measure how far a NIC is. Every chip reaches each one; they are dealt out in turn."""
         return int(chip % self.topology.nic_count != nic)
 
     def nic_route(self, chip: int, nic: int, is_leaving: bool) -> Route:
@@ -203,7 +203,7 @@ class Fabric:
         return leaving.then(self._on(there, self.machine.nic_route(target, nic, is_leaving=False)))
 
     def by_machine(self, ranks: Sequence[int]) -> dict[int, tuple[int, ...]]:
-        """The chips of these ranks within each machine, keyed by the machine's first rank."""
+        """Group the chips of these ranks by machine, keyed by its first rank."""
         chips: dict[int, list[int]] = {}
         for rank in sorted(ranks):
             chips.setdefault(rank - rank % self.machine.chips, []).append(rank % self.machine.chips)

@@ -81,7 +81,7 @@ class Planner:
                 yield from self._round(lanes, adds=False)
 
     def _lanes(self, group: tuple[int, ...], first: int, end: int) -> list["_Lane"]:
-        """Each chip's part of the elements, divided among the group's rings."""
+        """Return each chip's part of the elements, divided among the group's rings."""
         rings, bounds = self.rings(group), _split(first, end, [1] * len(group))
         cuts = _split(bounds[:-1, None], bounds[1:, None], [ring.weight for ring in rings])
         places = {rank: place for place, rank in enumerate(group)}
@@ -129,7 +129,7 @@ class Planner:
             yield from self._round(lanes, adds)
 
     def _nics(self, chips: Sequence[int]) -> list[list[int]]:
-        """Each chip's NICs: the nearest of those that are least used."""
+        """Return each chip's NICs: the nearest of those that are least used."""
         uses, distance = [0] * self.fabric.topology.nic_count, self.fabric.machine.nic_distance
         dealt: list[list[int]] = [[] for _ in chips]
         for _ in range(max(len(uses) // len(chips), 1)):
@@ -191,7 +191,7 @@ def _chain_edges(order: Sequence[int]) -> Iterator[tuple[int, int, int]]:
 
 
 def _binary_edges(order: Sequence[int]) -> Iterator[tuple[int, int, int]]:
-    """The first chip over a balanced tree of the others, whose subtrees are runs of neighbours."""
+    """Put the first chip over a balanced tree of the others, with neighbours in each subtree."""
 
     def below(parent: int, chips: Sequence[int], depth: int) -> Iterator[tuple[int, int, int]]:
         if chips:

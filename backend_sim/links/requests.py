@@ -44,7 +44,7 @@ class Request:
         return self.instruction.ranks or tuple(range(chips))
 
     def ranges(self, first: int, end: int) -> Iterator[tuple[int, int]]:
-        """The addresses and bytes in DRAM of the row's elements from `first` to before `end`."""
+        """Yield the DRAM addresses and bytes of the elements from `first` to before `end`."""
         at, stop = first * self.dtype.size_bytes, end * self.dtype.size_bytes
         while at < stop:
             number = bisect_right(self._offsets, at) - 1
@@ -83,7 +83,7 @@ def request_of(
 
 
 def meeting_point(code: Sequence[isa.Instruction], pcs: Sequence[int]) -> isa.Linking | None:
-    """The COLLECTIVE or AWAIT at which a chip's cores have met; None for a plain BARRIER."""
+    """Return the COLLECTIVE or AWAIT at which a chip's cores have met; None for a BARRIER."""
     for pc in pcs:
         if isinstance(instruction := code[pc], isa.Linking):
             if other := set(pcs) - {pc}:
@@ -119,7 +119,7 @@ def require_alone(instruction: isa.Linking, pc: int) -> None:
 
 
 def require_alike(requests: Mapping[int, Request]) -> None:
-    """The chips of a group, by rank, must ask for the same thing."""
+    """Refuse a collective unless all chips of its group, by rank, ask for the same thing."""
     (first_rank, first), *others = requests.items()
     for rank, other in others:
         if _meaning(other) != _meaning(first):
@@ -135,7 +135,7 @@ def _meaning(request: Request) -> tuple[object, ...]:
 
 
 def deadlock(heads: Sequence[Request | None]) -> Error:
-    """The error for chips that cannot go on, given what heads each one's link queue."""
+    """Return the error for chips that cannot go on, given what heads each one's link queue."""
     groups: dict[tuple[int, ...], list[int]] = {}
     for rank, head in enumerate(heads):
         if head:
@@ -159,7 +159,7 @@ def deadlock(heads: Sequence[Request | None]) -> Error:
 
 
 def name_ranks(ranks: Sequence[int], in_order: bool = False) -> str:
-    """As in "ranks 0-3, 6"."""
+    """Name some ranks in a message, as in "ranks 0-3, 6"."""
     runs: list[list[int]] = []
     for rank in ranks if in_order else sorted(ranks):
         if runs and runs[-1][1] == rank - 1:

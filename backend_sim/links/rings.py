@@ -118,7 +118,7 @@ def _search(
 
 
 def _open(machine: Machine, rings: Sequence[Ring], lanes: int) -> list[tuple[int, ...]]:
-    """For each lane, a ring cut open where the busiest links, those to its NIC too, get least."""
+    """Cut each lane's ring open where the busiest links, those to its NIC too, get least."""
     seconds_per_byte = 1 / np.array(machine.bytes_per_second)
     load, paths = np.zeros(len(seconds_per_byte)), []
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from npucc.backend_sim import sequencer
-from npucc.backend_sim.dram.state import NEVER, Record, new_memories
+from npucc.backend_sim.dram.state import NEVER, NONE, Record, new_memories
 from npucc.backend_sim.sequencer import QUEUE_COUNT
 from npucc.backend_sim.timing import state
 from npucc.backend_sim.timing.events import new_events
@@ -23,12 +23,16 @@ _MAX_REQUEST_BYTES = 32 * 1024
 # The most of a long controller latency that the DRAM's choices may be put off by.
 _MAX_DEFERRAL_CYCLES = 64
 _TRACE_ROWS = 2**14
+# Room for the iterations of all cores, and of each. Longer intervals are listed more coarsely.
+_ITERATIONS, _LEAST_ITERATIONS = 2**14, 2**9
+_ROW_CYCLES = 128  # that are timed between two skips
+_SAMPLES_PER_LAYER, _SPARE_SAMPLES = 2, 256
 
 
 def new_machine(
-    placements: Sequence[Placement], config: Config, traces_dram: bool, logs: bool
+    placements: Sequence[Placement], config: Config, exact: bool, traces_dram: bool, logs: bool
 ) -> Machine:
-    """An idle machine, whose tasks are those of the placements in turn."""
+    """Make an idle machine, whose tasks are those of the placements in turn."""
     chip = np.zeros(1, state.CHIP)
     for name, value in (_core_settings(config) | _dma_settings(config)).items():
         chip[name] = value
@@ -44,6 +48,11 @@ def new_machine(
     log_rows = _TRACE_ROWS + 1 + cores + QUEUE_COUNT + len(DMA_QUEUES) * ring_requests
     chip["most_logged"] = _TRACE_ROWS
     network, links = new_network(config)
+    counters = np.zeros(sum(len(task.binary.manifest.layers) for task in tasks), state.COUNTERS)
+    counter_words = counters.view(np.int64).reshape(len(counters), -1)
+    widest = max(len(placement.job.chip_cores) for placement in placements)
+    iterations = 0 if exact else max(_ITERATIONS // widest, _LEAST_ITERATIONS)
+    samples = 0 if exact else _SAMPLES_PER_LAYER * len(counters) + _SPARE_SAMPLES
     machine = Machine(
         chip=chip,
         code=code,
@@ -57,15 +66,24 @@ def new_machine(
         units=np.zeros((cores, QUEUE_COUNT), state.UNIT),
         slots=np.zeros((cores, QUEUE_COUNT, _power_of_two(config.queue_depth)), state.SLOT),
         receipts=np.zeros(rings * ring_requests, state.RECEIPT),
-        counters=np.zeros(sum(len(task.binary.manifest.layers) for task in tasks), state.COUNTERS),
+        counters=counters,
+        counter_words=counter_words,
+        has_worked=np.zeros((len(counters), widest), np.uint8),
         events=new_events(cores + len(pools)),
         network=network,
         links=links,
+        link_cycles=np.zeros((len(tasks), len(links))),
         memories=new_memories(
             [dram_of(channels, config) for channels in pools],
             requests=rings * ring_requests,
             ideal_clock_hz=config.clock_hz,
         ),
+        fast_forward=_new_fast_forward(config, exact),
+        iterations=np.empty((widest, iterations), state.ITERATION),
+        contexts=np.empty(2 * iterations, np.int64),
+        known_intervals=np.zeros(2 * samples, state.KNOWN_INTERVAL),
+        samples=np.empty(samples, state.SAMPLE),
+        sample_words=np.empty((samples, counter_words.shape[1]), np.int64),
         dram_trace=np.empty((trace_rows if traces_dram else 0, 4), np.int64),
         log=np.zeros(log_rows if logs else 0, state.EVENT),
     )
@@ -82,8 +100,24 @@ def new_machine(
         np.arange(rings).reshape(cores, -1) * ring_requests
     )
     machine.receipts["core"] = np.arange(cores).repeat(len(DMA_QUEUES) * ring_requests)
-    machine.receipts["site"] = machine.cores["site"][machine.receipts["core"]]
+    for name in ("site", "task"):
+        machine.receipts[name] = machine.cores[name][machine.receipts["core"]]
+    machine.cores["repeats"] = 1
     return machine
+
+
+def _new_fast_forward(config: Config, exact: bool) -> np.ndarray:
+    dram, settings = config.dram, np.zeros(1, state.FAST_FORWARD)
+    clock_ratio = config.clock_hz / dram.bus_clock_hz if dram.model == "banked" else 0
+    link_bytes_per_cycle = config.network.link_bytes_per_cycle or math.inf
+    on_chip_bytes_per_cycle = min(link_bytes_per_cycle, config.scratchpad.bytes_per_cycle)
+    settings["is_enabled"], settings["task"] = not exact, NONE
+    settings["noise_cycles"] = 1 + dram.timing.rfc * clock_ratio / 2
+    # A skip leaves other rows open than the program would have, which can cost one row cycle.
+    settings["least_timed_cycles"] = _ROW_CYCLES * (dram.timing.ras + dram.timing.rp) * clock_ratio
+    settings["dram_cycles_per_byte"] = config.clock_hz / dram.peak_bytes_per_second
+    settings["on_chip_cycles_per_byte"] = 1 / on_chip_bytes_per_cycle
+    return settings
 
 
 def _place_tasks(machine: Machine, placements: Sequence[Placement]) -> None:
@@ -92,7 +126,7 @@ def _place_tasks(machine: Machine, placements: Sequence[Placement]) -> None:
     for number, (job, task) in enumerate(tasks):
         record, sites = machine.tasks[number], placements[job].job.chip_cores
         record["first_core"], record["cores"] = first_core, len(sites)
-        record["first_layer"] = first_layer
+        record["first_layer"], record["idle_cores"] = first_layer, len(sites)
         cores = machine.cores[first_core : first_core + len(sites)]
         cores["job"], cores["task"], cores["pool"] = job, number, machine.jobs[job]["pool"]
         cores["site"] = sites

@@ -47,13 +47,20 @@ class ChipTiming:
     exposed_cycles: int  # for which its cores waited for the link queue, or had ended before it
     issue_cycles: int  # for which they were held to start collectives
     link_dram_bytes: int  # on the DRAM's bus, for the links
+    is_fast_forwarded: bool  # whether any of its work was
 
 
 class Chip:
     """A chip with its own clock, which is told when the collectives in its queue move data."""
 
     def __init__(
-        self, job: Job, config: Config, chips: int, issue_seconds: float, log: EventLog | None
+        self,
+        job: Job,
+        config: Config,
+        chips: int,
+        issue_seconds: float,
+        log: EventLog | None,
+        exact: bool,
     ) -> None:
         check_jobs([job], config, None)
         if len(job.requests.arrival_cycles) > 1 or job.requests.repeat_cycles is not None:
@@ -62,7 +69,7 @@ class Chip:
         mover = Launch(_mover())
         links = Placement(Job(mover, job.chip_cores[:1]), 1, "links", own.channels, 0, 0, None)
         self._log = log
-        self._driver = Driver([own, links], config, event_log=self._pass_on if log else None)
+        self._driver = Driver([own, links], config, exact, event_log=self._pass_on if log else None)
         (self._cores,), (self._mover,) = self._driver.tasks_by_job
         self._job, self._config, self._chips = job, config, chips
         self._issue_cycles = issue_seconds * config.clock_hz
@@ -113,9 +120,11 @@ class Chip:
     def timing(self) -> ChipTiming:
         """Sum up the chip's run, once `next_request` has found no more collectives."""
         assert self._ended_at is not None
-        total, layers = summarise(self._cores.counters, self._job.start_cycle)
+        total, layers = summarise(
+            self._cores.counters, self._cores.has_worked, self._job.start_cycle
+        )
         exposed_cycles = self._exposed_cycles + self.now - self._ended_at
-        links, _ = summarise(self._mover.counters, 0)
+        links, _ = summarise(self._mover.counters, self._mover.has_worked, 0)
         sums = {name: getattr(total, name) + getattr(links, name) for name in _DRAM_COUNTS}
         cycles = total.cycles + self.now - total.end_cycle
         code = self._job.binary.code
@@ -129,6 +138,7 @@ class Chip:
             exposed_cycles=exposed_cycles,
             issue_cycles=self._held_cycles,
             link_dram_bytes=links.read_bytes + links.write_bytes,
+            is_fast_forwarded=self._driver.has_skipped,
         )
 
     def _run_until(self, cycle: int) -> None:

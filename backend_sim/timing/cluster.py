@@ -83,17 +83,18 @@ def simulate_chips(
     algorithm: str = "ring",
     symmetry: bool = True,
     event_log: EventLog | None = None,
+    exact: bool = False,
 ) -> ClusterTiming:
     """Run `jobs[r]` at rank r of the topology, each on a chip like `config`.
 
     With `symmetry`, if all ranks have the very same job and all take part in every collective, one
     chip stands for them all. Every message is still laid on its links. In `event_log`, each chip
-    that is simulated is the job of its rank.
+    that is simulated is the job of its rank. `exact` is as in `engine.simulate`.
     """
     requests.require_room(len(jobs), topology)
     count = simulated_chips(jobs) if symmetry else len(jobs)
     kind = _AllChips if count == len(jobs) else _EqualChips
-    simulation = kind(jobs, config, Planner(Fabric(topology), algorithm), event_log)
+    simulation = kind(jobs, config, Planner(Fabric(topology), algorithm), event_log, exact)
     with progress.task("Timing", total=1) as advance:
         shown = 0.0
         for _ in simulation.run():
@@ -129,11 +130,14 @@ class _Simulation:
         config: Config,
         planner: Planner,
         log: EventLog | None,
+        exact: bool,
         count: int,
     ) -> None:
         issue_seconds = planner.fabric.topology.issue_seconds
         logged = zip(jobs, _logs(jobs[:count], log), strict=False)
-        self.chips = [Chip(job, config, len(jobs), issue_seconds, own) for job, own in logged]
+        self.chips = [
+            Chip(job, config, len(jobs), issue_seconds, own, exact) for job, own in logged
+        ]
         self._ranks, self._planner, self._clock_hz = len(jobs), planner, config.clock_hz
         self._cycles_per_byte = config.clock_hz / planner.fabric.bytes_per_second
         self._busy_cycles = np.zeros(len(self._cycles_per_byte))
@@ -157,7 +161,7 @@ class _Simulation:
 
 
 def _accesses(request: Request, step: CollectiveStep, rank: int) -> tuple[Ranges, Ranges]:
-    """What a chip reads and writes in DRAM for a step. Adding does both."""
+    """Return what a chip reads and writes in DRAM for a step. Adding does both."""
     reads: list[tuple[int, int]] = []
     writes: list[tuple[int, int]] = []
     for message in step.wiring.of_rank[rank]:
@@ -176,9 +180,14 @@ class _EqualChips(_Simulation):
     """
 
     def __init__(
-        self, jobs: Sequence[Job], config: Config, planner: Planner, log: EventLog | None
+        self,
+        jobs: Sequence[Job],
+        config: Config,
+        planner: Planner,
+        log: EventLog | None,
+        exact: bool,
     ) -> None:
-        super().__init__(jobs, config, planner, log, 1)
+        super().__init__(jobs, config, planner, log, exact, 1)
 
     def run(self) -> Iterator[None]:
         (chip,) = self.chips
@@ -229,7 +238,7 @@ class _EqualChips(_Simulation):
 def _in_turn(
     links: np.ndarray, starts: np.ndarray, cycles: np.ndarray, free: np.ndarray
 ) -> np.ndarray:
-    """When each use of a link ends, if links serve in the order of `starts`. Moves `free` on."""
+    """Find when each use of a link ends, served in the order of `starts`. Moves `free` on."""
     ends, waiting = np.empty(len(links)), np.lexsort((starts, links))
     while len(waiting):
         is_first = np.diff(links[waiting], prepend=-1) > 0
@@ -264,9 +273,14 @@ class _AllChips(_Simulation):
     """Simulates every chip. An event is a rank being ready for its next step."""
 
     def __init__(
-        self, jobs: Sequence[Job], config: Config, planner: Planner, log: EventLog | None
+        self,
+        jobs: Sequence[Job],
+        config: Config,
+        planner: Planner,
+        log: EventLog | None,
+        exact: bool,
     ) -> None:
-        super().__init__(jobs, config, planner, log, len(jobs))
+        super().__init__(jobs, config, planner, log, exact, len(jobs))
         self._events: list[tuple[float, int]] = []
         self._progress: dict[int, _Progress] = {}
         self._forming: dict[tuple[tuple[int, ...], int], _Collective] = {}

@@ -11,6 +11,7 @@ from npucc.ir.isa import Role
 
 _BATCH, _M, _N, _K = map(ROLES.index, (Role.BATCH, Role.M, Role.N, Role.K))
 ALL_LOOPS = -1
+_MOST_CYCLES = 2.0 * LAST_CYCLE  # so many end the run, but must not overflow first
 
 _matmul_cycles = jit_inner(cycles.matmul_cycles)
 _vector_cycles = jit_inner(cycles.vector_cycles)
@@ -18,10 +19,9 @@ _port_cycles = jit_inner(cycles.port_cycles)
 
 
 @jit_inner
-def perform(
-    chip: Record, operation: Record, command: np.ndarray, counters: Record
-) -> tuple[int, int]:
+def perform(chip: Record, operation: Record, slot: Record, counters: Record) -> tuple[int, int]:
     """Count a command. Returns how long it holds its unit, and how long until it is done."""
+    command, repeats = slot["command"], slot["repeats"]
     points = count_points(operation, command, ALL_LOOPS)
     if points == 0:
         return 0, 0
@@ -29,19 +29,31 @@ def perform(
     for operand in range(operation["operands"]):
         elements = count_points(operation, command, operation["operand_loops"][operand])
         moved_bytes += elements * operation["operand_bytes"][operand]
-    counters["scratchpad_bytes"] += moved_bytes
-    counters["vector_operations"] += points * operation["operations_per_point"]
+    counters["scratchpad_bytes"] += repeats * moved_bytes
+    counters["vector_operations"] += repeats * points * operation["operations_per_point"]
     if operation["mac_dtype"] != NONE:
-        counters["macs"][operation["mac_dtype"]] += points
+        counters["macs"][operation["mac_dtype"]] += repeats * points
 
+    busy, latency = cost(chip, operation, command)
+    port_cycles = min(_port_cycles(moved_bytes, chip["port_bytes_per_cycle"]), _MOST_CYCLES)
+    if port_cycles > busy:
+        busy = port_cycles
+        counters["port_cycles"][command[QUEUE]] += repeats * int(busy)
+    return int(busy), int(busy + latency)
+
+
+@jit_inner
+def cost(chip: Record, operation: Record, command: np.ndarray) -> tuple[float, float]:
+    """Return a command's cycles on its unit, the scratchpad's rate apart, and its latency."""
+    points = count_points(operation, command, ALL_LOOPS)
+    if points == 0:
+        return 0.0, 0.0
     if command[QUEUE] == MATRIX:
         busy, latency = _array_cycles(chip, operation, command)
     else:
         busy = _vector_cycles(points, operation["slots_per_point"], chip["lanes"], chip["alus"])
         latency = float(chip["vector_latency_cycles"])
-    busy = max(busy, _port_cycles(moved_bytes, chip["port_bytes_per_cycle"]))
-    busy = min(busy, 2.0 * LAST_CYCLE)  # it ends the run, but must not overflow first
-    return int(busy), int(busy + latency)
+    return min(busy, _MOST_CYCLES), latency
 
 
 @jit_inner
@@ -63,7 +75,7 @@ def _array_cycles(chip: Record, operation: Record, command: np.ndarray) -> tuple
 
 @jit_inner
 def count_points(operation: Record, command: np.ndarray, loops: int) -> int:
-    """The product of the extents of the loops whose bits are set."""
+    """Return the product of the extents of the loops whose bits are set."""
     points = 1
     for loop in range(operation["loops"]):
         if loops >> loop & 1:

@@ -6,8 +6,7 @@ from npucc.backend_sim import sequencer
 from npucc.backend_sim.dram.state import NEVER, Record
 from npucc.backend_sim.jit import jit_inner
 from npucc.backend_sim.sequencer import COMMAND_WORDS, LAYER, PC, QUEUE, QUEUE_COUNT
-from npucc.backend_sim.timing import accounts, cursor, events, unit
-from npucc.backend_sim.timing.compute import ALL_LOOPS, count_points
+from npucc.backend_sim.timing import accounts, cursor, events, fast_forward, sampling, unit
 from npucc.backend_sim.timing.state import (
     BARRIER,
     DMA_QUEUES,
@@ -42,13 +41,15 @@ def step(machine: Machine, index: int) -> None:
     for queue in range(QUEUE_COUNT):
         next_time = min(next_time, unit.work(machine, index, queue))
     events.schedule(machine.events, index, next_time)
+    if core["is_sampled"]:
+        core["repeats"] = sampling.current_repeats(machine, index)
 
     layer = _oldest_layer(units, machine.slots[index])
     if layer == NEVER:
         layer = _stop(machine, index)
     if layer != core["layer"]:
         core["layer"] = layer
-        accounts.follow_layer(machine, task, now)
+        accounts.follow_layer(machine, task, machine.chip[0]["now"])
 
 
 @jit_inner
@@ -64,6 +65,8 @@ def _dispatch(machine: Machine, index: int) -> None:
             core["status"] = _status_after(reason)
             if core["status"] != QUEUE_FULL:
                 return
+            if core["is_sampled"]:
+                sampling.follow_plan(machine, index)
         if command[LAYER] >= machine.tasks[core["task"]]["stop_layer"]:
             core["status"] = STOPPING
             return
@@ -75,23 +78,17 @@ def _dispatch(machine: Machine, index: int) -> None:
         if command[QUEUE] in DMA_QUEUES and not cursor.stays_in_memory(operation, command):
             core["status"] = OUT_OF_MEMORY
             return
-        if not _claim_indices(core, operation, slot):
+        slot["first_index"] = core["next_index"]  # only dispatch is in program order
+        if not cursor.claim_indices(core, operation):
             core["status"] = OUT_OF_INDICES
             return
         for word in range(COMMAND_WORDS):
             slot["command"][word] = command[word]
+        slot["iteration"] = core["iteration"]
+        slot["repeats"] = core["fetched_repeats"] if core["is_sampled"] else 1
         queue["dispatched"] += 1
         core["top_layer"] = max(core["top_layer"], command[LAYER])
         core["status"] = FETCHING
-
-
-@jit_inner
-def _claim_indices(core: Record, operation: Record, slot: Record) -> bool:
-    """Give a gather its part of the index stream, here since only dispatch is in program order."""
-    slot["first_index"] = core["next_index"]
-    if operation["gather_limit"] and count_points(operation, core["command"], ALL_LOOPS):
-        core["next_index"] += count_points(operation, core["command"], operation["index_loops"])
-    return not core["has_indices"] or core["next_index"] <= core["end_index"]
 
 
 @jit_inner
@@ -107,7 +104,7 @@ def _status_after(reason: int) -> int:
 
 @jit_inner
 def _oldest_layer(units: np.ndarray, slots: np.ndarray) -> int:
-    """The lowest layer at the head of a queue, or NEVER if all are empty."""
+    """Return the lowest layer at the head of a queue, or NEVER if all are empty."""
     layer = NEVER
     for queue in range(QUEUE_COUNT):
         done = units[queue]["done"]
@@ -123,6 +120,8 @@ def _stop(machine: Machine, index: int) -> int:
     task, status = machine.tasks[core["task"]], core["status"]
     if status in (ENDING, STOPPING, DRAINING):
         task["idle_cores"] += 1
+        if task["idle_cores"] == task["cores"] and machine.fast_forward[0]["task"] == core["task"]:
+            fast_forward.end_interval(machine, task)
     if status == ENDING:
         core["status"] = FINISHED
         return NEVER
@@ -144,6 +143,7 @@ def _join(chip: Record, task: Record, cores: np.ndarray, heap: np.ndarray) -> No
     if task["joined"] < task["cores"]:
         return
     task["joined"] = task["idle_cores"] = 0
+    task["begins_interval"] = True
     for member in range(task["first_core"], task["first_core"] + task["cores"]):
         cores[member]["status"] = FETCHING
         events.schedule(heap, member, chip["now"] + chip["barrier_cycles"])

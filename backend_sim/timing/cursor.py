@@ -5,6 +5,7 @@ import numpy as np
 from npucc.backend_sim.dram.state import Record
 from npucc.backend_sim.jit import jit_inner
 from npucc.backend_sim.sequencer import ADDRESSES, EXTENTS, STARTS
+from npucc.backend_sim.timing.compute import ALL_LOOPS, count_points
 
 _EXACT_BYTES = 2.0**49  # above any memory, and a dozen such numbers still add up exactly
 _LOW_31_BITS = (1 << 31) - 1
@@ -45,7 +46,7 @@ def begin(unit: Record, operation: Record, command: np.ndarray) -> tuple[int, in
 
 @jit_inner
 def stays_in_memory(operation: Record, command: np.ndarray) -> bool:
-    """Whether all that a transfer can touch is in its space. Floats cannot wrap into range."""
+    """Tell whether a transfer stays in its space. Floats are used, since they cannot wrap."""
     low = float(command[ADDRESSES])
     reach = float(max(operation["gather_limit"] - 1, 0)) * operation["gather_stride_bytes"]
     span, is_exact = operation["element_bytes"] + abs(reach), abs(low) < _EXACT_BYTES
@@ -64,7 +65,10 @@ def stays_in_memory(operation: Record, command: np.ndarray) -> bool:
 
 @jit_inner
 def _inside(extent: int, start: int, step: int, limit: int) -> tuple[int, int]:
-    """The first of the positions i < extent with 0 <= start + step * i < limit, and how many."""
+    """Find the first position i < extent with 0 <= start + step * i < limit, and how many do."""
+    if step == 1:  # the usual case needs no division
+        first = max(-start, 0)
+        return first, max(min(extent, limit - start) - first, 0)
     if step == 0:
         return 0, extent if 0 <= start < limit else 0
     if step < 0:
@@ -107,8 +111,16 @@ def move(unit: Record, size_bytes: int) -> bool:
 
 
 @jit_inner
+def claim_indices(core: Record, operation: Record) -> bool:
+    """Step over the indices of the core's command, if it has any. Returns False if they run out."""
+    if operation["gather_limit"] and count_points(operation, core["command"], ALL_LOOPS):
+        core["next_index"] += count_points(operation, core["command"], operation["index_loops"])
+    return not core["has_indices"] or core["next_index"] <= core["end_index"]
+
+
+@jit_inner
 def gathered_bytes(unit: Record, operation: Record, core: Record, indices: np.ndarray) -> int:
-    """What the current index adds to the address. With no stream, indices are spread evenly."""
+    """Return what the current index adds to the address. With no stream, spread them evenly."""
     position = unit["index_position"]
     if core["has_indices"]:
         return indices[position] * operation["gather_stride_bytes"]

@@ -22,31 +22,32 @@ def start(machine: Machine, core: int, unit: Record, slot: Record) -> None:
     """Pay for issuing a transfer and for filling its padding, and aim the cursor."""
     chip, command = machine.chip[0], slot["command"]
     operation, counters = machine.operations[command[PC]], machine.counters[slot["counters"]]
-    slot["merging"] = False
+    slot["merging"], repeats = False, slot["repeats"]
     elements, real_elements = cursor.begin(unit, operation, command)
     unit["index_position"] += slot["first_index"]
     tile_elements = elements if command[QUEUE] == LOAD else real_elements
-    counters["scratchpad_bytes"] += tile_elements * operation["tile_element_bytes"]
+    counters["scratchpad_bytes"] += repeats * tile_elements * operation["tile_element_bytes"]
+    counters["issue_cycles"][command[QUEUE]] += repeats * chip["issue_cycles"]
     unit["port_free"] = max(unit["port_free"], chip["now"] + chip["issue_cycles"])
     unit["passes_left"] = 1 + operation["read_first"] if real_elements else 0
     port_bytes = (tile_elements - real_elements) * operation["tile_element_bytes"]
     if operation["space"] != DRAM and real_elements:
         runs = real_elements * operation["element_bytes"] // unit["run_bytes"]
         unit["pass_bytes"] = unit["bytes_left"] = runs * max(unit["run_bytes"], _WORD_BYTES)
-        moved_bytes = unit["passes_left"] * runs * unit["run_bytes"]
+        moved_bytes = repeats * unit["passes_left"] * runs * unit["run_bytes"]
         counters["shared_bytes"] += moved_bytes * (operation["space"] == SHARED)
         counters["scratchpad_bytes"] += moved_bytes * (operation["space"] == SCRATCHPADS)
-        unit["other_site"] = _owner(machine, core, operation, unit["address"])
+        unit["other_site"] = owner_site(machine, core, operation, unit["address"])
         if unit["other_site"] == machine.cores[core]["site"]:
             port_bytes += unit["passes_left"] * unit["pass_bytes"]
             unit["passes_left"] = 0
             slot["copy_cycles"] = math.ceil(port_bytes / chip["port_bytes_per_cycle"])
-    _use_port(chip, unit, slot, port_bytes)
+    _use_port(chip, unit, slot, counters, port_bytes)
 
 
 @jit_inner
-def _owner(machine: Machine, core: int, operation: Record, address: int) -> int:
-    """The site whose scratchpad a transfer's tensor lies in, or NONE."""
+def owner_site(machine: Machine, core: int, operation: Record, address: int) -> int:
+    """Return the site whose scratchpad a transfer's tensor lies in, or NONE."""
     if operation["space"] != SCRATCHPADS:
         return NONE
     task = machine.tasks[machine.cores[core]["task"]]
@@ -56,14 +57,15 @@ def _owner(machine: Machine, core: int, operation: Record, address: int) -> int:
 
 @jit_inner
 def become_oldest(chip: Record, slot: Record) -> None:
-    """A copy within the scratchpad may read what earlier transfers wrote, so it follows them."""
+    """Start a copy within the scratchpad, which may read what earlier transfers wrote."""
     slot["finish"] = max(slot["finish"], chip["now"] + slot["copy_cycles"])
 
 
 @jit_inner
-def _use_port(chip: Record, unit: Record, slot: Record, size_bytes: int) -> None:
-    """The scratchpad's rate spaces the requests, and bounds when the transfer can end."""
+def _use_port(chip: Record, unit: Record, slot: Record, counters: Record, size_bytes: int) -> None:
+    """Move bytes at the scratchpad's rate, which spaces the requests and bounds the end."""
     cycles = size_bytes / chip["port_bytes_per_cycle"]
+    counters["port_cycles"][slot["command"][QUEUE]] += int(slot["repeats"] * cycles + 0.5)
     unit["port_free"] = max(unit["port_free"], chip["now"]) + cycles
     unit["free_at"] = int(unit["port_free"])
     whole_cycle = math.ceil(unit["port_free"] - port.ROUNDING_SLACK)
@@ -72,7 +74,7 @@ def _use_port(chip: Record, unit: Record, slot: Record, size_bytes: int) -> None
 
 @jit_inner
 def has_credit(chip: Record, unit: Record, slot: Record) -> bool:
-    """Whether the transfer under way may send a request, the scratchpad's rate apart."""
+    """Tell whether the transfer under way may send a request, the scratchpad's rate apart."""
     if slot["merging"] and unit["passes_left"] == 1:
         return slot["open_requests"] == 0
     return unit["bursts_in_flight"] + chip["request_bursts"] <= chip["in_flight_bursts"]
@@ -93,26 +95,27 @@ def send_request(machine: Machine, core: int, unit: Record, slot: Record) -> Non
     is_read = command[QUEUE] == LOAD or unit["passes_left"] == 2
     receipt["direction"] = READ if is_read else WRITE
     receipt["command_number"] = unit["started"] - 1
+    receipt["repeats"] = repeats = slot["repeats"]
     receipt["is_dram"] = operation["space"] == DRAM
     if receipt["is_dram"]:
         size_bytes = _send_to_dram(machine, machine.cores[core], unit, operation, index)
-        counters["requested_bytes"][receipt["direction"]] += size_bytes
-        counters["network_bytes"] += receipt["bursts"] << chip["burst_shift"]
+        counters["requested_bytes"][receipt["direction"]] += repeats * size_bytes
+        counters["network_bytes"] += repeats * receipt["bursts"] << chip["burst_shift"]
     else:
         size_bytes = _send_on_chip(machine, unit, receipt)
-        counters["network_bytes"] += size_bytes
+        counters["network_bytes"] += repeats * size_bytes
     unit["sent"] += 1
     unit["bursts_in_flight"] += receipt["bursts"]
     slot["open_requests"] += 1
     slot["merging"] = is_read and command[QUEUE] != LOAD
     tile_bytes = size_bytes * operation["tile_element_bytes"] // operation["element_bytes"]
-    _use_port(chip, unit, slot, 0 if slot["merging"] else tile_bytes)
+    _use_port(chip, unit, slot, counters, 0 if slot["merging"] else tile_bytes)
 
 
 @jit_inner
 def _send_on_chip(machine: Machine, unit: Record, receipt: Record) -> int:
-    """A request to another core or the shared memory, whose time is known at once."""
-    chip, net = machine.chip[0], machine.network[0]
+    """Send a request to another core or the shared memory. Its time is known at once."""
+    chip = machine.chip[0]
     shift = chip["burst_shift"]
     size_bytes = min(unit["bytes_left"], chip["request_bursts"] << shift)
     unit["bytes_left"] -= size_bytes
@@ -120,11 +123,11 @@ def _send_on_chip(machine: Machine, unit: Record, receipt: Record) -> int:
         unit["bytes_left"] = unit["pass_bytes"]
         unit["passes_left"] -= 1
     receipt["bursts"] = ((size_bytes - 1) >> shift) + 1
-    network.leave(net, machine.links, receipt, chip["now"], size_bytes)
+    network.leave(machine, receipt, size_bytes)
     if unit["other_site"] == NONE:
-        network.reach_shared(net, machine.links, receipt, size_bytes)
+        network.reach_shared(machine, receipt, size_bytes)
     else:
-        network.reach_core(net, machine.links, receipt, unit["other_site"], size_bytes)
+        network.reach_core(machine, receipt, unit["other_site"], size_bytes)
     receipt["returns_at"] = return_time(receipt, float(chip["now"]))
     return size_bytes
 
@@ -133,7 +136,7 @@ def _send_on_chip(machine: Machine, unit: Record, receipt: Record) -> int:
 def _send_to_dram(
     machine: Machine, core: Record, unit: Record, operation: Record, index: int
 ) -> int:
-    """Returns the bytes asked for."""
+    """Send a request to DRAM, over the network. Returns the bytes asked for."""
     chip, net = machine.chip[0], machine.network[0]
     memory = port.pool(machine.memories, core["pool"])
     device, request, receipt = memory.device[0], memory.requests[index], machine.receipts[index]
@@ -144,7 +147,7 @@ def _send_to_dram(
 
     receipt["bursts"], receipt["returns_at"] = request["bursts"], NEVER
     bus_bytes = request["bursts"] << device["burst_shift"]
-    network.leave(net, machine.links, receipt, chip["now"], bus_bytes)
+    network.leave(machine, receipt, bus_bytes)
     for number in range(0 if net["is_uniform"] else len(memory.channels)):
         channel = memory.channels[number]
         part_bytes = float(channel["added_bursts"] << device["burst_shift"])
@@ -152,7 +155,7 @@ def _send_to_dram(
         if device["is_ideal"]:
             part_bytes = bus_bytes / len(memory.channels)
         if part_bytes:
-            network.reach_site(net, machine.links, receipt, channel["site"], part_bytes)
+            network.reach_site(machine, receipt, channel["site"], part_bytes)
     shares.charge(chip, machine.jobs, machine.jobs[core["job"]], receipt)
     receipt["latency_cycles"] += chip["dram_latency_cycles"]
     return size_bytes
@@ -160,7 +163,7 @@ def _send_to_dram(
 
 @jit_inner
 def return_time(receipt: Record, served_at: float) -> int:
-    """When a request is back at its core, given when its memory has moved the data."""
+    """Return when a request is back at its core, given when its memory has moved the data."""
     moved_at = max(served_at, receipt["carried_at"])
     return math.ceil(moved_at - port.ROUNDING_SLACK) + receipt["latency_cycles"]
 
@@ -204,18 +207,22 @@ def take_back(machine: Machine, unit: Record, slot: Record, index: int) -> None:
     if not receipt["is_dram"]:
         return
     machine.jobs[machine.cores[receipt["core"]]["job"]]["bursts_in_flight"] -= receipt["bursts"]
-    counters["bus_bytes"][request["direction"]] += request["bursts"] << device["burst_shift"]
+    bursts, activations = (
+        slot["repeats"] * request["bursts"],
+        slot["repeats"] * request["activations"],
+    )
+    counters["bus_bytes"][request["direction"]] += bursts << device["burst_shift"]
     if len(machine.log):
         sent_at, back_at = receipt["sent_at"], receipt["returns_at"]
         event = log.note(machine, REQUEST, receipt["core"], slot["counters"], sent_at, back_at)
         event["direction"] = request["direction"]
         event["size_bytes"] = request["bursts"] << device["burst_shift"]
     if not device["is_ideal"]:
-        counters["activations"] += request["activations"]
-        counters["row_hits"] += request["bursts"] - request["activations"]
+        counters["activations"] += activations
+        counters["row_hits"] += bursts - activations
 
 
 @jit_inner
 def request_index(chip: Record, unit: Record, number: int) -> int:
-    """Where the unit keeps its request of that number."""
+    """Return where the unit keeps its request of that number."""
     return unit["first_request"] + (number & (chip["ring_requests"] - 1))

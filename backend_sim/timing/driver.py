@@ -27,10 +27,12 @@ class Driver:
         self,
         placements: Sequence[Placement],
         config: Config,
+        exact: bool,
         dram_trace: DramTrace | None = None,
         event_log: EventLog | None = None,
     ) -> None:
-        self.machine = new_machine(placements, config, bool(dram_trace), bool(event_log))
+        exact = exact or bool(dram_trace or event_log)  # skipped work has no events to record
+        self.machine = new_machine(placements, config, exact, bool(dram_trace), bool(event_log))
         self._chip, self._dram_trace = self.machine.chip[0], dram_trace
         self._drain = drainer(placements, event_log) if event_log else None
         numbers = count()
@@ -44,6 +46,11 @@ class Driver:
     @property
     def now(self) -> int:
         return int(self._chip["now"])
+
+    @property
+    def has_skipped(self) -> bool:
+        """Whether any work has been fast-forwarded."""
+        return bool(self.machine.fast_forward[0]["skips"])
 
     def run(self, until: int) -> Task | None:
         """Handle some of the events before cycle `until`, and stop early if a task becomes idle.

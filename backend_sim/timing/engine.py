@@ -22,12 +22,16 @@ def simulate(
     slicing: TimeSlicing | None = None,
     dram_trace: DramTrace | None = None,
     event_log: EventLog | None = None,
+    exact: bool = False,
 ) -> Timing:
-    """Run the jobs side by side on one chip. With `slicing` they may share cores."""
+    """Run the jobs side by side on one chip. With `slicing` they may share cores.
+
+    Repeated work is fast-forwarded, unless `exact` is set or events are recorded.
+    """
     check_jobs(jobs, config, slicing)
     slicing = slicing or TimeSlicing("first_come")
     placements = place(jobs, config, slicing.can_preempt)
-    driver = Driver(placements, config, dram_trace, event_log)
+    driver = Driver(placements, config, exact, dram_trace, event_log)
     by_job = zip(placements, driver.tasks_by_job, strict=True)
     servers = [Server(placement, tasks, config.launch_cycles) for placement, tasks in by_job]
     until, shown = schedule(servers, slicing, 0), 0.0
@@ -45,4 +49,6 @@ def simulate(
             advance(done - shown)
             shown = done
     as_listed = sorted(servers, key=lambda server: server.placement.number)
-    return Timing(tuple(server.timing() for server in as_listed), config.clock_hz)
+    return Timing(
+        tuple(server.timing() for server in as_listed), config.clock_hz, driver.has_skipped
+    )

@@ -13,7 +13,7 @@ _NODE = record("time source")
 
 
 def new_events(sources: int) -> np.ndarray:
-    """A heap in which no source is due."""
+    """Return a heap in which no source is due."""
     leaves = 1 << (sources - 1).bit_length()
     nodes = np.zeros(2 * leaves, _NODE)
     nodes["time"], nodes["source"][leaves:] = NEVER, range(leaves)
@@ -22,7 +22,7 @@ def new_events(sources: int) -> np.ndarray:
 
 @jit_inner
 def earliest(events: np.ndarray) -> tuple[int, int]:
-    """The time and source of the next event."""
+    """Return the time and source of the next event."""
     return events[1]["time"], events[1]["source"]
 
 

@@ -71,7 +71,7 @@ def channels_of(jobs: Sequence[Job], number: int, config: Config) -> tuple[int, 
 
 
 def dram_of(channels: Sequence[int], config: Config) -> Dram:
-    """Some of the chip's channels, as a DRAM of their own."""
+    """Return some of the chip's channels, as a DRAM of their own."""
     dram, part = config.dram, len(channels) / config.dram.channels
     bandwidth = dram.bandwidth_bytes_per_second
     return dram.model_copy(

@@ -24,7 +24,7 @@ def note(machine: Machine, kind: int, core: int, layer: int, start: int, end: in
 
 
 def drainer(placements: Sequence[Placement], sink: EventLog) -> Callable[[Machine], None]:
-    """What empties a machine's log into `sink`, with the jobs numbered as the caller lists them."""
+    """Make what empties a machine's log into `sink`, with jobs numbered as they were listed."""
     numbers = np.array([placement.number for placement in placements])
     tasks = [task for placement in placements for task in placement.tasks]
     names = [layer.name for task in tasks for layer in task.binary.manifest.layers]

@@ -3,7 +3,7 @@
 from npucc.backend_sim.dram import port
 from npucc.backend_sim.dram.state import NEVER, NONE, Memory
 from npucc.backend_sim.jit import jit, jit_inner
-from npucc.backend_sim.timing import core, dma, events
+from npucc.backend_sim.timing import core, dma, events, fast_forward
 from npucc.backend_sim.timing.state import (
     BUDGET_SPENT,
     CORE_HALTED,
@@ -36,6 +36,13 @@ def run(machine: Machine, budget: int, until: int) -> tuple[int, int]:
             return NEEDS_ROOM, source
         chip["now"] = time
         if is_core:
+            number, interval = machine.cores[source]["task"], machine.fast_forward[0]
+            if interval["task"] != number:
+                interval["task"] = NONE  # a sample that another task has disturbed is dropped
+            if interval["is_enabled"] and machine.tasks[number]["begins_interval"]:
+                machine.tasks[number]["begins_interval"] = False
+                fast_forward.begin_interval(machine, number, until)
+                continue
             core.step(machine, source)
         else:
             port.advance(memory, int(time / chip["core_cycles_per_dram_cycle"]))

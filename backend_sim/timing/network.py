@@ -11,17 +11,17 @@ import numpy as np
 
 from npucc.backend_sim.dram.state import READ, WRITE, Record
 from npucc.backend_sim.jit import jit_inner
-from npucc.backend_sim.timing.state import LINK, NETWORK
+from npucc.backend_sim.timing.state import LINK, NETWORK, Machine
 from npucc.configs.schema import Config
 
 # `links` holds the shared memory's port, each site's links, and then those between crossbars.
-_SHARED_PORT, _FIRST_SITE_LINK = range(2)
+SHARED_PORT, _FIRST_SITE_LINK = range(2)
 _EAST, _WEST, _SOUTH, _NORTH = range(2, 6)  # after the core's own two, by direction
 _SITE_LINKS = 6
 
 
 def new_network(config: Config) -> tuple[np.ndarray, np.ndarray]:
-    """The network's record, in an array of one, and its idle links."""
+    """Return the network's record, in an array of one, and its idle links."""
     settings = config.network
     chiplet_sites = math.ceil(config.cores / settings.chiplets)
     sites = chiplet_sites * settings.chiplets
@@ -46,47 +46,46 @@ def new_network(config: Config) -> tuple[np.ndarray, np.ndarray]:
 
 
 @jit_inner
-def leave(network: Record, links: np.ndarray, trip: Record, now: int, size_bytes: int) -> None:
+def leave(machine: Machine, trip: Record, size_bytes: int) -> None:
     """Start the trip of a request over its core's own link. Its `site` and `direction` are set."""
-    trip["sent_at"] = trip["carried_at"] = now
+    network = machine.network[0]
+    trip["sent_at"] = trip["carried_at"] = machine.chip[0]["now"]
     trip["latency_cycles"] = 2 * network["hop_cycles"]
-    link = links[_site_link(trip["site"], trip["direction"])]
-    _occupy(link, trip, size_bytes * network["cycles_per_byte"])
+    link = _site_link(trip["site"], trip["direction"])
+    _occupy(machine, link, trip, size_bytes * network["cycles_per_byte"])
 
 
 @jit_inner
-def reach_core(
-    network: Record, links: np.ndarray, trip: Record, core: int, size_bytes: int
-) -> None:
+def reach_core(machine: Machine, trip: Record, core: int, size_bytes: int) -> None:
     """Go on to another core's scratchpad."""
-    reach_site(network, links, trip, core, size_bytes)
-    link = links[_site_link(core, WRITE if trip["direction"] == READ else READ)]
-    _occupy(link, trip, size_bytes * network["cycles_per_byte"])
+    reach_site(machine, trip, core, float(size_bytes))
+    link = _site_link(core, WRITE if trip["direction"] == READ else READ)
+    _occupy(machine, link, trip, size_bytes * machine.network[0]["cycles_per_byte"])
 
 
 @jit_inner
-def reach_shared(network: Record, links: np.ndarray, trip: Record, size_bytes: int) -> None:
+def reach_shared(machine: Machine, trip: Record, size_bytes: int) -> None:
     """Go on to the shared memory, whose addresses are interleaved over all sites."""
+    network = machine.network[0]
     for site in range(0 if network["is_uniform"] else network["sites"]):
-        reach_site(network, links, trip, site, size_bytes / network["sites"])
-    _occupy(links[_SHARED_PORT], trip, size_bytes * network["shared_cycles_per_byte"])
+        reach_site(machine, trip, site, size_bytes / network["sites"])
+    _occupy(machine, SHARED_PORT, trip, size_bytes * network["shared_cycles_per_byte"])
     trip["latency_cycles"] += network["shared_latency_cycles"]
 
 
 @jit_inner
-def reach_site(
-    network: Record, links: np.ndarray, trip: Record, site: int, size_bytes: float
-) -> None:
+def reach_site(machine: Machine, trip: Record, site: int, size_bytes: float) -> None:
     """Carry some of a request's data between its core's site and another."""
+    network = machine.network[0]
     at, goal = (site, trip["site"]) if trip["direction"] == READ else (trip["site"], site)
     one_way_cycles = network["hop_cycles"]
     while at != goal:
         link, following = _next_hop(network, at, goal)
         if at // network["chiplet_sites"] != following // network["chiplet_sites"]:
-            _occupy(links[link], trip, size_bytes * network["chiplet_cycles_per_byte"])
+            _occupy(machine, link, trip, size_bytes * network["chiplet_cycles_per_byte"])
             one_way_cycles += network["chiplet_hop_cycles"]
         elif network["is_mesh"]:
-            _occupy(links[link], trip, size_bytes * network["cycles_per_byte"])
+            _occupy(machine, link, trip, size_bytes * network["cycles_per_byte"])
             one_way_cycles += network["hop_cycles"]
         at = following
     trip["latency_cycles"] = max(trip["latency_cycles"], 2 * one_way_cycles)
@@ -94,7 +93,7 @@ def reach_site(
 
 @jit_inner
 def _next_hop(network: Record, at: int, goal: int) -> tuple[int, int]:
-    """A link towards `goal`, and the site it leads to. A mesh goes along the row first."""
+    """Return a link towards `goal`, and the site it leads to. A mesh goes along the row first."""
     if not network["is_mesh"]:
         chiplet_sites = network["chiplet_sites"]
         pair = at // chiplet_sites * network["chiplets"] + goal // chiplet_sites
@@ -115,6 +114,8 @@ def _site_link(site: int, which: int) -> int:
 
 
 @jit_inner
-def _occupy(link: Record, trip: Record, cycles: float) -> None:
+def _occupy(machine: Machine, number: int, trip: Record, cycles: float) -> None:
+    link = machine.links[number]
+    machine.link_cycles[trip["task"], number] += trip["repeats"] * cycles
     link["free_at"] = max(link["free_at"], trip["sent_at"]) + cycles
     trip["carried_at"] = max(trip["carried_at"], link["free_at"])

@@ -1,5 +1,6 @@
 """A binary's instructions as the tables that the engine reads."""
 
+import hashlib
 from collections.abc import Iterable
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
@@ -46,12 +47,16 @@ def tables(binary: Binary, config: Config) -> Tables:
                     operations[pc]["uses_links"] = True
                 case isa.Layer(number) if not 0 <= number < len(binary.manifest.layers):
                     raise Error(f"Instruction {pc} names layer {number}. Add it to the manifest.")
+            if isinstance(instruction, isa.Command):
+                fields = bytes([instruction.queue]) + operations[pc].tobytes()
+                digest = hashlib.blake2b(fields, digest_size=7).digest()
+                operations[pc]["signature"] = int.from_bytes(digest)
         _last_tables[binary] = costs, Tables(sequencer.tabulate(binary.code), operations)
     return _last_tables[binary][1]
 
 
 def space_bytes(binary: Binary, space: Space) -> int:
-    """How much of a memory the binary's transfers may address."""
+    """Return how much of a memory the binary's transfers may address."""
     if space is Space.DRAM:
         return binary.manifest.dram_bytes
     config = binary.config

@@ -2,8 +2,8 @@
 
 from array import array
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, fields
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -44,6 +44,12 @@ class Counts:
     row_hits: int  # bursts that needed no activation; 0 with ideal DRAM, which has no rows
     activations: int
     units: Mapping[str, UnitCycles]  # by each of UNITS
+    cores: int  # that do any work
+    link_cycles: int  # for which the busiest link of the network carried its data, layer by layer
+    shared_memory_cycles: int  # for which the shared memory moved its data
+    # These two are summed over the cores.
+    scratchpad_cycles: Mapping[str, int]  # for which the scratchpad's rate set each unit's pace
+    dma_issue_cycles: int  # of the load or the store engine, whichever has more
 
     @property
     def macs(self) -> int:
@@ -82,6 +88,7 @@ class JobTiming:
 class Timing:
     jobs: tuple[JobTiming, ...]
     clock_hz: float
+    is_fast_forwarded: bool  # whether any work was
 
     @property
     def cycles(self) -> int:
@@ -93,45 +100,44 @@ class Timing:
         return self.cycles / self.clock_hz
 
 
-def summarise(counters: np.ndarray, start_cycle: int) -> tuple[Counts, tuple[Counts, ...]]:
-    """A job's total and layers, from its rows of the engine's counters."""
+def summarise(
+    counters: np.ndarray, has_worked: np.ndarray, start_cycle: int
+) -> tuple[Counts, tuple[Counts, ...]]:
+    """Give a job's total and its layers, from its rows of the engine's counters."""
     counters = counters.copy()
-    previous_end = start_cycle
-    for layer in counters:
-        if layer["start"] == NEVER:  # never the job's oldest, so it took no time
-            layer["start"] = layer["end"] = previous_end
-        previous_end = layer["end"]
+    # A layer that was never the job's oldest took no time, and lies where the one before ends.
+    for row in np.flatnonzero(counters["start"] == NEVER):
+        previous_end = counters["end"][row - 1] if row else start_cycle
+        counters["start"][row] = counters["end"][row] = previous_end
     total = counters.view(np.int64).reshape(len(counters), -1).sum(axis=0).view(COUNTERS)
     total["start"], total["end"] = start_cycle, counters["end"].max()
-    return _counts(total)[0], _counts(counters)
+    return _counts(total, has_worked.max(axis=0, keepdims=True))[0], _counts(counters, has_worked)
 
 
-def _counts(counters: np.ndarray) -> tuple[Counts, ...]:
-    columns = {name: counters[name].tolist() for name in COUNTERS.names or ()}
-    rows = (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
-    return tuple(
-        Counts(
-            start_cycle=row["start"],
-            end_cycle=row["end"],
-            cycles=row["cycles"],
-            macs_by_dtype={DTYPES[i]: macs for i, macs in enumerate(row["macs"]) if macs},
-            vector_operations=row["vector_operations"],
-            scratchpad_bytes=row["scratchpad_bytes"],
-            shared_bytes=row["shared_bytes"],
-            network_bytes=row["network_bytes"],
-            requested_read_bytes=row["requested_bytes"][READ],
-            requested_write_bytes=row["requested_bytes"][WRITE],
-            read_bytes=row["bus_bytes"][READ],
-            write_bytes=row["bus_bytes"][WRITE],
-            row_hits=row["row_hits"],
-            activations=row["activations"],
-            units={
-                name: _unit_cycles(row["unit_cycles"][queue * ACTIVITIES :])
-                for queue, name in enumerate(UNITS)
-            },
-        )
-        for row in rows
+def _counts(counters: np.ndarray, has_worked: np.ndarray) -> tuple[Counts, ...]:
+    macs, unit_cycles = counters["macs"].tolist(), counters["unit_cycles"]
+    by_unit = unit_cycles.reshape(len(counters), len(UNITS), ACTIVITIES).tolist()
+    numbers = {
+        "start_cycle": counters["start"],
+        "end_cycle": counters["end"],
+        "requested_read_bytes": counters["requested_bytes"][:, READ],
+        "requested_write_bytes": counters["requested_bytes"][:, WRITE],
+        "read_bytes": counters["bus_bytes"][:, READ],
+        "write_bytes": counters["bus_bytes"][:, WRITE],
+        "cores": has_worked.sum(axis=1),
+        "dma_issue_cycles": counters["issue_cycles"].max(axis=1),
+    }
+    port_cycles = counters["port_cycles"].tolist()
+    columns: dict[str, list[Any]] = {
+        "scratchpad_cycles": [dict(zip(UNITS, row, strict=True)) for row in port_cycles],
+        "macs_by_dtype": [{DTYPES[i]: n for i, n in enumerate(row) if n} for row in macs],
+        "units": [dict(zip(UNITS, map(_unit_cycles, row), strict=True)) for row in by_unit],
+    }
+    ordered = (
+        columns.get(name) or (numbers[name] if name in numbers else counters[name]).tolist()
+        for name in (field.name for field in fields(Counts))
     )
+    return tuple(map(Counts, *ordered))
 
 
 def _unit_cycles(cycles: list[int]) -> UnitCycles:

@@ -120,7 +120,8 @@ class Server:
         job, (counters, switches) = self.job, self._at_round_end
         for column in (served := self._served):
             del column[self.rounds * len(self._offsets) :]
-        total, layers = summarise(counters, served.arrival_cycles[0])
+        has_worked = np.concatenate([task.has_worked for task in self._tasks])
+        total, layers = summarise(counters, has_worked, served.arrival_cycles[0])
         all_bytes = sum(int(task.counters["bus_bytes"].sum()) for task in self._tasks)
         gathers = any(isinstance(each, isa.Transfer) and each.gather for each in job.binary.code)
         return JobTiming(

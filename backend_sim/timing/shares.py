@@ -15,7 +15,7 @@ _MOST_CREDIT = 2
 
 @jit_inner
 def next_turn(jobs: np.ndarray, job: Record, now: int) -> int:
-    """`now` if the job may send a request, or else when to ask again."""
+    """Return `now` if the job may send a request, or else when to ask again."""
     if job["capped_until"] >= now + 1:
         return int(job["capped_until"])
     bursts_in_flight, is_ahead = 0, False

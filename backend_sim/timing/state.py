@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from npucc.backend_sim.dram.state import Memories, record
-from npucc.backend_sim.sequencer import COMMAND_WORDS, QUEUE_COUNT, STATE_WORDS, Code
+from npucc.backend_sim.sequencer import COMMAND_WORDS, CONTROL_WORDS, QUEUE_COUNT, STATE_WORDS, Code
 from npucc.ir.dtypes import DType
 from npucc.ir.isa import MAX_LOOPS, MAX_OPERANDS, Queue, Role
 from npucc.ir.space import Space
@@ -53,6 +53,7 @@ LINK = record("", free_at=np.float64)
 
 # What does not depend on registers in a LOAD, STORE, MATMUL or VECTOR.
 OPERATION = record(
+    "signature "  # a hash of the queue and the other fields
     "loops operands mac_dtype operations_per_point space space_bytes "
     "element_bytes tile_element_bytes read_first index_loops gather_stride_bytes gather_limit "
     "uses_links",  # a COLLECTIVE or AWAIT, after which Python lets the cores go on
@@ -78,13 +79,19 @@ JOB = record(
 
 # One binary on a job's cores.
 TASK = record(
-    "entry_pc first_core cores first_layer layer layer_since stop_layer idle_cores joined"
+    "entry_pc first_core cores first_layer layer layer_since stop_layer idle_cores joined "
+    "begins_interval"  # whether its cores are about to start, or to leave a barrier
 )
 
 # A task's state on the chip's core number `site`. Tasks that take turns there each have their own.
 CORE = record(
     "job task pool site status layer top_layer charged_until "
-    "has_indices first_index next_index end_index",  # its part of `Machine.indices`
+    "has_indices first_index next_index end_index "  # its part of `Machine.indices`
+    # What looking ahead to the next barrier found, and where it started from.
+    "iterations estimated_cycles saved_index "
+    # If only some iterations are timed: the one being fetched, and the repeats of the oldest.
+    "is_sampled iteration commands_left fetched_repeats repeats skipped_cycles",
+    saved_sequencer=CONTROL_WORDS,
     sequencer=STATE_WORDS,
     command=COMMAND_WORDS,  # the last that the sequencer gave
 )
@@ -105,25 +112,52 @@ UNIT = record(
 
 # A command holds its place in the queue until it is done. `merging` marks a STORE with a combiner
 # that has sent reads and no write yet. A copy within the scratchpad takes `copy_cycles` once it is
-# the oldest command.
+# the oldest command. Its work is counted `repeats` times.
 SLOT = record(
-    "counters first_index finish open_requests merging copy_cycles", command=COMMAND_WORDS
+    "counters first_index finish open_requests merging copy_cycles iteration repeats",
+    command=COMMAND_WORDS,
 )
 
 # A request, and its trip over the network. One to DRAM has the same number there.
 RECEIPT = record(
-    "core site command_number direction is_dram bursts sent_at latency_cycles returns_at",
+    "core task site command_number repeats direction is_dram bursts "
+    "sent_at latency_cycles returns_at",
     carried_at=np.float64,  # when its last link is done with it
 )
 
 COUNTERS = record(
     "start end cycles vector_operations scratchpad_bytes shared_bytes network_bytes "
-    "row_hits activations",
+    "row_hits activations "
+    "link_cycles shared_memory_cycles",  # for which the busiest link, and that memory, were held
+    port_cycles=QUEUE_COUNT,  # for which a unit went at the scratchpad's rate
+    issue_cycles=QUEUE_COUNT,
     macs=len(DTYPES),
     requested_bytes=2,  # these two by direction
     bus_bytes=2,
     unit_cycles=QUEUE_COUNT * ACTIVITIES,
 )
+
+# The settings of fast-forwarding, and the barrier interval that is being timed as a sample.
+FAST_FORWARD = record(
+    "is_enabled covered_cycles skips samples task layer signature start_cycle "
+    # How many iterations a timed one may count for, how long the skipped ones may take before the
+    # next is timed, and how long the timed ones must take between two skips.
+    "most_repeats most_skipped_cycles least_timed_cycles",
+    noise_cycles=np.float64,  # by which two samples of the same work may differ
+    dram_cycles_per_byte=np.float64,
+    on_chip_cycles_per_byte=np.float64,
+)
+
+# A stretch of a core's commands; see `lookahead` and `sampling`. Its cycles are estimates. It is
+# skipped if `repeats` is 0. The first with a context keeps the latest run of timed ones.
+ITERATION = record(
+    "signature commands matrix_cycles vector_cycles transfer_cycles cycles "
+    "context first_alike next_alike occurrence repeats first_timed last_timed next_repeated"
+)
+
+# A signature of intervals, and its samples, which form a ring.
+KNOWN_INTERVAL = record("signature samples replays last_used")
+SAMPLE = record("cycles layer_row next")
 
 # What the log holds. `layer` is a row of `Machine.counters`.
 #   SPAN     a core's units did `activities`, and the time went to `layer`
@@ -136,7 +170,7 @@ EVENT = record(
 
 
 class Machine(NamedTuple):
-    """A chip and the jobs on it. `chip` and `network` have one element.
+    """A chip and the jobs on it. `chip`, `network` and `fast_forward` have one element.
 
     The lengths of rings are powers of two.
     """
@@ -152,9 +186,18 @@ class Machine(NamedTuple):
     slots: np.ndarray  # [core, queue, ring position]
     receipts: np.ndarray
     counters: np.ndarray  # each task's layers in turn
+    counter_words: np.ndarray  # the same memory, as [layer, word]
+    has_worked: np.ndarray  # [layer, core of the task]
     events: np.ndarray
     network: np.ndarray
     links: np.ndarray
+    link_cycles: np.ndarray  # [task, link]: its use of the link in its current layer
     memories: Memories
-    dram_trace: np.ndarray  # rows for `engine.DramTrace`; empty if none is wanted
+    fast_forward: np.ndarray
+    iterations: np.ndarray  # [core of the task, iteration]
+    contexts: np.ndarray  # room for a hash table of one core's iterations
+    known_intervals: np.ndarray  # a hash table
+    samples: np.ndarray
+    sample_words: np.ndarray  # [sample, word]: what it added to its layer's counters
+    dram_trace: np.ndarray  # rows for `driver.DramTrace`; empty if none is wanted
     log: np.ndarray  # likewise, for `log.EventLog`

@@ -26,7 +26,8 @@ class Task:
         self._cores = machine.cores[self._members.start : self._members.stop]
         self._units = machine.units[self._members.start : self._members.stop]
         self._idle_since, self.job_number = 0, int(self._cores[0]["job"])
-        self.counters = machine.counters[record["first_layer"] :][: len(binary.manifest.layers)]
+        rows = slice(record["first_layer"], record["first_layer"] + len(binary.manifest.layers))
+        self.counters, self.has_worked = machine.counters[rows], machine.has_worked[rows]
 
     @property
     def layer(self) -> int:
@@ -39,6 +40,7 @@ class Task:
         first_pc = record["entry_pc"] + (self._launch.entry_pc if pc is None else pc)
         record["layer"] = record["idle_cores"] = 0
         record["layer_since"], record["stop_layer"] = now, NEVER
+        record["begins_interval"] = True
         cores["status"], cores["charged_until"] = state.FETCHING, now
         cores["layer"] = cores["top_layer"] = 0
         cores["next_index"] = cores["first_index"]
@@ -86,7 +88,7 @@ class Task:
 
     def release(self, at_cycle: int) -> None:
         """Go on after a COLLECTIVE or AWAIT."""
-        self._record["idle_cores"] = 0
+        self._record["idle_cores"], self._record["begins_interval"] = 0, True
         self._cores["status"] = state.FETCHING
         for member in self._members:
             events.schedule(self._heap, member, at_cycle)

@@ -65,13 +65,13 @@ def work(machine: Machine, core: int, queue: int) -> int:
 
 @jit_inner
 def _has_next(unit: Record) -> bool:
-    """Whether a command is queued, and no transfer is still being sent."""
+    """Tell whether a command is queued, and no transfer is still being sent."""
     return unit["started"] < unit["dispatched"] and unit["passes_left"] == 0
 
 
 @jit_inner
 def _awaited_queue(units: np.ndarray, slots: np.ndarray, core: int, queue: int) -> int:
-    """A queue that the next command still waits for, or NONE."""
+    """Return a queue that the next command still waits for, or NONE."""
     unit = units[core, queue]
     if unit["started"] < unit["dispatched"]:
         command = slot_of(slots, core, queue, unit["started"])["command"]
@@ -94,9 +94,12 @@ def _start(machine: Machine, core: int, queue: int) -> None:
     if queue in DMA_QUEUES:
         dma.start(machine, core, unit, slot)
     else:
-        busy_cycles, total_cycles = compute.perform(chip, operation, command, counters)
+        busy_cycles, total_cycles = compute.perform(chip, operation, slot, counters)
         unit["free_at"] = chip["now"] + busy_cycles
         slot["finish"] = chip["now"] + total_cycles
+    if counters["scratchpad_bytes"] != earlier_bytes:
+        rank = core - machine.tasks[machine.cores[core]["task"]]["first_core"]
+        machine.has_worked[slot["counters"], rank] = 1
     if len(machine.log):
         event = log.note(machine, COMMAND, core, slot["counters"], chip["now"], unit["free_at"])
         event["queue"], event["size_bytes"] = queue, counters["scratchpad_bytes"] - earlier_bytes

@@ -11,6 +11,8 @@ _SHOWN = 4
 
 def differences(chip: Config, other: Config) -> dict[str, list[object]]:
     """Map each key in which two chips differ to the first one's value and the other's."""
+    if chip == other:  # the usual case, and writing a config out takes milliseconds
+        return {}
     ours, theirs = (dict(flat(each.to_dict())) for each in (chip, other))
     pairs = {key: [ours.get(key), theirs.get(key)] for key in {**ours, **theirs}}
     return {key: pair for key, pair in pairs.items() if key not in _LABELS and pair[0] != pair[1]}

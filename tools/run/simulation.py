@@ -2,15 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from npucc.backend_sim.timing import cluster, engine
 from npucc.backend_sim.timing.chip import ChipTiming
 from npucc.backend_sim.timing.job import Job, TimeSlicing
+from npucc.backend_sim.timing.log import EventLog
 from npucc.backend_sim.timing.results import JobTiming
 from npucc.errors import Error
 from npucc.tools.run.simulation_options import SimulationOptions
 from npucc.tools.run.system import System
+from npucc.tools.run.tracing.alignment import Alignment
 from npucc.tools.run.tracing.recorder import Recorder
 
 DramTrace = engine.DramTrace
@@ -25,6 +28,7 @@ class Result:
     timings: Sequence[JobTiming | ChipTiming]  # by job; of several chips, the one that ends last
     links: cluster.ClusterTiming | None = None  # if the system has them
     timeline: dict[str, Any] | None = None  # if the options ask for one
+    is_fast_forwarded: bool = False  # whether the events of any work were skipped
 
     @property
     def cycles(self) -> int:
@@ -40,23 +44,62 @@ def simulate(
     slicing: TimeSlicing | None = None,
     dram_trace: DramTrace | None = None,
 ) -> Result:
-    """Time jobs side by side on a chip, or one job on every chip of a system with links."""
-    options, chip = options or SimulationOptions(), system.chip
+    """Time jobs side by side on a chip, or one job on every chip of a system with links.
+
+    Recording a trace or a timeline changes no figure of the result.
+    """
+    options, simulated = options or SimulationOptions(), jobs
+    if system.has_links:
+        if dram_trace:
+            raise Error("--dram-trace is for one chip. Compile the model without --chips.")
+        by_rank = _jobs_by_rank(system, jobs)
+        simulated = by_rank[: cluster.simulated_chips(by_rank)]
+    recorder = Recorder(options, simulated, system.chip, are_chips=system.has_links)
+    time = partial(_time, system, jobs, slicing)
+    log: EventLog | None = recorder.log
+    if options.exact or not (log or dram_trace):
+        result = time(options.exact, log, dram_trace)
+    else:
+        result = time(exact=False)
+        if result.is_fast_forwarded:
+            alignment = Alignment(_milestones(time(exact=True)), _milestones(result))
+            log = log and alignment.of_events(log)
+            dram_trace = dram_trace and alignment.of_accesses(dram_trace)
+        time(True, log, dram_trace)
+    if recorder.trace and result.links:
+        recorder.trace.add_links(result.links)
+    return replace(result, timeline=recorder.finish(_milestones(result)[-1]))
+
+
+def _time(
+    system: System,
+    jobs: Sequence[Job],
+    slicing: TimeSlicing | None,
+    exact: bool,
+    log: EventLog | None = None,
+    dram_trace: DramTrace | None = None,
+) -> Result:
     if not system.has_links:
-        recorder = Recorder(options, jobs, chip)
-        timing = engine.simulate(jobs, chip, slicing, dram_trace, recorder.log)
-        return Result(system, jobs, timing.jobs, None, recorder.finish(timing.cycles))
-    if dram_trace:
-        raise Error("--dram-trace is for one chip. Compile the model without --chips.")
+        timing = engine.simulate(jobs, system.chip, slicing, dram_trace, log, exact)
+        return Result(system, jobs, timing.jobs, is_fast_forwarded=timing.is_fast_forwarded)
+    by_rank, topology = _jobs_by_rank(system, jobs), system.topology
+    links = cluster.simulate_chips(
+        by_rank, system.chip, topology, system.algorithm, event_log=log, exact=exact
+    )
+    is_fast_forwarded = any(chip.is_fast_forwarded for chip in links.chips)
+    return Result(system, jobs, [links.last_chip], links, is_fast_forwarded=is_fast_forwarded)
+
+
+def _jobs_by_rank(system: System, jobs: Sequence[Job]) -> list[Job]:
     (job,) = jobs
     launches = job.launch.of_chips(system.chips)
     alike = {launch: replace(job, launch=launch) for launch in launches}
-    by_rank = [alike[launch] for launch in launches]
-    simulated = by_rank[: cluster.simulated_chips(by_rank)]
-    recorder = Recorder(options, simulated, chip, are_chips=True)
-    links = cluster.simulate_chips(
-        by_rank, chip, system.topology, system.algorithm, event_log=recorder.log
-    )
-    if recorder.trace:
-        recorder.trace.add_links(links)
-    return Result(system, jobs, [links.last_chip], links, recorder.finish(links.cycles))
+    return [alike[launch] for launch in launches]
+
+
+def _milestones(result: Result) -> list[int]:
+    """List the cycles at which a run starts, ends each layer of a lone request, and ends."""
+    (job, *others), end = result.jobs, max(each.total.end_cycle for each in result.timings)
+    is_lone = not others and len(job.requests.arrival_cycles) == 1
+    layer_ends = (layer.end_cycle for layer in result.timings[0].layers if is_lone)
+    return [0, *sorted(layer_ends), end]

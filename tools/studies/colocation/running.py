@@ -2,6 +2,7 @@
 
 from contextlib import chdir
 from dataclasses import replace
+from typing import Any
 
 from npucc.backend_sim.timing.job import TimeSlicing, check_jobs
 from npucc.backend_sim.timing.layout import place
@@ -10,10 +11,18 @@ from npucc.tools.run.simulation import simulate
 from npucc.tools.run.simulation_options import SimulationOptions
 from npucc.tools.run.stopwatch import HostSeconds, timed
 from npucc.tools.run.system import System
-from npucc.tools.studies.colocation.report import ColocationReport, Outcome, colocation_report
+from npucc.tools.studies.colocation.report import (
+    COLOCATION,
+    ColocationReport,
+    Outcome,
+    colocation_report,
+)
 from npucc.tools.studies.colocation.scenario import Scenario, errors_at
 from npucc.tools.studies.colocation.tenants import prepare
 from npucc.tools.studies.colocation.values import check_together
+
+# A slowdown so near to 1 could be the error of fast-forwarding, and is timed again exactly.
+_TOO_CLOSE_TO_CALL = 0.05
 
 
 def colocate(
@@ -39,15 +48,27 @@ def colocate(
         placements = place(jobs, chip, slicing.can_preempt)
     with timed("execute", seconds):
         checks = check_together(tenants, placements)
-    with timed("simulate", seconds):
-        together = simulate(System(chip), jobs, options, slicing=slicing)
-        outcomes = []
-        for number, (prepared, shared) in enumerate(zip(tenants, together.timings, strict=True)):
-            assert isinstance(shared, JobTiming)
-            job = prepared.alone if other else replace(prepared.alone, channels=shared.channels)
-            (alone,) = simulate(
-                System(other or chip), [job], options and options.without_records()
-            ).timings
-            assert isinstance(alone, JobTiming)
-            outcomes.append(Outcome(prepared, alone, shared, checks.get(number)))
-    return colocation_report(scenario, outcomes, seconds, together.timeline)
+
+    def timed_with(options: SimulationOptions) -> dict[str, Any]:
+        with timed("simulate", seconds):
+            together = simulate(System(chip), jobs, options, slicing=slicing)
+            outcomes, is_fast_forwarded = [], together.is_fast_forwarded
+            for number, (prepared, shared) in enumerate(
+                zip(tenants, together.timings, strict=True)
+            ):
+                assert isinstance(shared, JobTiming)
+                job = prepared.alone if other else replace(prepared.alone, channels=shared.channels)
+                result = simulate(System(other or chip), [job], options.without_records())
+                (alone,) = result.timings
+                assert isinstance(alone, JobTiming)
+                outcomes.append(Outcome(prepared, alone, shared, checks.get(number)))
+                is_fast_forwarded |= result.is_fast_forwarded
+        report = colocation_report(scenario, outcomes, seconds, together.timeline)
+        return report.to_dict() | {"fast_forwarded": is_fast_forwarded}
+
+    options = options or SimulationOptions()
+    data = timed_with(options)
+    margin = min(abs(tenant["slowdown"] - 1) for tenant in data["tenants"])
+    if data["fast_forwarded"] and len(jobs) > 1 and margin < _TOO_CLOSE_TO_CALL:
+        data = timed_with(replace(options, exact=True))
+    return ColocationReport(data, COLOCATION)
