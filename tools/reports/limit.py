@@ -11,6 +11,7 @@ NOUNS = {
     "vector": "the vector unit",
     "dram": "DRAM bandwidth",
     "latency": "latency",
+    "links": "the links between chips",
 }
 _AWAITED = {
     "load": "loads",
@@ -28,6 +29,10 @@ def limit(report: Mapping[str, Any]) -> dict[str, Any]:
     cycles: Counter[str] = Counter()
     for layer in report["layers"]:
         cycles[layer["bound_by"]] += layer["cycles"]
+    if cluster := report.get("cluster"):  # a layer that waits for the links keeps nothing busy
+        waited = round(report["cycles"] * cluster["exposed_seconds"] / (report["seconds"] or 1))
+        moved = min(waited, cycles["latency"])
+        cycles = cycles + Counter(links=moved) - Counter(latency=moved) or cycles
     shares = {name: count / max(cycles.total(), 1) for name, count in cycles.most_common()}
     resource = next(iter(shares))
     sentences = [_headline(shares), *_causes(report, shares), _headroom(report)]
@@ -36,7 +41,7 @@ def limit(report: Mapping[str, Any]) -> dict[str, Any]:
 
 def _headline(shares: Mapping[str, float]) -> str:
     (first, share), *others = shares.items()
-    them = "them" if first == "matrix" else "it"
+    them = "them" if first in ("matrix", "links") else "it"
     rest = [f"by {NOUNS[name]} {percent(part)}" for name, part in others if part >= _WORTH_A_WORD]
     return (
         f"The limit is {NOUNS[first]}: layers bound by {them} take {percent(share)} of the time"
@@ -61,7 +66,8 @@ def _causes(report: Mapping[str, Any], shares: Mapping[str, float]) -> Iterator[
         )
     cause, cycles = max(report["units"]["matrix"]["stalled"].items(), key=lambda item: item[1])
     if (share := cycles / max(report["cycles"] * config["cores"], 1)) >= _WORTH_A_WORD:
-        yield f"The arrays wait for {_AWAITED[cause]} {percent(share)} of the time."
+        awaited = "the links" if cause == "barrier" and "links" in matters else _AWAITED[cause]
+        yield f"The arrays wait for {awaited} {percent(share)} of the time."
     bus_bytes = dram["read_bytes"] + dram["write_bytes"]
     if dram["requested_bytes"] < (1 - _WORTH_A_WORD) * bus_bytes and matters & {"dram", "latency"}:
         yield (

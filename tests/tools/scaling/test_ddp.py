@@ -128,6 +128,7 @@ def test_chips_use_their_own_links_unless_a_topology_is_named(cli, model):
     words = " ".join(run().out.split())
     assert "4 of mesh-2x2, on the chip's own links of 100 GB/s each way" in words
     assert "on a TPU v6e: launch_cycles = 1900, array.efficiency = 0.9." in words
+    assert "The limit is the links between chips" in run("--set", "links.bandwidth=1GB/s").out
     assert "no effect" in run("--set", "links.latency=2us", *DGX).err
     assert "no effect on a chip alone" in cli("run", model, "--set", "links.latency=2us").err
     table = cli("ddp", model, "--batch", 1, "-c", "tpuv6e", "--chips", 2).out
