@@ -1,6 +1,6 @@
 """What limits a run, in plain sentences."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -10,6 +10,10 @@ NOUNS = {
     "matrix": "the arrays",
     "vector": "the vector unit",
     "dram": "DRAM bandwidth",
+    "network": "the on-chip network",
+    "shared_memory": "the shared memory's bandwidth",
+    "scratchpad": "scratchpad bandwidth",
+    "dma": "the issuing of transfers",
     "latency": "latency",
     "links": "the links between chips",
 }
@@ -20,6 +24,12 @@ _AWAITED = {
     "store": "stores",
     "pipeline": "their own results",
     "barrier": "other cores at barriers",
+}
+# Words in the names of operators, for each kind of layer that multiplies.
+_CONTRACTIONS = {
+    "convolution": ("convolution", "conv1d", "conv2d", "conv3d"),
+    "attention layer": ("attention",),
+    "matrix product": ("mm", "matmul", "linear"),
 }
 _WORTH_A_WORD = 0.1  # of the time, or of the traffic
 
@@ -56,16 +66,27 @@ def _causes(report: Mapping[str, Any], shares: Mapping[str, float]) -> Iterator[
     if "latency" in matters:
         yield (
             "A layer is bound by latency when it keeps nothing busy half of the time: it waits on "
-            "the launch, round trips, the network or steps that do not overlap."
+            "the launch, round trips or steps that do not overlap."
         )
+    if "network" in matters:
+        full = [layer for layer in report["layers"] if layer["bound_by"] == "network"]
+        link_cycles = sum(layer["busy"]["network"] * layer["cycles"] for layer in full)
+        share = link_cycles / sum(layer["cycles"] for layer in full)
+        yield f"In network-bound layers, the busiest link is busy {percent(share)} of the time."
     if "matrix" in matters and report["mac_utilization"] < (1 - _WORTH_A_WORD) * busy["matrix"]:
         yield (
             f"While busy, the arrays reach {percent(report['mac_utilization'] / busy['matrix'])} "
             f"of their peak, since tiles are too narrow or too short to keep "
             f"{config['array']['rows']}×{config['array']['cols']} PEs filled."
         )
-    cause, cycles = max(report["units"]["matrix"]["stalled"].items(), key=lambda item: item[1])
-    if (share := cycles / max(report["cycles"] * config["cores"], 1)) >= _WORTH_A_WORD:
+    core_cycles = max(report["cycles"] * config["cores"], 1)
+    stalls = dict(report["units"]["matrix"]["stalled"])
+    unused_cycles = sum(_unused_cycles(layer, config["cores"]) for layer in report["layers"])
+    if (share := unused_cycles / core_cycles) >= _WORTH_A_WORD:
+        yield f"{_unused_cores(report)}: cores have no work {percent(share)} of the time."
+        stalls["barrier"] -= unused_cycles  # that is where they wait
+    cause, cycles = max(stalls.items(), key=lambda item: item[1])
+    if (share := cycles / core_cycles) >= _WORTH_A_WORD:
         awaited = "the links" if cause == "barrier" and "links" in matters else _AWAITED[cause]
         yield f"The arrays wait for {awaited} {percent(share)} of the time."
     bus_bytes = dram["read_bytes"] + dram["write_bytes"]
@@ -74,6 +95,27 @@ def _causes(report: Mapping[str, Any], shares: Mapping[str, float]) -> Iterator[
             f"Short runs waste DRAM bursts: the program asks for {size(dram['requested_bytes'])}, "
             f"and {size(bus_bytes)} cross the bus."
         )
+
+
+def _unused_cycles(layer: Mapping[str, Any], cores: int) -> int:
+    return layer["cycles"] * (cores - layer["cores"]) if layer["cores"] else 0
+
+
+def _unused_cores(report: Mapping[str, Any]) -> str:
+    """Say which layers leave the most cores without work, by the operator that they are led by."""
+    cores, kinds = report["config"]["cores"], defaultdict(list)
+    for layer in report["layers"]:
+        leading = (noun for noun, words in _CONTRACTIONS.items() if _runs_any(layer, words))
+        kinds[next(leading, "layer without a product")].append(layer)
+    noun = max(kinds, key=lambda noun: sum(_unused_cycles(x, cores) for x in kinds[noun]))
+    if (most := max(layer["cores"] for layer in kinds[noun])) < cores:
+        return f"No {noun} uses more than {most} of the {cores} cores"
+    worst = max(report["layers"], key=lambda layer: _unused_cycles(layer, cores))
+    return f"Layers such as '{worst['name']}' use only {worst['cores']} of the {cores} cores"
+
+
+def _runs_any(layer: Mapping[str, Any], words: tuple[str, ...]) -> bool:
+    return any(word in operator for operator in layer["operators"] for word in words)
 
 
 def _headroom(report: Mapping[str, Any]) -> str:

@@ -1,13 +1,13 @@
 """The report of one program on one chip."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from npucc.configs.schema import Config
 from npucc.ir import cycles
 from npucc.ir.manifest import Layer
 from npucc.quantities import duration, joules, size
+from npucc.tools.reports.bottleneck import bound_by, busy_shares
 from npucc.tools.reports.bounds import lower_bound_cycles, slow_layer_warnings
 from npucc.tools.reports.cluster import cluster_figures
 from npucc.tools.reports.diff.rows import Figure, Row
@@ -26,9 +26,6 @@ if TYPE_CHECKING:
     from npucc.backend_sim.timing.results import Counts
     from npucc.tools.run.simulation import Result
 
-# A layer that keeps no resource busier than this is waiting on latencies, not on a rate.
-_BOUND_SHARE = 0.5
-
 
 def run_report(result: "Result", host_seconds: Mapping[str, float], **sections: Any) -> Report:
     """Report on a result's one job. `sections` add to its fields, or fill in the empty ones."""
@@ -46,6 +43,7 @@ def run_report(result: "Result", host_seconds: Mapping[str, float], **sections: 
         "seed": manifest.origin.seed,
         **figures(timing.total, config),
         "lower_bound_cycles": sum(layer["lower_bound_cycles"] for layer in layers),
+        "fast_forwarded": result.is_fast_forwarded,
         "accumulators": {d.label: d.accumulator.label for d in timing.total.macs_by_dtype},
         "indices": "uniform" if timing.guessed_indices else "real" if gathers else None,
         "memory": {
@@ -81,19 +79,14 @@ def figures(counts: "Counts", config: Config) -> dict[str, Any]:
     seconds = counts.cycles / config.clock_hz
     bus_bytes = counts.read_bytes + counts.write_bytes
     core_cycles = counts.cycles * config.cores
-    shares = {
-        "matrix": _ratio(counts.units["matrix"].busy, core_cycles),
-        "vector": _ratio(counts.units["vector"].busy, core_cycles),
-        "dram": _ratio(bus_bytes, seconds * config.dram.peak_bytes_per_second),
-    }
-    busiest = max(shares, key=shares.__getitem__)
+    shares = busy_shares(counts, config)
     return {
         "cycles": counts.cycles,
         "seconds": seconds,
         "macs": counts.macs,
         "mac_utilization": _ratio(_peak_cycles(counts, config), core_cycles),
         "busy": shares,
-        "bound_by": busiest if shares[busiest] >= _BOUND_SHARE else "latency",
+        "bound_by": bound_by(counts, shares, config),
         "dram": {
             "read_bytes": counts.read_bytes,
             "write_bytes": counts.write_bytes,
@@ -103,7 +96,7 @@ def figures(counts: "Counts", config: Config) -> dict[str, Any]:
             if (bursts := counts.row_hits + counts.activations)
             else None,
         },
-        "units": {name: asdict(unit) for name, unit in counts.units.items()},
+        "units": {name: dict(vars(unit)) for name, unit in counts.units.items()},
         "events": events(counts),
         "energy": energy(counts, config),
     }
@@ -135,6 +128,7 @@ def _layer(layer: Layer, counts: "Counts", config: Config) -> dict[str, Any]:
         "phase": layer.phase or None,
         "schedule": layer.schedule,
         "start_cycle": counts.start_cycle,
+        "cores": counts.cores,
         "lower_bound_cycles": lower_bound_cycles([layer], config),
         **figures(counts, config),
     }

@@ -23,7 +23,16 @@ from npucc.tools.reports.terminal import run_title, verdict, what_if_note
 
 Data = Mapping[str, Any]
 
-BOUND_TONES = {"matrix": "blue", "dram": "orange", "vector": "green", "latency": "grey"}
+BOUND_TONES = {
+    "matrix": "blue",
+    "dram": "orange",
+    "vector": "green",
+    "network": "red",
+    "shared_memory": "purple",
+    "scratchpad": "teal",
+    "dma": "ink",
+    "latency": "grey",
+}
 _ACTIVITY_TONES = {
     "busy": "blue",
     "waits for load": "orange",
@@ -140,7 +149,7 @@ def _roofline(report: Data) -> Plot:
         label = f"{layer['name']}: {x:,.1f} MACs per byte, {count(y)} MACs per second"
         radius = round(2.5 + 5.5 * math.sqrt(layer["cycles"] / longest), 1)
         points[layer["bound_by"]].append(Point(x, y, label, radius))
-    series = [Series(f"bound by {b}", BOUND_TONES[b], each) for b, each in points.items()]
+    series = [Series(f"bound by {b}", BOUND_TONES[b], each) for b, each in points.items() if each]
     if peak := report["peak"]["macs_per_s"]:
         bandwidth = report["peak"]["dram_gb_per_s"] * 1e9
         ridge = peak / bandwidth
@@ -232,11 +241,12 @@ def _layers(report: Data) -> Table:
             cell(layer["mac_utilization"], percent),
             cell(_bus_bytes(layer), size),
             cell(layer["energy"]["total_joules"], joules),
+            cell(layer.get("cores")),  # the first release's reports lack it
             Cell(layer["bound_by"], tone=BOUND_TONES[layer["bound_by"]]),
             _longest_wait(layer, report["config"]["cores"]),
             Cell("", detail=layer["schedule"]),
         )
         for number, layer in enumerate(report["layers"])
     ]
-    headings = ("#", "Layer", "Time", "Share", "MACs", "Of peak", "DRAM", "Energy", "Bound by")
-    return Table("Layers", (*headings, "Arrays wait", "Schedule"), rows)
+    headings = ("#", "Layer", "Time", "Share", "MACs", "Of peak", "DRAM", "Energy", "Cores")
+    return Table("Layers", (*headings, "Bound by", "Arrays wait", "Schedule"), rows)
