@@ -53,6 +53,10 @@ class Machine:
         """Return a chip's place on a walk over all chips that keeps to short routes."""
         return chip
 
+    def cycle_position(self, chip: int) -> int:
+        """Give the chip's place on a walk that ends beside its start, where one is known."""
+        return self.walk_position(chip)
+
     def nic_distance(self, chip: int, nic: int) -> int:
         """Measure how far a NIC is. Every chip reaches each one; they are dealt out in turn."""
         return int(chip % self.topology.nic_count != nic)
@@ -113,10 +117,14 @@ class _Grid(Machine):
 
     def walk_position(self, chip: int) -> int:
         grid = self.topology.grid
+        return _snake_position([int(at) for at in np.unravel_index(chip, grid)], grid)
+
+    def cycle_position(self, chip: int) -> int:
+        grid = self.topology.grid
         places = [int(at) for at in np.unravel_index(chip, grid)]
         even = next((axis for axis, size in enumerate(grid) if size % 2 == 0), None)
-        if self.topology.kind != "mesh" or even is None:
-            return _snake_position(places, grid)
+        if even is None:
+            return self.walk_position(chip)
         # A snake does not close in a mesh. This one leaves the first column free for the way back.
         row, rows = places.pop(even), grid[even]
         column = _snake_position(places, grid[:even] + grid[even + 1 :])

@@ -66,11 +66,13 @@ def _cycles(
     machine: Machine, known: Sequence[tuple[int, ...]], room: list[int]
 ) -> Iterator[tuple[int, ...]]:
     """Cycles from neighbour to neighbour that use no link more often than it has `room`."""
-    for order in known:
+
+    def fits(order: tuple[int, ...]) -> bool:
         closed = (*order, order[0])
         is_near = all(b in machine.neighbours(a) for a, b in pairwise(closed))
-        if is_near and all(n <= room[link] for link, n in Counter(_links(machine, closed)).items()):
-            yield order
+        return is_near and all(n <= room[at] for at, n in Counter(_links(machine, closed)).items())
+
+    yield from filter(fits, known)
     hops: dict[int, dict[int, tuple[int, ...]]] = {}
     members = set(known[0])
     for chip in known[-1]:
@@ -79,7 +81,9 @@ def _cycles(
         hops[chip] = {other: links for other, links in routes if all(room[n] for n in links)}
         if not hops[chip]:
             return
-    yield from _search(hops, room)
+    yield from _search(hops, room.copy())
+    # The search gives up in a large mesh.
+    yield from filter(fits, [tuple(sorted(members, key=machine.cycle_position))])
 
 
 def _search(
