@@ -27,6 +27,10 @@ _IN_PLACE = (
     "Make your operator return the new content, store that with copy_, and say how it works with "
     "npucc.register_op."
 )
+_EXPERTS = (
+    "A grouped product has sizes that depend on the routing. For a Hugging Face model, name it as "
+    'hf:ID, which routes on chip, or call model.set_experts_implementation("batched_mm") first.'
+)
 _REWRITE = "Write these with the operators that `npucc list ops` shows"
 
 
@@ -58,6 +62,8 @@ def advice_for(node: Node) -> str:
     sizes = [*values, *(size for tensor in tensors for size in tensor.shape)]
     if name.startswith("auto_functionalized"):
         return _IN_PLACE
+    if "grouped_mm" in name:
+        return _EXPERTS
     if name == "cond":
         return BRANCHES
     if name in ("while_loop", "scan", "associative_scan", "map_impl"):

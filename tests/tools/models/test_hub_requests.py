@@ -190,6 +190,17 @@ def test_a_forward_pass_routes_its_experts_as_the_original_does(name):
 
 
 @pytest.mark.long
+def test_the_advice_for_a_users_own_mixture_of_experts_works():
+    module = saved("Qwen2MoeForCausalLM").from_pretrained("model")
+    call = {"input_ids": torch.tensor([[3, 1, 4]]), "use_cache": False}
+    with pytest.raises(Error, match=r'set_experts_implementation\("batched_mm"\)'):
+        npucc.compile(module, (), "edge", example_kwargs=call)
+    module.set_experts_implementation("batched_mm")
+    got = npucc.compile(module, (), "edge", example_kwargs=call).run(**call)
+    torch.testing.assert_close(got.logits, module(**call).logits)
+
+
+@pytest.mark.long
 def test_the_advice_for_layers_without_a_cache_works(cli):
     saved("Qwen3NextForCausalLM")
     refusal = cli("run", "hf:model", "--seq", 4, "--phase", "decode").err

@@ -72,7 +72,9 @@ def refuse_unfit_hub_model(module: Any, request: Request) -> None:
     config = module.config.get_text_config()
     context, limit = _options(request)["context"], getattr(config, "max_position_embeddings", None)
     if limit and context > limit:
-        raise Error(f"{request.spec} has {limit:,} positions. Use a --context up to that.")
+        raise Error(
+            f"{request.spec} has {limit:,} positions. Keep --context and --seq within that."
+        )
     if request.chips > 1:
         from npucc.tools.workloads.llm.hub import plan_of
 
