@@ -21,6 +21,7 @@ from npucc.compiler.tile_passes.lower import Lower
 from npucc.compiler.tile_passes.synchronize import Synchronize
 from npucc.compiler.verify import verify
 from npucc.configs.schema import Config
+from npucc.garbage import without_garbage_collection
 from npucc.ir.binary import Binary
 from npucc.ir.graph import Graph
 from npucc.ir.tile import TileProgram
@@ -93,6 +94,7 @@ def _context(target: Context | Config) -> Context:
     return target if isinstance(target, Context) else Context(target)
 
 
+@without_garbage_collection()
 def compile_graph(
     graph: Program,
     target: Context | Config,

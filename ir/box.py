@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from math import gcd
 from typing import Any
 
@@ -32,12 +33,15 @@ class BoxAxis:
 
     def size(self, tiles: Mapping[str, Any]) -> Any:
         """Positions under a block with these sizes, which may be numbers or arrays."""
+        terms = self.coord.terms
+        if len(terms) == 1 and not (self.is_dense or self.halo):  # as nearly all are
+            return tiles[terms[0][0]]
         step = self.step
         reach = sum(abs(c) // step * (tiles[loop] - 1) for loop, c in self.coord.terms)
         return 1 + reach + self.halo
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Box:
     """An access in normal form: accesses with equal boxes touch the same elements in step."""
 
@@ -49,11 +53,14 @@ class Box:
     index_stride: int = 0
     index_limit: int = 0
 
-    @property
+    def __hash__(self) -> int:
+        return hash((self.value.name, self.offset))  # the search looks boxes up all the time
+
+    @cached_property
     def loops(self) -> frozenset[str]:
         return frozenset(loop for axis in self.axes for loop in axis.coord.variables)
 
-    @property
+    @cached_property
     def is_plain(self) -> bool:
         return self.indices is None and not any(axis.is_window for axis in self.axes)
 

@@ -28,8 +28,13 @@ class Tilings:
         where = np.unravel_index(index, shape) if shape else ()
 
         def picked(values: Any) -> Any:
-            is_array = isinstance(values, np.ndarray)
-            return np.broadcast_to(values, shape)[where] if is_array else values
+            if not isinstance(values, np.ndarray):
+                return values
+            if values.ndim == len(shape) and values.size > 1:  # quicker than broadcasting
+                return values[
+                    tuple(w if n > 1 else 0 for w, n in zip(where, values.shape, strict=True))
+                ]
+            return np.broadcast_to(values, shape)[where]
 
         return Tilings(
             {loop: picked(size) for loop, size in self.sizes.items()},

@@ -5,6 +5,7 @@ Arrays have one column for each tiling and, where cores matter, one row for each
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 from itertools import groupby
 from math import prod
 from typing import Any
@@ -45,8 +46,10 @@ class _Reuse:
 
 
 class CostModel:
-    def __init__(self, problem: Problem, tilings: Tilings, splits: np.ndarray, depth: int) -> None:
-        self._problem, self._tilings, self._depth = problem, tilings, depth
+    def __init__(self, problem: Problem, tilings: Tilings, splits: np.ndarray) -> None:
+        """Work out all that holds at any depth. Call `set_depth` before `estimate`."""
+        self._problem, self._tilings = problem, tilings
+        self._reuses: dict[tuple[Sequence[int], bool], dict[Box, _Reuse]] = {}
         structure, config = problem.structure, problem.config
         self._steps, self._is_even, self._shares, self._peaks = [], [], [], []
         active_cores: Any = 1
@@ -74,8 +77,15 @@ class CostModel:
                 self._move_cycles[stage.output] = 2 * one_way + estimates.dram_latency_cycles(
                     config
                 )
-        self._free_bytes = problem.capacity_bytes - problem.footprint_bytes(tilings, depth)
+        self._slot_bytes = cache(partial(estimates.slot_bytes, sizes=tilings.sizes))
         self._time_stages()
+
+    def set_depth(self, depth: int, footprint_bytes: np.ndarray) -> None:
+        """Give the rings this many slots, with which the tilings need these bytes."""
+        self._depth, self._free_bytes = depth, self._problem.capacity_bytes - footprint_bytes
+        self._ring_depth = cache(
+            partial(self._problem.ring_depth, tilings=self._tilings, depth=depth)
+        )
 
     def _live_share(self, group: Group, count: np.ndarray) -> Any:
         """The share of a masked group's tiles that is visited: the live ones, and their border."""
@@ -172,7 +182,9 @@ class CostModel:
 
     def estimate(self, order: Sequence[int]) -> Estimate:
         problem, structure = self._problem, self._problem.structure
-        reuses = {box: self._reuse(box, order) for box in self._move_cycles}
+        if (key := (order, self._depth > 1)) not in self._reuses:
+            self._reuses[key] = {box: self._reuse(box, order) for box in self._move_cycles}
+        reuses = self._reuses[key]
         retained = self._retained(reuses, order)
         traffic = exposed = storing = 0.0
         bursts = []  # cycles of loading, and the share of the kernel's time that they must fit in
@@ -236,10 +248,8 @@ class CostModel:
         ):
             if reuses[box].slots_to_retain is np.inf or problem.is_carried(box):
                 continue
-            more_slots = reuses[box].slots_to_retain - problem.ring_depth(
-                box, self._tilings, self._depth
-            )
-            more_bytes = np.maximum(more_slots, 0) * estimates.slot_bytes(box, self._tilings.sizes)
+            more_slots = reuses[box].slots_to_retain - self._ring_depth(box)
+            more_bytes = np.maximum(more_slots, 0) * self._slot_bytes(box)
             retained[box] = more_bytes <= free_bytes
             free_bytes = free_bytes - np.where(retained[box], more_bytes, 0)
         return retained

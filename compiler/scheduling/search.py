@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from math import prod
 from typing import Any
 
@@ -34,8 +35,8 @@ def ranked(problem: Problem, count: int = 1, with_terms: bool = False) -> list[C
     every_tiling = all_tilings(problem.structure, problem.config)
     splits = core_splits(problem.structure.groups, problem.config.cores)
     depths = _DEPTHS if Optimization.DOUBLE_BUFFER in problem.enabled else ()
-    found = [c for depth in depths for c in _best(problem, every_tiling, splits, depth, count)]
-    found = found or list(_best(problem, every_tiling, splits, 1, count))
+    best = partial(_best, problem, every_tiling, splits, count, {})
+    found = [entry for depth in depths for entry in best(depth)] or list(best(1))
     found.sort(key=lambda entry: entry[0])
     choices: dict[Schedule, Choice] = {}
     for _, *where in found:
@@ -50,9 +51,17 @@ def least_bytes(problem: Problem) -> int:
 
 
 def _best(
-    problem: Problem, every_tiling: Tilings, splits: np.ndarray, depth: int, count: int
+    problem: Problem,
+    every_tiling: Tilings,
+    splits: np.ndarray,
+    count: int,
+    models: dict[bytes, tuple[Tilings, CostModel]],
+    depth: int,
 ) -> Iterator[tuple[Any, ...]]:
-    """For each loop order, the scores of the best schedules and what `_choice` needs for them."""
+    """Yield, for each loop order, the best schedules' scores and what `_choice` needs for them.
+
+    Depths that consider the same tilings share a cost model through `models`.
+    """
     every_count = prod(every_tiling.counts)
     # A loop that moves no tile leaves its axis out of the footprints.
     footprints = np.broadcast_to(
@@ -67,8 +76,12 @@ def _best(
     if problem.skew:  # it needs many steps, which tilings that waste the array must not crowd out
         crowding = crowding * _array_padding(problem, every_tiling.pick(fitting)) ** 4
     fewest = np.argsort(crowding, kind="stable")
-    tilings = every_tiling.pick(fitting[fewest[: max(_MAX_ESTIMATES // len(splits), _MIN_TILINGS)]])
-    model = CostModel(problem, tilings, splits, depth)
+    considered = fitting[fewest[: max(_MAX_ESTIMATES // len(splits), _MIN_TILINGS)]]
+    if (key := considered.tobytes()) not in models:
+        tilings = every_tiling.pick(considered)
+        models[key] = tilings, CostModel(problem, tilings, splits)
+    tilings, model = models[key]
+    model.set_depth(depth, needed_bytes[considered])
     for order in loop_orders(problem.structure.groups):
         estimate = model.estimate(order)
         score = np.atleast_2d(estimate.score)
