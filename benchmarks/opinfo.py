@@ -24,8 +24,10 @@ from npucc.compiler.frontend.tensors import to_array, to_tensor
 from npucc.compiler.frontend.tracing import trace
 from npucc.configs.load import load_config
 from npucc.ir.view import View
-from npucc.tools.checking.outputs import check_outputs
+from npucc.tools.run.options import Options
 from npucc.tools.run.program import Program
+from npucc.tools.workloads.capture import capture
+from npucc.tools.workloads.request import Model
 
 CHIP = {"cores": 3, "array.rows": 3, "array.cols": 2, "vector.lanes": 3, "scratchpad.size": "2KiB"}
 REFUSALS = ("The model uses what the NPU cannot run", "PyTorch cannot export")
@@ -80,6 +82,14 @@ def run_exported(sample, inputs, config):
     return npucc.compile(sample, tuple(inputs), config).run(*inputs)
 
 
+def passes_value_check(sample, outputs, config):
+    workload = capture(Model(sample, tuple(sample.examples())), "sample", Options())
+    program = workload.compile(config)
+    check = workload.value_check(program)
+    own = program.execute(workload.example_inputs, check.observe).outputs
+    return check.judge([*outputs, *own[len(outputs) :]]).passed
+
+
 def judge(entry, sample, run, config):
     """The verdict, and why."""
     inputs, eager_inputs = sample.examples(), sample.examples()
@@ -101,7 +111,7 @@ def judge(entry, sample, run, config):
     except (AssertionError, TypeError) as error:
         # Sums in another order round differently: the product's own check allows for that.
         arrays = [to_array(each) for each in got if isinstance(each, torch.Tensor)]
-        if len(arrays) < len(got) or not check_outputs(sample, sample.examples(), arrays).passed:
+        if len(arrays) < len(got) or not passes_value_check(sample, arrays, config):
             return "wrong", " ".join(str(error).split())
     return "passed", ""
 

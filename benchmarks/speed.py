@@ -127,8 +127,8 @@ def against_pytorch():
         source = model(name)
         program, module, inputs = (
             compiled(source),
-            source.reference.model.module,
-            source.reference.model.inputs,
+            source.reference.module,
+            source.reference.args,
         )
         with torch.no_grad():
             eager = seconds(lambda m=module, x=inputs: m(*x))
@@ -139,8 +139,7 @@ def against_pytorch():
         timing = seconds(lambda p=program: npucc.simulate(p))
         show(f"Timing {name}", timing, eager, timing / eager, "under 1")
         runs = [
-            compiled(capture(source.reference.model, name, Options())).host_seconds
-            for _ in range(2)
+            compiled(capture(Model(module, inputs), name, Options())).host_seconds for _ in range(2)
         ]
         ours, theirs = (min(run[phase] for run in runs) for phase in ("compile", "export"))
         show(f"Compiling {name}, against export", ours, theirs, ours / theirs, "at most 1")

@@ -62,11 +62,19 @@ def captured(model, *inputs, **options):
     return capture(Model(module, inputs), "test", Options(**options))
 
 
+def check_of(source, program, alter=None):
+    """Execute a program on its example inputs and judge it, after `alter` has had its outputs."""
+    check = source.value_check(program)
+    outputs = program.execute(source.example_inputs, check.observe).outputs
+    program.reset_state()
+    return check.judge(alter(outputs) if alter else outputs)
+
+
 def checked_report(source, config):
     """Compile, execute and time a capture; its values must match PyTorch."""
     program = source.compile(config)
-    inputs, locate = source.metadata.example_inputs, source.locate_fault
-    report = time_program(program, config, inputs, source.check, locate_fault=locate).to_dict()
+    inputs, check = source.example_inputs, source.value_check(program)
+    report = time_program(program, config, inputs, check).to_dict()
     assert report["check"]["passed"], report["check"]["fault"] or report["check"]
     return report
 

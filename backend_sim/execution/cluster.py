@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from npucc.backend_sim.execution.executor import Execution, execution_of
+from npucc.backend_sim.execution.executor import Execution, Observer, execution_of
 from npucc.backend_sim.execution.memory import Memories
 from npucc.backend_sim.launch import Launch
 from npucc.backend_sim.links import requests
@@ -24,14 +24,19 @@ def execute_chips(
     topology: Topology,
     algorithm: str = "ring",
     memories: Sequence[Memories] | None = None,
+    observer: Observer | None = None,
 ) -> list[Execution]:
-    """Run `launches[r]` on `inputs[r]` at rank r. Given `memories`, go on from their state."""
+    """Run `launches[r]` on `inputs[r]` at rank r. Given `memories`, go on from their state.
+
+    `observer` sees the barriers of every chip. The chips reach their first in the order of rank.
+    """
     requests.require_room(len(launches), topology)
     memories = memories or [Memories(launch.binary) for launch in launches]
     if not len(launches) == len(inputs) == len(memories):
         raise Error(f"Give each of the {len(launches)} chips its own inputs.")
     planner = Planner(Fabric(topology), algorithm)
-    chips = [_Chip(*each, len(launches)) for each in zip(launches, inputs, memories, strict=True)]
+    ranks = zip(launches, inputs, memories, strict=True)
+    chips = [_Chip(*each, len(launches), observer) for each in ranks]
     while True:
         for chip in chips:
             chip.run()
@@ -53,15 +58,20 @@ class _Chip:
     result: Execution
 
     def __init__(
-        self, launch: Launch, inputs: Sequence[np.ndarray], memories: Memories, chips: int
+        self,
+        launch: Launch,
+        inputs: Sequence[np.ndarray],
+        memories: Memories,
+        chips: int,
+        observer: Observer | None,
     ) -> None:
         self.queue: deque[Request] = deque()
         self._manifest, self._memories, self._chips = launch.binary.manifest, memories, chips
-        self._execution = execution_of(launch, inputs, None, memories)
+        self._execution = execution_of(launch, inputs, observer, memories)
         self._lag = 0  # of the AWAIT that it is at
 
     def run(self) -> None:
-        """Up to an AWAIT that has to wait, or to the end."""
+        """Run up to an AWAIT that has to wait, or to the end."""
         while len(self.queue) <= self._lag and not hasattr(self, "result"):
             try:
                 instruction, registers, pc = next(self._execution)
@@ -74,7 +84,7 @@ class _Chip:
             self._lag = instruction.lag if isinstance(instruction, isa.Await) else len(self.queue)
 
     def windows(self, first: int, end: int) -> list[np.ndarray]:
-        """The memory that holds these elements of the oldest collective."""
+        """Give the memory that holds these elements of the oldest collective."""
         request, dram = self.queue[0], self._memories.holding(Space.DRAM, 0, is_write=True)
         dtype = request.dtype.numpy
         return [

@@ -14,6 +14,7 @@ from npucc.ir.graph import Generic, Graph, Kernel
 from npucc.ir.view import Value
 
 SPILLED = ".spilled"  # ends the name of a value that has to go through DRAM
+SHIFTED = ".shifted"  # ends the name of scores less their maximum
 _MOST_SCORE_PASSES = 4
 
 Ops = Sequence[Generic]
@@ -56,7 +57,7 @@ def _passes(ops: Ops, shared: set[Value], config: Config) -> Sequence[Ops]:
         piece = [op]
         if (shift := _first_use(op, statistics)) and op.body.steps[shift].operation == "sub":
             if config.xla.score_passes == _MOST_SCORE_PASSES:
-                piece = list(split(op, shift, f"{op.result.name}.shifted"))
+                piece = list(split(op, shift, op.result.name + SHIFTED))
             early.add(piece[0].result)
         pieces.append(piece)
     return _spilling(_by_depth(pieces, statistics, early), contractions[0], shared)

@@ -21,7 +21,7 @@ def check_everything(function, inputs, configs, macs):
     for config in configs:
         program = source.compile(config)
         execution = program.execute(arrays)
-        report = time_program(program, config, arrays, source.check).to_dict()
+        report = time_program(program, config, arrays, source.value_check(program)).to_dict()
         assert report["check"]["passed"], report["check"]
         assert report["macs"] == execution.macs == macs
         assert report["dram"]["requested_bytes"] == execution.requested_bytes
@@ -37,7 +37,8 @@ def check_everything(function, inputs, configs, macs):
             assert min(parts) >= 0
             assert sum(parts) == report["cycles"] * config.cores
 
-        again = time_program(source.compile(config), config, arrays, source.check).to_dict()
+        program = source.compile(config)
+        again = time_program(program, config, arrays, source.value_check(program)).to_dict()
         assert again | {"host": None} == report | {"host": None}
 
 

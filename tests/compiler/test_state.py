@@ -13,7 +13,17 @@ from npucc.compiler.frontend.importer import Stored, import_graph
 from npucc.compiler.frontend.tracing import trace
 from npucc.compiler.pipeline import compile_graph
 from npucc.tools.run.program import Program
-from tests.support import TINY, Function, captured, chip, chips, randn, run_checked, tiny_chip
+from tests.support import (
+    TINY,
+    Function,
+    captured,
+    check_of,
+    chip,
+    chips,
+    randn,
+    run_checked,
+    tiny_chip,
+)
 
 
 class Counter(nn.Module):
@@ -84,10 +94,9 @@ def product_in_place(a, b):
 def test_updates_that_cannot_simply_overwrite(function):
     source = captured(function, randn(50, 50), randn(50, 50, seed=1))
     assert source.graph.updates
-    outputs = source.compile(tiny_chip()).execute(source.metadata.example_inputs).outputs
-    assert source.check(outputs).passed
-    outputs[-1] += 1
-    assert not source.check(outputs).passed
+    program = source.compile(tiny_chip())
+    assert check_of(source, program).passed
+    assert check_of(source, program, lambda all: [*all[:-1], all[-1] + 1]).verdict == "failed"
 
 
 def test_state_carries_over_and_can_be_read_written_reset_and_saved(tmp_path):

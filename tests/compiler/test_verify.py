@@ -20,7 +20,7 @@ from npucc.ir.text.source import SourceError
 from npucc.tools.run.options import Options
 from npucc.tools.workloads.ir_text.storage import header_for, read_ir
 from npucc.tools.workloads.named import capture_named
-from tests.support import captured, chip, randn
+from tests.support import captured, check_of, chip, randn
 
 PASSES = Path(__file__).parent / "passes"
 GRAPH = (Path(__file__).parents[2] / "examples" / "linear_relu.mlir").read_text(encoding="utf-8")
@@ -179,8 +179,10 @@ def test_a_mutated_file_is_refused_or_runs_correctly(tmp_path, tries):
         except HazardsFound:
             assert not isinstance(capture.graph, Graph), text
             continue
-        check = capture.check(program.execute(capture.metadata.example_inputs).outputs)
-        assert check is None or check.passed, text
+        if capture.value_check(program):
+            assert check_of(capture, program).verdict != "failed", text
+        else:
+            program.execute(capture.example_inputs)
         ran += 1
     assert ran > tries // 50
 
@@ -225,7 +227,6 @@ def test_a_random_schedule_is_refused_or_runs_correctly(tries):
         if first_fault(edited := replace(graph, kernels=tuple(kernels)), config):
             continue
         program = replace(source, graph=edited).compile(config)
-        outputs = program.execute(source.metadata.example_inputs).outputs
-        assert source.check(outputs).passed, kernels[number].schedule
+        assert check_of(source, program).passed, kernels[number].schedule
         ran += 1
     assert tries // 10 < ran < tries

@@ -1,1 +1,1 @@
-"""The value check: whether a program's outputs match PyTorch, and where they go wrong."""
+"""The value check. `value_check.py` is its entry point, and `verdicts.py` what it gives."""

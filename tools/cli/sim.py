@@ -15,9 +15,6 @@ from npucc.tools.cli.reporting import (
 from npucc.tools.run.simulation_options import SimulationOptions
 
 if TYPE_CHECKING:
-    import numpy as np
-
-    from npucc.tools.checking.compare import Check
     from npucc.tools.run.program import Program
 
 
@@ -68,7 +65,6 @@ def command(
     """
     from npucc.backend_sim.launch import Launch
     from npucc.tools.api.calls import load
-    from npucc.tools.checking.compare import compare_arrays
     from npucc.tools.cli import output
     from npucc.tools.run import archives
     from npucc.tools.studies.dram_traces import writing_trace
@@ -88,12 +84,6 @@ def command(
     arrays = None if inputs is None else archives.read_inputs(inputs, taken)
     wanted = None if expect is None else archives.read_arrays(expect, given, "output")
 
-    def keep_and_check(results: "list[np.ndarray]", _: object) -> "Check | None":
-        named = {tensor.name: array for tensor, array in zip(given, results, strict=True)}
-        if outputs:
-            archives.write_arrays(outputs, named)
-        return None if wanted is None else compare_arrays(named, wanted)
-
     form = dram_trace_format or "npucc"
     accesses = writing_trace(dram_trace, form, config) if dram_trace else nullcontext()
     with output.working(), accesses as sink:
@@ -101,7 +91,7 @@ def command(
             program,
             config,
             arrays,
-            keep_and_check,
+            archives.OutputFiles(given, outputs, wanted),
             check_hazards=check_hazards,
             dram_trace=sink,
             options=simulation,

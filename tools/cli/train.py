@@ -67,7 +67,11 @@ def command(
         example: Any = workload.example_inputs
         if example is None and (data or save or resume):
             raise Error("--data, --save and --resume need values, and the model has no weights.")
-        program = workload.compile(config)
+        program, sections = workload.compile(config), {}
+        if check := workload.value_check(program):
+            outputs = program.execute(example, check.observe).outputs
+            sections["check"] = check.judge(outputs).to_dict()
+            program.reset_state()
     batches: Any = None if example is None else repeat(example)
     if data:
         batches = sessions.batches_of(data, program)
@@ -80,14 +84,14 @@ def command(
         click.echo(_line(record, steps), err=is_stdout_taken)
     if not is_stdout_taken:
         click.echo()
-    output.deliver(Report(session.report(), RUN), destinations)
+    status = output.deliver(Report(session.report() | sections, RUN), destinations)
     if session.has_diverged:
         unsaved = f", so {save} is not written" if save else ""
         click.echo(f"npucc: the last loss is not finite{unsaved}. Try a lower --lr.", err=True)
         return EXIT_CHECK_FAILED
     if save:
         sessions.save_state(program, save)
-    return 0
+    return status
 
 
 def _line(record: "StepRecord", steps: int) -> str:

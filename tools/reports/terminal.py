@@ -142,6 +142,8 @@ def _chosen_options(options: Mapping[str, Any]) -> list[str]:
 def verdict(check: Mapping[str, Any] | None) -> Text:
     if check is None:
         return Text("not checked")
+    if check["passed"] is None:
+        return literal(f"inconclusive: {check['name']}: {check['problem']}", "yellow")
     if check["problem"]:
         return literal(f"FAILED: {check['name']}: {check['problem']}", "bold red")
     error = "not finite" if check["max_abs_error"] is None else f"{check['max_abs_error']:.2g}"
@@ -154,10 +156,12 @@ def verdict(check: Mapping[str, Any] | None) -> Text:
 
 def _fault(fault: Mapping[str, Any]) -> str:
     about = "; ".join(filter(None, (", ".join(fault["operators"]), fault["source"])))
+    chip = "" if fault.get("rank") is None else f" on chip {fault['rank']}"
     got, want = (f"{v:.8g}" if isinstance(v, float) else v for v in (fault["got"], fault["want"]))
+    element = f", where {fault['tensor']}{fault['index']} is {got}, not {want}"
     return (
-        f"first in layer '{fault['layer']}'{about and f' ({about})'}, where "
-        f"{fault['tensor']}{fault['index']} is {got}, not {want}; introduced by {fault['stage']}"
+        f"first in layer '{fault['layer']}'{about and f' ({about})'}{chip}"
+        f"{'' if fault['index'] is None else element}; introduced by {fault['stage']}"
     )
 
 

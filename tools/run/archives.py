@@ -2,6 +2,7 @@
 
 import zipfile
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from math import prod
 
 import numpy as np
@@ -11,6 +12,8 @@ from npucc import errors, files
 from npucc.errors import Error, suggestion
 from npucc.ir.dtypes import DType
 from npucc.ir.manifest import Tensor
+from npucc.tools.checking.compare import compare_arrays
+from npucc.tools.checking.verdicts import Check
 
 # Arrays of a wrong type or shape are still read, so that the message can say what is wrong.
 _WIDEST_BYTES = 8
@@ -96,3 +99,19 @@ def require_version(
     if version.size != 1 or version.dtype.kind not in "iu" or version.item() < 1:
         raise Error(f"{path} is not {kind}: that has format_version={newest} among its arrays.")
     errors.require_version(path, version.item(), newest)
+
+
+@dataclass(frozen=True)
+class OutputFiles:
+    """Writes a run's outputs to `path`, and compares them with `wanted`, where those are given."""
+
+    tensors: Sequence[Tensor]
+    path: str | None
+    wanted: Mapping[str, np.ndarray] | None
+    observe: None = None  # without a graph, nothing inside the run can be judged
+
+    def judge(self, outputs: Sequence[np.ndarray]) -> Check | None:
+        named = {tensor.name: array for tensor, array in zip(self.tensors, outputs, strict=True)}
+        if self.path:
+            write_arrays(self.path, named)
+        return None if self.wanted is None else compare_arrays(named, self.wanted)

@@ -20,7 +20,6 @@ from npucc.ir.binary import Binary
 from npucc.ir.container import save_binary
 from npucc.ir.dtypes import DType
 from npucc.ir.manifest import Tensor
-from npucc.ir.view import View
 from npucc.tools.checking.compare import is_floating
 from npucc.tools.run.system import System
 
@@ -36,12 +35,10 @@ class Program:
         binary: Binary,
         host_seconds: Mapping[str, float] | None = None,
         output_spec: Any = None,
-        watched: Sequence[View] = (),
     ) -> None:
         self.binary, self._manifest, self._mesh = binary, binary.manifest, binary.manifest.mesh
         self.launch = Launch(binary)
         self.host_seconds = dict(host_seconds or {})
-        self.watched = watched  # values that the check looks at, besides the outputs
         self._output_spec = output_spec  # torch's own account of how the outputs nest
         self._kept_memories: list[Memories] = []
 
@@ -129,7 +126,7 @@ class Program:
 
     def launched(self, launch: Launch) -> "Program":
         """Give the program as compiled, to be executed and timed as this launch of its binary."""
-        program = Program(self.binary, self.host_seconds, self._output_spec, self.watched)
+        program = Program(self.binary, self.host_seconds, self._output_spec)
         program.launch = launch
         return program
 
@@ -184,7 +181,8 @@ class Program:
             ranks = [executor.execute(self.launch, inputs[0], observer, memories[0])]
         else:
             launches = [self.launch] * system.chips
-            ranks = execute_chips(launches, inputs, system.topology, system.algorithm, memories)
+            links = system.topology, system.algorithm
+            ranks = execute_chips(launches, inputs, *links, memories, observer)
         by_output = zip(self._manifest.outputs, *(rank.outputs for rank in ranks), strict=True)
         indices = [stream for rank in ranks for stream in rank.launch.indices or ()]
         return Execution(

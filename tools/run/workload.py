@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from npucc.ir.graph import Graph
 from npucc.ir.manifest import Origin
 from npucc.ir.tile import TileProgram
 from npucc.ir.view import View
-from npucc.tools.checking.compare import Check, Fault
+from npucc.tools.checking.value_check import ValueCheck
 from npucc.tools.run.cache.searches import stored_searches
 from npucc.tools.run.compilation import context_for
 from npucc.tools.run.options import ModelOptions, Options
@@ -25,21 +25,8 @@ from npucc.tools.run.program import Program
 from npucc.tools.run.stopwatch import HostSeconds, timed
 from npucc.tools.run.system import System
 
-
-class Reference(Protocol):
-    """What a program's values are judged against."""
-
-    @property
-    def watched(self) -> Sequence[View]:
-        """The values that it must see of a run, besides the outputs."""
-
-    def check(
-        self, outputs: Sequence[np.ndarray], watched: Mapping[str, np.ndarray] | None = None
-    ) -> Check | None:
-        """Judge what a program made of the example inputs."""
-
-    def locate_fault(self, workload: "Workload", program: Program, failed: Check) -> Fault | None:
-        """Find where `program` goes wrong on the example inputs."""
+if TYPE_CHECKING:
+    from npucc.tools.checking.reference import Reference
 
 
 class Verifier(Protocol):
@@ -67,7 +54,7 @@ class Workload:
     rank_graphs: Sequence[Graph] = ()  # `graph` with the weights and state of each further chip
     # By parameter, as they become ready: the whole, dense values from which alone it is updated.
     gradients: Mapping[str, View] = field(default_factory=dict)
-    reference: Reference | None = None
+    reference: "Reference | None" = None  # without one, the graph is taken to be right
     draw_inputs: Callable[[], Sequence[np.ndarray]] | None = None  # if each chip has its own
     output_spec: Any = None  # torch's own account of how the outputs nest
     verifier: Verifier | None = None
@@ -114,16 +101,25 @@ class Workload:
                 binary = binary.with_rank(pipeline.compile_graph(graph, context, metadata))
         if verifier:
             verifier.after(binary)
-        watched = self.reference.watched if self.reference else ()
-        return Program(binary, seconds, self.output_spec, watched)
+        return Program(binary, seconds, self.output_spec)
 
-    def check(
-        self, outputs: Sequence[np.ndarray], watched: Mapping[str, np.ndarray] | None = None
-    ) -> Check | None:
-        return self.reference.check(outputs, watched) if self.reference else None
+    def value_check(self, program: Program) -> ValueCheck | None:
+        """Prepare the check of a program's first run on the example inputs.
 
-    def locate_fault(self, program: Program, failed: Check) -> Fault | None:
-        return self.reference.locate_fault(self, program, failed) if self.reference else None
+        There is none without values, or for tile IR, where only the program says what they are.
+        """
+        inputs = self.example_inputs
+        if inputs is None or not isinstance(self.graph, Graph):
+            return None
+
+        def passes() -> list[tuple[str, Graph]]:
+            made: list[tuple[str, Any]] = []
+            one_rank = replace(self, rank_graphs=())
+            one_rank.compile(program.binary.config, lambda done, ir: made.append((done.name, ir)))
+            return [(name, ir) for name, ir in made if isinstance(ir, Graph)]
+
+        graphs = [self.graph, *self.rank_graphs]
+        return ValueCheck(graphs, self.reference, program.binary, inputs, passes)
 
     def _metadata_on(self, system: System) -> Metadata:
         recorded = self.options.to_dict() | system.to_options()

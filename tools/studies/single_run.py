@@ -1,16 +1,16 @@
 """Executing, checking and timing one program."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
+from npucc.backend_sim.execution.executor import Observer
 from npucc.backend_sim.hazards.checker import require_no_hazards
 from npucc.backend_sim.timing.job import Job
 from npucc.configs.schema import Config
-from npucc.tools.checking.compare import Check, Fault
-from npucc.tools.checking.watching import Watcher
+from npucc.tools.checking.verdicts import Check
 from npucc.tools.reports.report import Report
 from npucc.tools.reports.run import run_report
 from npucc.tools.run.program import Program
@@ -19,8 +19,14 @@ from npucc.tools.run.simulation_options import SimulationOptions
 from npucc.tools.run.stopwatch import timed
 from npucc.tools.studies.what_if import Recompile, what_if
 
-# Judges a program's outputs and watched values, or returns None if it only keeps them.
-Checker = Callable[[list[np.ndarray], dict[str, np.ndarray]], Check | None]
+
+class Checker(Protocol):
+    """A checker observes a run, and then judges its outputs or only keeps them."""
+
+    @property
+    def observe(self) -> Observer | None: ...
+
+    def judge(self, outputs: Sequence[np.ndarray]) -> Check | None: ...
 
 
 def time_program(
@@ -31,7 +37,6 @@ def time_program(
     *,
     options: SimulationOptions | None = None,
     check_hazards: bool = False,
-    locate_fault: Callable[[Program, Check], Fault | None] | None = None,
     dram_trace: DramTrace | None = None,
     doubles_resources: bool = False,
     recompile: Recompile | None = None,
@@ -42,12 +47,9 @@ def time_program(
     if check_hazards:
         sections["hazards"] = require_no_hazards(program.launch.on_inputs(inputs or ())).to_dict()
     if inputs is not None:
-        watcher = Watcher(program.binary.manifest, program.watched)
         with timed("execute", seconds):
-            execution = program.execute(inputs, watcher)
-        check = checker(execution.outputs, watcher.arrays) if checker else None
-        if check and not check.passed and locate_fault:
-            check = replace(check, fault=locate_fault(program, check))
+            execution = program.execute(inputs, checker.observe if checker else None)
+        check = checker.judge(execution.outputs) if checker else None
         sections["check"] = check and check.to_dict()
     with timed("simulate", seconds):
         launch = program.example_launch if inputs is None else execution.launch

@@ -17,6 +17,7 @@ from npucc.configs.schema import Config
 from npucc.errors import Error
 from npucc.ir.isa import MAX_ARGUMENT
 from npucc.ir.manifest import Mesh, MeshAxis, Shard, Work
+from npucc.tools.checking.reference import ModuleReference
 from npucc.tools.run.options import ModelOptions, Options
 from npucc.tools.run.stopwatch import HostSeconds, timed
 from npucc.tools.run.system import chip_count
@@ -25,10 +26,10 @@ from npucc.tools.workloads.llm.capacity import require_fits
 from npucc.tools.workloads.llm.step import LanguageStep
 from npucc.tools.workloads.models.resolve import load_model
 from npucc.tools.workloads.precision import export_int8, refuse_unquantized, with_dtype
-from npucc.tools.workloads.references import ModuleReference, StepReference
 from npucc.tools.workloads.request import Model
 from npucc.tools.workloads.training.batches import batches_of_ranks, stacked_inputs
 from npucc.tools.workloads.training.data_parallel import data_parallel
+from npucc.tools.workloads.training.reference import StepReference
 from npucc.tools.workloads.training.step import TrainingStep
 from npucc.tools.workloads.training.tracing import import_step, trace_step
 from npucc.tools.workloads.warned import keeps_warnings
@@ -100,7 +101,9 @@ def _forward_pass(model: Model, name: str, options: Options) -> Workload:
         metadata,
         seconds,
         rank_graphs,
-        reference=ModuleReference(model, exported, imported),
+        reference=ModuleReference(
+            model.module, model.inputs, model.kwargs, exported.graph_module, imported
+        ),
         output_spec=exported.call_spec.out_spec,
     )
 
@@ -133,7 +136,7 @@ def _training_step(model: Model, name: str, options: Options, rebuild: Rebuild |
         _metadata(step.model, options, imported),
         seconds,
         gradients=gradients,
-        reference=StepReference(step, imported.graph, batches),
+        reference=StepReference(step, batches, traced.module, imported),
         draw_inputs=(lambda: stacked_inputs(batches())) if chip_count(options) > 1 else None,
     )
     return data_parallel(workload) if options.has_links else workload

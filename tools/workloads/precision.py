@@ -13,7 +13,6 @@ from npucc.compiler.frontend.export import export
 from npucc.compiler.frontend.user_code import copy_with, tensors_of, user_code
 from npucc.errors import Error
 from npucc.ir.graph import Graph
-from npucc.ir.view import View
 from npucc.tools.workloads.hub_types import kept_types
 from npucc.tools.workloads.request import Model
 
@@ -62,11 +61,6 @@ def export_int8(model: Model, has_values: bool) -> ExportedProgram:
     example = tree_leaves((model.inputs, dict(model.kwargs))) if has_values else None
     quantize.quantize(exported, example)
     return exported
-
-
-def int8_activations(graph: Graph) -> list[View]:
-    """What the value check needs to see of a run; each is named after its node."""
-    return [op.output.view for op in graph.ops() if op.location.operator == "quantize"]
 
 
 def refuse_unquantized(graph: Graph) -> None:

@@ -11,7 +11,8 @@ from torch import nn
 from npucc.compiler import pipeline
 from npucc.compiler.tile_passes.lower import Lower
 from npucc.ir import isa, scalar
-from npucc.tools.studies.single_run import time_program
+from npucc.tools.run.program import Program
+from tests import support
 from tests.support import captured, chip, randn, tiny_chip
 
 
@@ -66,14 +67,12 @@ def insert_pass(monkeypatch, new, position):
 
 
 def check_of(source, program):
-    config, inputs = program.binary.config, source.metadata.example_inputs
-    report = time_program(program, config, inputs, source.check, locate_fault=source.locate_fault)
-    return report.to_dict()["check"]
+    return support.check_of(source, program).to_dict()
 
 
 def assert_names_the_second_op(fault, source, slope=0.5):
-    module = source.model.module
-    before = module.first(*source.model.inputs)[tuple(fault["index"])].item()
+    module = source.reference.module
+    before = module.first(*source.reference.args)[tuple(fault["index"])].item()
     assert "leaky_relu" in fault["operators"]
     assert fault["want"] == pytest.approx(0.25 * before, rel=1e-2)
     assert fault["got"] == pytest.approx(slope * before, rel=1e-2)
@@ -103,7 +102,7 @@ def test_wrong_code(config):
         replace(each, body=with_slope(each.body, 0.5)) if isinstance(each, isa.Vector) else each
         for each in program.binary.code
     )
-    program.binary = replace(program.binary, code=tuple(code))
+    program = Program(replace(program.binary, code=tuple(code)))
     fault = check_of(three_ops(), program)["fault"]
     assert fault["stage"] == "tiling and code generation"
     (layer,) = (each for each in program.binary.manifest.layers if "leaky_relu" in each.operators)
@@ -123,7 +122,7 @@ def test_a_tensor_filled_piece_by_piece_is_not_blamed():
         replace(each, body=with_slope(each.body, 0.5)) if isinstance(each, isa.Vector) else each
         for each in program.binary.code
     )
-    program.binary = replace(program.binary, code=tuple(code))
+    program = Program(replace(program.binary, code=tuple(code)))
     assert "leaky_relu" in check_of(source, program)["fault"]["operators"]
 
 
@@ -134,13 +133,10 @@ def test_a_model_that_exports_as_another():
     assert fault["want"] - fault["got"] == pytest.approx(1)
 
 
-def test_a_passing_check_costs_nothing():
-    source = three_ops()
-    inputs = source.metadata.example_inputs
-    report = time_program(
-        source.compile(chip()), chip(), inputs, source.check, locate_fault=pytest.fail
-    )
-    assert report.to_dict()["check"]["fault"] is None
+def test_a_passing_check_compiles_nothing_again(monkeypatch):
+    program = three_ops().compile(chip())
+    monkeypatch.setattr(pipeline, "compile_graph", pytest.fail)
+    assert check_of(three_ops(), program)["fault"] is None
 
 
 def test_the_command_shows_it(cli, tmp_path, monkeypatch):

@@ -7,6 +7,7 @@ import pytest
 
 from npucc.ir import isa
 from npucc.ir.affine import Affine
+from npucc.tools.run.program import Program
 from npucc.tools.run.workload import Workload
 
 MODEL = """
@@ -55,8 +56,7 @@ def test_run_notices(cli, tmp_path, monkeypatch, mutate, status):
 
     def faulty(*arguments):
         program = honest(*arguments)
-        program.binary = replace(program.binary, code=tuple(map(mutate, program.binary.code)))
-        return program
+        return Program(replace(program.binary, code=tuple(map(mutate, program.binary.code))))
 
     monkeypatch.setattr(Workload, "compile", faulty)
     (tmp_path / "m.py").write_text(MODEL)

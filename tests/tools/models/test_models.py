@@ -5,7 +5,6 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from npucc import Error
-from npucc.tools.checking.outputs import check_outputs
 from npucc.tools.workloads.models.resolve import load_model
 
 # The parameter counts of the published architectures
@@ -67,7 +66,7 @@ def test_outputs_are_in_scale_and_a_dropped_bias_shows(name):
     model = load_model(name, seq=16 if name == "bert-base" else None)
     outputs = run(model)
     assert 0.3 < outputs[0].std() < 10
-    tolerance = check_outputs(model.module, model.inputs, outputs).outputs[-1].tolerance
+    tolerance = 2e-5 * abs(outputs[-1]).max()  # well above what rounding does in fp32
     # Softmax cancels a key bias exactly.
     biases = [
         (key, tensor)

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -11,7 +13,16 @@ from npucc.tools.studies.single_run import time_program
 from npucc.tools.workloads.named import capture_named
 from npucc.tools.workloads.precision import refuse_unquantized, with_dtype
 from npucc.tools.workloads.request import Model
-from tests.support import Function, captured, checked_report, chip, randn, run_checked, tiny_chip
+from tests.support import (
+    Function,
+    captured,
+    check_of,
+    checked_report,
+    chip,
+    randn,
+    run_checked,
+    tiny_chip,
+)
 
 
 @pytest.fixture(autouse=True)
@@ -137,27 +148,15 @@ def test_flipped_roundings_pass_but_a_small_dropped_bias_fails():
     model, config = deep(), chip()
     model[15].bias.data *= 0.05  # less than one int8 step of the next layer
     source = captured(model, randn(2048, 64), dtype="int8")
-    program, inputs = source.compile(config), source.metadata.example_inputs
-    source.model.module.get_parameter("1.weight").data *= 1 + 2**-19  # as another sum order might
-    (ours,) = program.execute(inputs).outputs
-    theirs = source.model.module(*source.model.inputs).detach().numpy()
-    assert np.abs(ours - theirs).max() > 1e-2, "no rounding flipped"
-    check = time_program(program, config, inputs, source.check).to_dict()["check"]
-    assert check["passed"] and check["tolerance"] < 1e-3
+    check = check_of(source, source.compile(config))
+    assert check.passed and check.worst.tolerance < 1e-3
+    assert check.worst.end_to_end_error > 1e-2, "no rounding flipped"
 
-    source.model.module.get_parameter("15.bias").data = torch.zeros(64)
-    check = time_program(program, config, inputs, source.check).to_dict()["check"]
-    assert not check["passed"]
-    assert "module '18'" in check["name"]
-
-
-def test_a_failed_int8_check_can_be_traced():
-    source = captured(deep(16, 2), randn(8, 16), dtype="int8")
-    program, inputs = source.compile(chip()), source.metadata.example_inputs
-    source.model.module.get_parameter("0.bias").data = torch.zeros(16)
-    failed = source.check(program.execute(inputs).outputs)
-    assert not failed.passed
-    assert source.locate_fault(program, failed)
+    (bias,) = (value for value in source.graph.constants if value.name.endswith("15.bias"))
+    constants = {**source.graph.constants, bias: lambda: np.zeros(64, np.float32)}
+    without = replace(source, graph=replace(source.graph, constants=constants))
+    check = check_of(source, without.compile(config))
+    assert check.verdict == "failed" and check.fault.layer in ("15", "16")
 
 
 def test_int8_with_a_buffer_that_changes():
@@ -170,15 +169,6 @@ def test_int8_with_a_buffer_that_changes():
     model.total = nn.Buffer(torch.ones(2, 3))
     assert run_checked(model, randn(2, 4), dtype="int8")["accumulators"] == {"int8": "int32"}
     assert torch.equal(model.total, torch.ones(2, 3))
-
-
-def test_a_flip_in_an_activation_that_is_not_seen_passes():
-    x = torch.tensor([[127.0, 10.5, 3.0]])
-    source = captured(nn.Linear(3, 4), x, dtype="int8")
-    outputs = lambda x: [source.model.module(x).detach().numpy()]  # noqa: E731
-    assert source.check(outputs(x + torch.tensor([0, 1e-5, 0]))).max_abs_error > 1e-2
-    assert source.check(outputs(x + torch.tensor([0, 1e-5, 0]))).passed
-    assert not source.check([outputs(x)[0] + 3]).passed
 
 
 def test_int8_weights_and_fused_activations_take_a_byte_each():
@@ -216,7 +206,8 @@ def test_gemm_has_int8_inputs_and_exact_int32_sums():
     (sums,) = source.compile(tiny_chip()).execute([a, b]).outputs
     assert (a.dtype, b.dtype, sums.dtype) == (np.int8, np.int8, np.int32)
     assert np.array_equal(sums, a.astype(np.int64) @ b.astype(np.int64))
-    assert not source.check([sums + (sums == sums.max())]).passed
+    wrong = check_of(source, source.compile(chip()), lambda _: [sums + (sums == sums.max())])
+    assert wrong.verdict == "failed"
 
 
 def test_an_int8_gemm_that_fits_reads_each_byte_once():

@@ -8,7 +8,7 @@ from torch import nn
 
 import npucc
 from npucc.compiler.frontend.optimizers import GROWTH_INTERVAL_STEPS
-from tests.support import TINY, captured, checked_report, chip, randn
+from tests.support import TINY, captured, check_of, checked_report, chip, randn
 from tests.tools.training.models import Classifier, mlp, small_resnet, small_transformer
 
 OPTIMIZERS = {"sgd": torch.optim.SGD, "adam": torch.optim.Adam, "adamw": torch.optim.AdamW}
@@ -157,11 +157,14 @@ def test_dropout_is_unbiased_and_independent_and_its_gradient_has_the_same_mask(
 def test_the_value_check_covers_dropout_and_all_the_state():
     module, draw = mlp(nn.Dropout(0.5))
     source = captured(module, *draw(), train=True, seed=3)
-    outputs = source.compile(chip()).execute(source.metadata.example_inputs).outputs
-    assert source.check(outputs).passed
-    outputs[-2] = outputs[-2] * 1.001
-    assert source.check(outputs).worst.name.startswith("optimizer.momentum_buffer.net.0.")
-    assert not source.check(outputs).passed
+    program = source.compile(chip())
+    assert check_of(source, program).passed
+    wrong = check_of(source, program, lambda all: [*all[:-2], all[-2] * 1.001, all[-1]])
+    assert wrong.verdict == "failed"
+    assert any(
+        each.name.startswith("optimizer.momentum_buffer.net.0.") and not each.passed
+        for each in wrong.outputs
+    )
 
 
 class Summed(nn.Module):

@@ -9,7 +9,7 @@ import numpy as np
 
 from npucc.configs.schema import Config
 from npucc.quantities import duration, size
-from npucc.tools.checking.compare import Check
+from npucc.tools.checking.verdicts import Check
 from npucc.tools.reports.diff.rows import Figure, Row
 from npucc.tools.reports.differences import differences, in_words
 from npucc.tools.reports.report import FORMAT_VERSION, Data, Report, ReportKind

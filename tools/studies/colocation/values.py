@@ -7,8 +7,7 @@ import numpy as np
 from npucc.backend_sim.execution.executor import execute
 from npucc.backend_sim.execution.memory import Memories, Memory
 from npucc.backend_sim.timing.layout import Placement
-from npucc.tools.checking.compare import Check
-from npucc.tools.checking.watching import Watcher
+from npucc.tools.checking.verdicts import Check
 from npucc.tools.studies.colocation.tenants import Prepared
 
 
@@ -32,10 +31,11 @@ def check_together(
         placement, tenant, workload = running.pop()
         assert workload is not None and workload.example_inputs is not None
         binary = tenant.program.binary
-        watcher = Watcher(binary.manifest, tenant.program.watched)
+        check = workload.value_check(tenant.program)
 
         def observe(layer: int, own: Memories) -> None:
-            watcher(layer, own)
+            if check:
+                check.observe(layer, own)
             if running and layer >= (len(binary.manifest.layers) - 1) // 2:
                 run_next()
 
@@ -43,7 +43,7 @@ def check_together(
         outputs = execute(
             tenant.program.launch, inputs, observe, memories[placement.number]
         ).outputs
-        checks[placement.number] = workload.check(outputs, watcher.arrays)
+        checks[placement.number] = check.judge(outputs) if check else None
 
     while running:
         run_next()

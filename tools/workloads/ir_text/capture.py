@@ -1,12 +1,11 @@
 """A `.mlir` file as a MODEL."""
 
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from npucc import progress
 from npucc.backend_sim.hazards.checker import require_no_hazards
 from npucc.backend_sim.launch import Launch
 from npucc.compiler import pipeline
@@ -17,13 +16,9 @@ from npucc.errors import Error
 from npucc.ir import isa
 from npucc.ir.binary import Binary
 from npucc.ir.dtypes import DType
-from npucc.ir.evaluate import evaluate_graph, view_array
 from npucc.ir.graph import Graph, Port
 from npucc.ir.tile import commands
-from npucc.ir.view import View
-from npucc.tools.checking.compare import Check, compare_arrays
 from npucc.tools.run.options import BUILD_OPTIONS, OptionNotTaken, Options
-from npucc.tools.run.program import Program
 from npucc.tools.run.workload import Workload
 from npucc.tools.workloads.ir_text.storage import IrFile, read_ir
 from npucc.tools.workloads.warned import keeps_warnings
@@ -53,29 +48,6 @@ class _FileVerifier:
             require_no_hazards(Launch(binary))
 
 
-@dataclass(frozen=True)
-class _GraphReference:
-    """The graph's meaning in numpy, which takes the place of PyTorch."""
-
-    graph: Graph
-    inputs: Sequence[np.ndarray]
-    watched: Sequence[View] = ()
-
-    def check(
-        self, outputs: Sequence[np.ndarray], watched: Mapping[str, np.ndarray] | None = None
-    ) -> Check:
-        with progress.task("Checking against the graph"):
-            try:
-                arrays = evaluate_graph(self.graph, self.inputs)
-            except MemoryError:
-                raise Error("The graph is too large to evaluate. Give --no-weights.") from None
-        wanted = {port.name: view_array(port.view, arrays) for port in self.graph.outputs}
-        return compare_arrays(dict(zip(wanted, outputs, strict=True)), wanted)
-
-    def locate_fault(self, workload: Workload, program: Program, failed: Check) -> None:
-        """Do nothing: a fault is located by the layers of a PyTorch module, and there is none."""
-
-
 @keeps_warnings
 def capture_text(path: str, options: Options) -> Workload:
     """Read a file of graph or tile IR as a workload."""
@@ -102,8 +74,6 @@ def capture_text(path: str, options: Options) -> Workload:
         replace(options, weights=has_values),
         program,
         Metadata(example_inputs=inputs if has_values else None, has_weights=has_values),
-        # At the tile level, nothing but the program says what the values are.
-        reference=_GraphReference(program, inputs) if isinstance(program, Graph) else None,
         verifier=_FileVerifier(file),
     )
 

@@ -1,32 +1,21 @@
 """A training step in eager PyTorch, with its own optimizers, for the value check."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.fx import GraphModule
 
 from npucc.compiler.frontend import optimizers
+from npucc.compiler.frontend.importer import Imported
 from npucc.compiler.frontend.randomness import HashedRandomness
 from npucc.compiler.frontend.user_code import copy_with, named_tensors, tensors_of
-from npucc.ir.graph import Graph
-from npucc.tools.checking.compare import Check
-from npucc.tools.checking.outputs import check_outputs
+from npucc.ir.view import View
 from npucc.tools.workloads.request import Model
 from npucc.tools.workloads.training.step import RANDOM_STEP, TrainingStep
-
-
-def check_step(
-    step: TrainingStep, graph: Graph, outputs: Sequence[np.ndarray], batches: Sequence[Model]
-) -> Check:
-    """Judge the loss and all the state after a first step, in which each chip has its batch."""
-    names = [port.updates or "loss" for port in graph.outputs]
-    calls = [(batch.inputs, dict(batch.kwargs)) for batch in batches]
-    check = check_outputs(_FirstStep(step, names), calls, outputs)
-    named = zip(check.outputs, names, strict=False)
-    return replace(check, outputs=tuple(replace(each, name=name) for each, name in named))
 
 
 def torch_optimizer(settings: optimizers.Optimizer, module: nn.Module) -> torch.optim.Optimizer:
@@ -37,27 +26,34 @@ def torch_optimizer(settings: optimizers.Optimizer, module: nn.Module) -> torch.
     return kind(module.parameters(), betas=settings.betas, eps=settings.eps, **shared)
 
 
-class _FirstStep(nn.Module):
-    """Trains a copy of the model on each call, and returns the tensors that `names` asks for."""
+@dataclass(frozen=True, repr=False)
+class StepReference:
+    """A first training step, in which each chip has its batch and its copy of the model."""
 
-    def __init__(self, step: TrainingStep, names: Sequence[str]) -> None:
-        super().__init__()
-        self.module, self._names = step.model.module, names
-        self._step = lambda: step  # which copies of this module must not copy
+    step: TrainingStep
+    batches: Callable[[], Sequence[Model]]
+    traced: GraphModule
+    imported: Imported
 
-    def forward(self, *calls: Any) -> list[Tensor]:
-        modules = [copy_with(self.module, lambda t: t.detach().clone()) for _ in calls]
-        losses = list(map(self._passes, modules, calls, range(len(calls))))
-        for copies in zip(*(module.parameters() for module in modules), strict=True):
-            if len(gradients := [each.grad for each in copies if each.grad is not None]) > 1:
-                mean = sum(gradient.to_dense() / len(gradients) for gradient in gradients)
-                for each in copies:
-                    each.grad = torch.as_tensor(mean).clone()
-        ranks = list(map(self._updated, modules, calls, losses))
-        return ranks[0] if len(ranks) == 1 else list(map(torch.stack, zip(*ranks, strict=True)))
+    @property
+    def lowered(self) -> tuple[GraphModule, Mapping[str, View]]:
+        return self.traced, self.imported.views
+
+    def run(self, mode: AbstractContextManager) -> dict[str, Tensor]:
+        """Give the loss and all the state. With several chips, each has them as a first axis."""
+        given = [(self.step.model.module, b.inputs, dict(b.kwargs)) for b in self.batches()]
+        copies = [copy_with(each, lambda tensor: tensor.detach().clone()) for each in given]
+        modules, calls = [each[0] for each in copies], [each[1:] for each in copies]
+        with torch.no_grad(), mode:
+            losses = list(map(self._passes, modules, calls, range(len(calls))))
+            _average_gradients(modules)
+            first, *others = ranks = list(map(self._updated, modules, calls, losses))
+            return (
+                {name: torch.stack([r[name] for r in ranks]) for name in first} if others else first
+            )
 
     def _passes(self, module: nn.Module, call: Any, rank: int) -> Tensor:
-        step = self._step()
+        step = self.step
         total: Any = 0
         with torch.enable_grad(), HashedRandomness(torch.tensor(step.seed + rank), torch.tensor(0)):
             for loss in step.losses(module, *call):
@@ -65,11 +61,13 @@ class _FirstStep(nn.Module):
                 (loss * (step.loss_scale or 1.0)).backward()
         return total
 
-    def _updated(self, module: nn.Module, call: Any, total: Tensor) -> list[Tensor]:
-        step = self._step()
+    def _updated(self, module: nn.Module, call: Any, total: Tensor) -> dict[str, Tensor]:
+        step, names = self.step, [port.updates or "loss" for port in self.imported.graph.outputs]
         optimizer, scale = torch_optimizer(step.optimizer, module), step.loss_scale or 1.0
-        gradients = [p.grad.div_(scale) for p in module.parameters() if p.grad is not None]
-        is_finite = not step.loss_scale or all(each.isfinite().all() for each in gradients)
+        is_finite = True
+        if step.loss_scale:
+            gradients = [p.grad.div_(scale) for p in module.parameters() if p.grad is not None]
+            is_finite = all(each.to_dense().abs().sum().isfinite() for each in gradients)
         if is_finite:
             optimizer.step()
         found = {
@@ -83,7 +81,15 @@ class _FirstStep(nn.Module):
         found |= named_tensors(module)
         for name, parameter in module.named_parameters():
             for moment in ("momentum_buffer", "exp_avg", "exp_avg_sq"):
-                if (full_name := optimizers.moment_name(moment, name)) in self._names:
+                if (full_name := optimizers.moment_name(moment, name)) in names:
                     kept = optimizer.state[parameter].get(moment)
                     found[full_name] = torch.zeros_like(parameter) if kept is None else kept
-        return [found[name].detach() for name in self._names]
+        return {name: found[name].detach().to_dense() for name in names}
+
+
+def _average_gradients(modules: Sequence[nn.Module]) -> None:
+    for copies in zip(*(module.parameters() for module in modules), strict=True):
+        if len(gradients := [each.grad for each in copies if each.grad is not None]) > 1:
+            mean = sum(gradient.to_dense() / len(gradients) for gradient in gradients)
+            for each in copies:
+                each.grad = torch.as_tensor(mean).clone()

@@ -1,13 +1,16 @@
 """What one training step computes, whether it is traced or run in PyTorch."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from operator import itemgetter
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
+from npucc.compiler.frontend.autocast import accelerator_rules
 from npucc.compiler.frontend.optimizers import FIRST_LOSS_SCALE, Optimizer
 from npucc.errors import Error
 from npucc.tools.run.options import DYNAMIC, Options
@@ -53,12 +56,14 @@ class TrainingStep:
 
     def losses(self, module: torch.nn.Module, inputs: Any, kwargs: Any) -> Iterator[Tensor]:
         """Run each forward pass when it is asked for, and give its share of the step's loss."""
-        if self.passes == 1:
-            yield self._loss(module, inputs, kwargs)
-            return
-        for number in range(self.passes):
-            call = tree_map_only(Tensor, lambda t, n=number: t[n], (inputs, kwargs))  # type: ignore[misc]
-            yield self._loss(module, *call) / self.passes
+        # The rules outlast each forward pass, which its backward pass may repeat.
+        with accelerator_rules() if self.autocast else nullcontext():
+            if self.passes == 1:
+                yield self._loss(module, inputs, kwargs)
+                return
+            for number in range(self.passes):
+                call = tree_map_only(Tensor, itemgetter(number), (inputs, kwargs))
+                yield self._loss(module, *call) / self.passes
 
     def _loss(self, module: torch.nn.Module, inputs: Any, kwargs: Any) -> Tensor:
         objective = self.model.objective

@@ -1,1 +1,0 @@
-"""Where a wrong value comes from. Nothing here runs until the value check has failed."""

@@ -1,0 +1,56 @@
+"""Copying the tensors that a program stores out of simulated memory, while it runs."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from npucc.backend_sim.execution.memory import Memories
+from npucc.ir.graph import Graph
+from npucc.ir.manifest import Allocation, Manifest
+from npucc.ir.view import Value
+
+
+@dataclass
+class Recording:
+    """A recording holds what one chip stored of a graph's values, on chip or in DRAM."""
+
+    stored: dict[Value, np.ndarray] = field(default_factory=dict)
+    sent: dict[Value, np.ndarray] = field(default_factory=dict)  # as they were before an exchange
+
+
+class Recorder:
+    """An observer for the executor, which fills a recording for each chip in the order of rank.
+
+    It finds a value by the allocation of the same name. A value that never leaves its kernel has
+    none; nor has one that a later op updates in place, since the buffer has the last one's name.
+    """
+
+    def __init__(self, graph: Graph, manifest: Manifest) -> None:
+        self._chips = manifest.mesh.chips
+        self._recordings: dict[Memories, Recording] = {}
+        self._reads: dict[int, list[tuple[Value, Allocation, bool]]] = defaultdict(list)
+        places = {each.name: each for each in manifest.allocations}
+        exchanged, outputs = graph.exchanged_values(), {port.view.value for port in graph.outputs}
+        needed = {value for op in graph.ops() for value in op.reads()}
+        for op in graph.ops():
+            value, place = op.result, places.get(op.result.name)
+            if place is None or place.size_bytes != value.size_bytes:
+                continue
+            if value in exchanged and not op.init:
+                self._reads[place.first_layer].append((value, place, True))
+            if value in needed and value not in outputs:
+                self._reads[place.last_layer].append((value, place, False))
+
+    def __call__(self, layer: int, memories: Memories) -> None:
+        recording = self._recordings.setdefault(memories, Recording())
+        for value, place, is_sent in self._reads.get(layer, ()):
+            arrays = recording.sent if is_sent else recording.stored
+            if value not in arrays:  # a layer's later barriers are those of collectives
+                memory = memories.holding(place.space, place.address)
+                flat = memory.array(place.address, value.dtype.numpy, [value.size], [1])
+                arrays[value] = flat.reshape(value.shape).copy()
+
+    def take_recordings(self) -> list[Recording]:
+        recordings, self._recordings = list(self._recordings.values()), {}
+        return recordings + [Recording() for _ in range(self._chips - len(recordings))]
