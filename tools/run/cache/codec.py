@@ -73,6 +73,8 @@ class _Encoder:
         if known := self._by_identity.get(id(value)):
             return known[0]
         kind: Any = type(value)
+        if kind is not str and isinstance(value, str) and not isinstance(value, Enum):
+            return self.position(str(value))  # such as a parser's token
         if kind in _SCALARS or isinstance(value, np.generic):
             node = value if kind in _SCALARS else value.item()
             key: Any = repr(node)  # which tells 1 from True, and 0.0 from -0.0
