@@ -54,6 +54,12 @@ power:
     tpuv3_watts: {regexp: '^gemm:4096\S+ +(\d+)'}
     tpuv4_watts: {regexp: '^gemm:4096\S+ +\d+ +(\d+)'}
 
+area:
+  description: Modelled area of real chips.
+  cmd: python3 area.py
+  data:
+    gemmini_mm2: {regexp: '^Gemmini +(\S+)', better: lower}
+
 opinfo:
   description: The entries of PyTorch's OpInfo database that match eager PyTorch.
   cmd: python3 opinfo.py

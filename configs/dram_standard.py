@@ -8,7 +8,7 @@ from typing import Annotated, Self
 from pydantic import Field, field_validator, model_validator
 
 from npucc.configs.documents import Document, merge_into, read_yaml
-from npucc.configs.units import Bytes, Count, Hertz, Section
+from npucc.configs.units import Bytes, Count, Hertz, Joules, Number, Section
 from npucc.configs.validation import normalise_keys, validate
 from npucc.errors import Error, suggestion
 
@@ -64,6 +64,12 @@ class Standard(Section):
     # These are driven in lockstep, and each moves a part of a burst.
     pseudo_channels: Count = Field(1, ge=1, le=16)
     timing: CommandTiming
+    bit_joules: Joules = Field(5e-12, alias="bit_energy", ge=0, le=1e-6)
+    interface_mm2: Number = Field(1.5, ge=0, le=1000)  # the channel's controller and PHY
+
+    @property
+    def peak_bytes_per_second(self) -> float:
+        return self.burst_bytes / self.burst_cycles * self.clock_hz
 
     @field_validator(
         "burst_bytes", "row_bytes", "bank_groups", "banks_per_group", "pseudo_channels"

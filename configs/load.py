@@ -2,11 +2,13 @@
 
 import os
 from collections.abc import Iterable, Mapping
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
 import yaml
 
+from npucc.configs.costs import FOLLOWERS
 from npucc.configs.documents import Document, KeyPath, dotted, merge_into, parse_yaml, read_yaml
 from npucc.configs.dram import Dram, device_document, device_names
 from npucc.configs.dram_standard import own_standard
@@ -38,7 +40,7 @@ def load_config(
     if isinstance(source, Config):
         if not overrides:
             return source
-        source = source.to_dict()
+        source = source.to_dict(derived=False)
     if isinstance(source, Mapping):
         layers = _layers(Document(source, "config"), Path(), ())
     elif isinstance(source, str | os.PathLike):
@@ -57,7 +59,7 @@ def load_dram(name: str, overrides: Mapping[str, object]) -> Dram:
         raise Error(f"--set {others[0]} has no effect on DRAM alone. Use keys like dram.channels.")
     known, key = [*device_names(), *preset_names()], name.strip().lower()
     if key in device_names():
-        chip = load_config().to_dict() | {"dram": device_document(key).data}
+        chip = load_config().to_dict(derived=False) | {"dram": device_document(key).data}
         return load_config(chip, overrides).dram
     if key not in known and not os.path.exists(os.path.expanduser(name)):
         raise Error(
@@ -68,8 +70,15 @@ def load_dram(name: str, overrides: Mapping[str, object]) -> Dram:
 
 
 def dump_config(config: Config) -> str:
-    """YAML that loads to an equal config."""
-    return yaml.safe_dump(config.to_dict(), sort_keys=False, allow_unicode=True, width=100)
+    """Write YAML that loads to an equal config."""
+    given, parts = config.to_dict(derived=False), []
+    for key, value in config.to_dict().items():
+        if value != given[key]:
+            parts.append(
+                "# Written out, these are fixed. Delete one to have it follow the design.\n"
+            )
+        parts.append(yaml.safe_dump({key: value}, sort_keys=False, allow_unicode=True, width=100))
+    return "".join(parts)
 
 
 def parse_overrides(settings: Iterable[str]) -> dict[str, str]:
@@ -179,7 +188,25 @@ def _resolve(layers: list[Document], source: str) -> Config:
                     f"{places[name, key]}: '{dotted((name, key))}' has no effect while "
                     f"'{name}.{decider}' is {setting}. Remove it, or change '{name}.{decider}'."
                 )
+    _refuse_idle_technology(document, given_in)
     return validate(Config, document)
+
+
+def _refuse_idle_technology(document: Document, given_in: Mapping[KeyPath, int]) -> None:
+    """Refuse a change of the process on top of a config that fixes all that would follow it."""
+
+    def is_fixed_before(path: KeyPath, layer: int) -> bool:
+        section = reduce(lambda data, key: data.get(key, {}), path[:-1], document.data)
+        return path[-1] in section and given_in[path] < layer
+
+    for key in document.data.get("technology", ()):
+        layer = given_in["technology", key]
+        if all(is_fixed_before(path, layer) for path in FOLLOWERS[key]):
+            raise Error(
+                f"{document.places['technology', key]}: 'technology.{key}' has no effect, since "
+                "the config fixes the energies and areas that would follow it. Remove those, or "
+                "add --set energy=null --set area=null."
+            )
 
 
 def _drop_nulls(data: dict[str, Any]) -> None:

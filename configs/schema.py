@@ -5,9 +5,10 @@ from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import Field, field_validator, model_validator
 
-from npucc.configs.costs import Area, Energy
+from npucc.configs.costs import Area, Energy, Technology
 from npucc.configs.dram import Dram
 from npucc.configs.fitted import Fitted
+from npucc.configs.physical import derived_tables
 from npucc.configs.units import (
     SIZE,
     AnyCase,
@@ -213,6 +214,7 @@ class Config(Section):
     network: Network = Network.model_validate({})
     dram: Dram
     links: Links = Links.model_validate({})
+    technology: Technology = Technology.model_validate({})
     energy: Energy = Energy.model_validate({})
     area: Area = Area.model_validate({})
     xla: Xla = Xla.model_validate({})
@@ -234,6 +236,12 @@ class Config(Section):
             )
         return self
 
+    @model_validator(mode="after")
+    def _costs_follow_the_design(self) -> Self:
+        area, energy = derived_tables(self)
+        vars(self).update(area=area, energy=energy)  # a frozen model allows no assignment
+        return self
+
     def architecture(self) -> dict[str, int | str]:
         """The keys that a binary is compiled for. All others may change without recompiling."""
         return {
@@ -247,8 +255,11 @@ class Config(Section):
             "shared_memory.size": self.shared_memory.size_bytes,
         }
 
-    def to_dict(self) -> dict[str, Any]:
-        """Plain data, under the file's keys, that `load_config` turns into an equal config."""
+    def to_dict(self, *, derived: bool = True) -> dict[str, Any]:
+        """Return plain data, under the file's keys, that `load_config` turns into an equal config.
+
+        Without the `derived` energies and areas, those go on following changes to the design.
+        """
         unused = {
             name: {
                 attribute
@@ -258,4 +269,7 @@ class Config(Section):
             for name, section in self
             if isinstance(section, Section)
         }
-        return self.model_dump(mode="json", by_alias=True, exclude_none=True, exclude=unused)
+        data = self.model_dump(mode="json", by_alias=True, exclude_none=True, exclude=unused)
+        for name in () if derived else ("energy", "area"):
+            data[name] = getattr(self, name).model_dump(mode="json", exclude_unset=True)
+        return data

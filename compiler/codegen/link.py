@@ -70,7 +70,7 @@ def link(program: TileProgram, config: Config, metadata: Metadata) -> Binary:
     manifest = Manifest(
         npucc_version=VERSION,
         origin=metadata.origin,
-        config=config.to_dict(),
+        config=config.to_dict(derived=False),
         inputs=tuple(
             _tensor(port, addresses, metadata) for port in program.inputs if not port.is_state
         ),

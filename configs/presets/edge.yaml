@@ -47,6 +47,5 @@ dram:
   capacity: 8GiB          # guess
   interleave: 512B        # guess
   controller_latency: 50ns  # guess
-energy:
-  dram_bit: 5pJ           # guess
-  static_per_core: 200mW  # guess
+technology:
+  static_per_mm2: 25mW    # guess: a process of low leakage

@@ -43,6 +43,6 @@ dram:                     # guesses
   channels: 1
   capacity: 8GiB
   controller_latency: 20ns
-energy:
-  dram_bit: 20.3pJ        # 1,300 pJ for 64 bits of DDR4: Jouppi et al., "Ten Lessons", ISCA 2021
-  static_per_core: 100mW  # guess
+technology:
+  node_nm: 22             # Genc et al., "Gemmini", DAC 2021
+  static_per_mm2: 15mW    # guess: a process of low leakage

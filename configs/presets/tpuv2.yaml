@@ -18,5 +18,3 @@ links:
   bandwidth: 496Gb/s      # [P]
   dimensions: 2           # guess: it has four links, as TPU v3 has [P]
   wraparound: 16          # guess: only the whole pod closes
-energy:
-  static_per_core: 26.5W  # 53 W for the idle chip: Jouppi et al., "Ten Lessons", ISCA 2021

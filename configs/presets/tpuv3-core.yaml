@@ -54,8 +54,8 @@ dram:
 links:
   bandwidth: 50GB/s       # half of the chip's 100 GB/s [B], as with its DRAM
   latency: 1us            # [B]
-energy:                   # the other values are the defaults, for 7 nm; this chip is 16 nm
-  static_per_core: 42W    # 84 W for the idle chip: Jouppi et al., "Ten Lessons", ISCA 2021
+technology:
+  node_nm: 16             # [P]
 xla:
   tensor_share: 0         # fitted to [S]: even the smallest norm measured goes through DRAM
   tile_size: 1536KiB      # fitted to the GEMMs and BERT blocks of [S]

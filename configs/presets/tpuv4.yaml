@@ -26,5 +26,5 @@ links:
   bandwidth: 45GB/s       # [B]
   dimensions: 3           # [C]
   wraparound: 4           # [B]
-energy:
-  static_per_core: 45W    # 90 W for the idle chip: Jouppi et al., "TPU v4", ISCA 2023, Table 4
+technology:
+  node_nm: 7              # Jouppi et al., "TPU v4", ISCA 2023

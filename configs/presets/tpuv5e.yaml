@@ -30,3 +30,5 @@ xla:                      # guesses: as fitted for TPU v6e, whose scratchpad is 
   tensor_share: 0.75
   tile_size: 4MiB
   score_passes: 4
+technology:
+  node_nm: 5              # guess

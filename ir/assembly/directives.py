@@ -103,7 +103,7 @@ class Directives:
         known = {
             "npucc_version": VERSION,
             "origin": {"model": Path(self._reader.source.name).name},
-            "config": config.to_dict(),
+            "config": config.to_dict(derived=False),
             "constant_bytes": len(self.constants),
             "dram_bytes": self._ends[Space.DRAM],
             "scratchpad_bytes": self._tile_bytes,

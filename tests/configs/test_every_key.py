@@ -112,8 +112,8 @@ def outcome(overrides):
     ]
 
 
-# These change no one chip's time: see test_energy.py, test_mimic.py and test_topology.py.
-TESTED_APART = ("energy", "area", "xla", "links", "fitted")
+# These change no one chip's time: see test_physical, test_energy, test_mimic and test_topology.
+TESTED_APART = ("technology", "energy", "area", "xla", "links", "fitted")
 KEYS = {dotted(path) for path, _ in leaf_fields(Config) if path[0] not in TESTED_APART}
 
 

@@ -5,7 +5,7 @@ from npucc.tools.reports.sheets import flat
 
 _LABELS = ("name", "description", "format_version")
 # No schedule depends on these.
-_UNKNOWN_TO_THE_COMPILER = ("energy.", "area.", "links.", "dram.capacity")
+_UNKNOWN_TO_THE_COMPILER = ("technology.", "energy.", "area.", "links.", "dram.capacity")
 _SHOWN = 4
 
 
@@ -13,7 +13,7 @@ def differences(chip: Config, other: Config) -> dict[str, list[object]]:
     """Map each key in which two chips differ to the first one's value and the other's."""
     if chip == other:  # the usual case, and writing a config out takes milliseconds
         return {}
-    ours, theirs = (dict(flat(each.to_dict())) for each in (chip, other))
+    ours, theirs = (dict(flat(each.to_dict(derived=False))) for each in (chip, other))
     pairs = {key: [ours.get(key), theirs.get(key)] for key in {**ours, **theirs}}
     return {key: pair for key, pair in pairs.items() if key not in _LABELS and pair[0] != pair[1]}
 

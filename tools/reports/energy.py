@@ -2,13 +2,12 @@
 
 from typing import TYPE_CHECKING, Any
 
+from npucc.configs.physical import area_by_part_mm2
 from npucc.configs.schema import Config
 from npucc.ir.manifest import Work
 
 if TYPE_CHECKING:
     from npucc.backend_sim.timing.results import Counts
-
-_MIB = 2**20
 
 
 def events(counts: "Counts") -> dict[str, Any]:
@@ -54,14 +53,7 @@ def joules_per_item(joules: float, work: Work) -> dict[str, float | None]:
 
 
 def area(config: Config) -> dict[str, Any]:
-    table, array, cores = config.area, config.array, config.cores
-    parts = {
-        "arrays": cores * array.count * array.rows * array.cols * table.pe_mm2,
-        "vector": cores * config.vector.lanes * config.vector.alus * table.alu_mm2,
-        "scratchpad": cores * config.scratchpad.size_bytes / _MIB * table.sram_mib_mm2,
-        "shared_memory": config.shared_memory.size_bytes / _MIB * table.sram_mib_mm2,
-        "dram_interface": config.dram.channels * table.channel_mm2,
-    }
+    parts = area_by_part_mm2(config, config.area)
     return {
         "estimate": "first-order",
         "total_mm2": sum(parts.values()),

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
+from npucc.configs.physical import why_unbuildable
 from npucc.configs.schema import Config
 from npucc.ir import cycles
 from npucc.ir.manifest import Layer
@@ -69,6 +70,8 @@ def run_report(result: "Result", host_seconds: Mapping[str, float], **sections: 
             result.system.topology.to_dict(), issuing, "the time"
         )
     data["warnings"] += slow_layer_warnings(manifest.layers, layers, config, bool(cluster))
+    if reasons := why_unbuildable(config, data["energy"]["average_watts"]):
+        data["warnings"].append(f"This chip could hardly be built: {reasons}.")
     data["energy"] |= joules_per_item(data["energy"]["total_joules"], manifest.work)
     data |= {"limit": limit(data), "llm": llm_figures(job.launch, data)}
     return Report(data | sections, RUN)

@@ -79,6 +79,6 @@ def test_a_number_without_its_unit_is_refused():
 
 
 def test_a_config_without_tables_gets_the_defaults():
-    data = load_config("edge").to_dict()
+    data = load_config("tpuv4").to_dict()
     del data["energy"], data["area"]
     assert "bf16: 0.59pJ" in dump_config(load_config(data))

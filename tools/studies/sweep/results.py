@@ -10,6 +10,7 @@ from typing import Any
 from rich.console import Group, RenderableType
 
 from npucc import files
+from npucc.configs.physical import why_unbuildable
 from npucc.configs.schema import Config
 from npucc.errors import Error
 from npucc.quantities import duration, joules, percent
@@ -82,7 +83,7 @@ def sweep_report(
     return Report(
         {
             **SWEEP.header,
-            "warnings": [_REUSED] * sweep.reuses_binaries,
+            "warnings": [_REUSED] * sweep.reuses_binaries + _unbuildable(points, done),
             "models": list(sweep.models),
             "vary": {key: list(values) for key, values in sweep.vary.items()},
             "sample": sweep.sample,
@@ -98,6 +99,19 @@ def sweep_report(
         },
         SWEEP,
     )
+
+
+def _unbuildable(points: Sequence[Point], done: Mapping[str, Outcome]) -> list[str]:
+    found = [
+        f"{', '.join(f'{key} {value}' for key, value in point.values.items())}: {reasons}"
+        for point in points
+        if isinstance(point.chip, Config) and isinstance(figures := done.get(point.id), Mapping)
+        if (reasons := why_unbuildable(point.chip, figures["average_watts"]))
+    ]
+    return [
+        f"{len(found)} of the rows have a chip that could hardly be built, such as {first}."
+        for first in found[:1]
+    ]
 
 
 def _row(point: Point, outcome: Outcome) -> dict[str, Any]:
