@@ -35,18 +35,18 @@ class Document:
     aliased: frozenset[KeyPath] = frozenset()  # the values that an alias repeats elsewhere
 
     def part(self, key: str | int) -> "Document":
-        """What stands under `key`, as a document of its own."""
+        """Give what stands under `key`, as a document of its own."""
         places = {at[1:]: place for at, place in self.places.items() if at[0] == key and at[1:]}
         return Document(self.data[key], self.place((key,)), places)
 
     def place(self, path: KeyPath) -> str:
-        """Where `path` was given or, failing that, its nearest parent."""
+        """Say where `path` was given or, failing that, its nearest parent."""
         parents = (path[:length] for length in range(len(path), 0, -1))
         return next((self.places[at] for at in parents if at in self.places), self.source)
 
 
 def dotted(path: KeyPath) -> str:
-    """`("tenants", 0, "name")` as `tenants[0].name`."""
+    """Spell a path of keys, so that `("tenants", 0, "name")` becomes `tenants[0].name`."""
     parts = (f"[{part}]" if isinstance(part, int) else f".{part}" for part in path)
     return "".join(parts).removeprefix(".")
 
@@ -89,7 +89,7 @@ def parse_yaml(text: str, source: str) -> Document:
 
 
 def _documents(text: str, builder: "_Builder") -> Iterator[yaml.Node]:
-    """Those that are not empty. Parsing is slow, so it stops as soon as a limit is passed."""
+    """Parse the documents that are not empty. Parsing is slow, so it stops at the first limit."""
     nodes = count(1)
 
     class Loader(yaml.SafeLoader):
@@ -196,6 +196,6 @@ def parse_json(text: str, source: str) -> Any:
 
 
 def given_twice(path: KeyPath, place: str, first_place: str) -> str:
-    """The message for a repeated key."""
+    """Word the message for a repeated key."""
     first = f" (first in {first_place})" if first_place != place else ""
     return f"{place}: '{dotted(path)}' is given twice{first}. Keep one."

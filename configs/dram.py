@@ -219,12 +219,12 @@ class Dram(Section):
 
 
 def device_names() -> list[str]:
-    """The built-in DRAM systems that belong to no chip."""
+    """List the built-in DRAM systems that belong to no chip."""
     return sorted(path.stem for path in _DEVICES.glob("*.yaml"))
 
 
 def load_device(name: str) -> Dram:
-    """One of `device_names`."""
+    """Load one of the DRAM systems that `device_names` lists."""
     names = device_names()
     if name.strip().lower() not in names:
         raise Error(

@@ -14,7 +14,7 @@ from npucc.files import read_text, write_text
 
 
 def key_table(schema: type[Section] = Config) -> str:
-    """A Markdown table of every key, from the schema's own descriptions and limits."""
+    """Make a Markdown table of every key, from the schema's own descriptions and limits."""
     rows = [
         f"| `{dotted(path)}` | {field.description} | {_values(field)} |"
         for path, field in leaf_fields(schema)

@@ -58,12 +58,12 @@ def _is_cell(word: str) -> bool:
 
 
 def _words(line: str) -> list[str]:
-    """Also as a spreadsheet saves it: in quotes, between commas or semicolons."""
+    """Split a line into words, also in quotes or between commas, as a spreadsheet saves them."""
     return re.sub(r'[|,;"]|\\t', " ", _UNDERLINE.sub("", tidy(line))).upper().split()
 
 
 def _rows(text: str) -> list[tuple[int, str, list[str]]]:
-    """Each GPU's line number, label and the words after it. Anything may stand before the label."""
+    """Find each GPU's line number, label and cells. Anything may stand before the label."""
     rows = []
     for number, line in enumerate(text.splitlines(), 1):
         words = _words(line)

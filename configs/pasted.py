@@ -13,6 +13,6 @@ _FENCE = re.compile(r"^```\w* *$", re.MULTILINE)
 
 
 def tidy(text: str) -> str:
-    """Without hard blanks, invisible marks, colours and Markdown fences. Lines keep their place."""
+    """Remove hard blanks, invisible marks, colours and Markdown fences. Lines keep their place."""
     text = text if text.isascii() else text.translate(_CHARACTERS)
     return _FENCE.sub("", _COLOUR.sub("", text))

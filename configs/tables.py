@@ -39,7 +39,7 @@ class Row:
         return any(_NUMBER.fullmatch(cell) or _GROUPED.fullmatch(cell) for cell in self.cells)
 
     def decimal(self, column: int) -> str:
-        """The cell, with `0,5` as `0.5` and `1,200.5` as `1200.5`. `1,200` may mean either."""
+        """Give the cell with `0,5` as `0.5` and `1,200.5` as `1200.5`. `1,200` is ambiguous."""
         text = self.cell(column)
         if grouped := _GROUPED_DECIMAL.fullmatch(text):
             return text.replace(grouped[1], "")
@@ -129,7 +129,7 @@ def _rows(text: str, source: str, blanks_part: bool) -> list[Row]:
 
 
 def _delimiter(lines: Sequence[str], blanks_part: bool) -> str:
-    """The one in most lines; then the most frequent. Blanks if none is in half of the lines."""
+    """Choose the delimiter of the most lines, or blanks if none is in half of the lines."""
     unquoted = [re.sub(r'"[^"]*"', "x", line).strip() for line in lines[:_LINES_SNIFFED]]
     filled = [line for line in unquoted if line]
 

@@ -44,7 +44,7 @@ _Size = Annotated[Count, Field(ge=1, le=MAX_CHIPS)]
 
 
 class Link(Section):
-    """Each direction has the whole bandwidth."""
+    """A link between two chips, of which each direction has the whole bandwidth."""
 
     bandwidth_bytes_per_second: _Bandwidth = Field(25e9, alias="bandwidth")
     latency_seconds: _Latency = Field(2e-6, alias="latency")
@@ -132,7 +132,7 @@ class Topology(Section):
         return self.nics.count or (len(self.paths.nics[0]) if self.matrix else 0) or 1
 
     def neighbours(self, chip: int) -> list[int]:
-        """In a ring, mesh or torus, the chips that a link joins it to, in either direction."""
+        """List the chips that a link of a ring, mesh or torus joins to this one, either way."""
         found = []
         for axis, size in enumerate(self.grid):
             stride = prod(self.grid[axis + 1 :])
@@ -142,7 +142,7 @@ class Topology(Section):
         return list(dict.fromkeys(found))
 
     def to_dict(self) -> dict[str, Any]:
-        """Plain data that loads again."""
+        """Give plain data that loads to an equal topology."""
         unused = {key for key, kinds in _KINDS_OF.items() if self.kind not in kinds}
         return self.model_dump(mode="json", by_alias=True, exclude=unused, exclude_none=True)
 
@@ -157,7 +157,7 @@ def topology_names() -> list[str]:
 def load_topology(
     source: TopologySource, overrides: Mapping[str, object] | None = None
 ) -> Topology:
-    """A preset, a file of YAML or a pasted matrix, or plain data; overrides by dotted key."""
+    """Load a preset, a file of YAML, a pasted matrix or plain data, with dotted overrides."""
     document = normalise_keys(Topology, _document(source))
     changes = normalise_keys(Topology, Document(overrides or {}, "--set topology"))
     merge_into(document.data, changes.data)

@@ -28,7 +28,7 @@ class Dimension:
     whole: bool = False
 
     def parse(self, value: object) -> int | float:
-        """The value in base units. A bare number is in base units already."""
+        """Read a quantity into base units. A bare number is in base units already."""
         if isinstance(value, Real) and not isinstance(value, bool):
             value = str(value)
         if not isinstance(value, str):
@@ -48,7 +48,7 @@ class Dimension:
         return int(exact)
 
     def format(self, value: float) -> str:
-        """The shortest text that parses back to exactly this value."""
+        """Write the shortest text that parses back to exactly this value."""
         exact = Fraction(str(value))
         if not exact:
             return "0" + next(unit for unit in self.written_units if self.units[unit] == 1)
@@ -175,7 +175,7 @@ class Section(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", populate_by_name=True)
 
     def unused_keys(self) -> Mapping[str, str]:
-        """The optional keys that have no effect here, each with the sibling key that decides it.
+        """Map each optional key that has no effect here to the sibling key that decides that.
 
         The loader refuses such a key when it is given, and drops it when it is only inherited.
         """

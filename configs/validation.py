@@ -35,7 +35,7 @@ _EXPECTED = {
 
 
 def validate(schema: type[SectionT], document: Document) -> SectionT:
-    """The document as a `schema`, or an Error that lists what is wrong and where."""
+    """Build a `schema` from the document, or raise an Error that lists what is wrong and where."""
     document = normalise_keys(schema, document)
     try:
         return schema.model_validate(document.data)
@@ -47,7 +47,7 @@ def validate(schema: type[SectionT], document: Document) -> SectionT:
 
 
 def fields(schema: type[Section]) -> dict[str, FieldInfo]:
-    """The schema's fields by the keys that users type."""
+    """Give the schema's fields by the keys that users type."""
     return {field.alias or name: field for name, field in schema.model_fields.items()}
 
 
@@ -61,12 +61,12 @@ def leaf_fields(schema: type[Section], path: KeyPath = ()) -> Iterator[tuple[Key
 
 
 def dimension(field: FieldInfo) -> Dimension | None:
-    """The kind of quantity that a field holds, if it has a unit."""
+    """Give the kind of quantity that a field holds, if it has a unit."""
     return _find((*field.metadata, field.annotation), lambda part: isinstance(part, Dimension))
 
 
 def limits(field: FieldInfo) -> dict[str, str]:
-    """A field's bounds as users would type them, under pydantic's names (`ge`, `le`, ...)."""
+    """Spell a field's bounds as users type them, under pydantic's names (`ge`, `le`, ...)."""
     return {
         name: _format(getattr(bound, name), field)
         for name in _LIMITS
@@ -101,7 +101,7 @@ class _Normaliser:
         self.places: dict[KeyPath, str] = {}
 
     def value(self, field: FieldInfo, value: Any, path: KeyPath, typed: KeyPath) -> Any:
-        """`value` with its keys put right. It stands at `path`, which the user spelt `typed`."""
+        """Put the keys of `value` right. It stands at `path`, which the user spelt `typed`."""
         if isinstance(value, list | tuple):
             for index in range(len(value)):
                 self.places[(*path, index)] = self.document.place((*typed, index))
@@ -167,7 +167,7 @@ def _is_section(part: object) -> bool:
 
 
 def _find(annotation: Any, wanted: Any) -> Any:
-    """The first part of a type, looking into unions, lists and annotations, that is `wanted`."""
+    """Find the first `wanted` part of a type, looking into unions, lists and annotations."""
     if wanted(annotation):
         return annotation
     if get_origin(annotation) is dict:
@@ -177,7 +177,7 @@ def _find(annotation: Any, wanted: Any) -> Any:
 
 
 def _children(field: FieldInfo) -> dict[str, FieldInfo]:
-    """The keys under a section, or under a dict field that declares them."""
+    """Give the keys under a section, or under a dict field that declares them."""
     if section := _section(field):
         return fields(section)
     extra: Any = field.json_schema_extra or {}

@@ -119,7 +119,7 @@ def _group(opening: Token, group: Group | None) -> Group:
 
 @v_args(inline=True)
 class _Builder(Transformer):
-    """One method for each rule of the grammar. It runs as the parser reduces, with no recursion."""
+    """Builds the tree as the parser reduces, with one method for each rule and no recursion."""
 
     def start(self, before: dict[str, _Place], root: Op, after: dict[str, _Place]) -> Op:
         """Settle the ops' locations, which may name aliases that stand at the end of the text."""

@@ -66,7 +66,7 @@ def word(term: Term) -> str:
 
 
 def shaped(name: Name) -> Value:
-    """The value that a result's name and type describe."""
+    """Make the value that a result's name and type describe."""
     if not name.type:
         raise Misread(name.offset, f"{name.text} needs a type, such as ': tensor<4x8xf32>'")
     match = _SHAPED.fullmatch(name.type)
@@ -157,7 +157,7 @@ class Reader:
         return readers[op.name](op)
 
     def use(self, term: Term, kind: type[Thing], name: str = "") -> Thing:
-        """What a name stands for: that which `term` is, or `name` within it."""
+        """Look up what a name stands for: the name that `term` is, or `name` within it."""
         name = name or word(term)
         if not name.startswith("%") and name not in self._scope:
             raise expected(f"the %name of {_KINDS[kind]}", term)
@@ -219,7 +219,7 @@ class Reader:
         return tuple(map(self.read, group.items, hints))
 
     def literal(self, term: Term, dtype: DType) -> int:
-        """A number of type `dtype`, in the form of `scalar.to_literal`."""
+        """Read a number of type `dtype` into the form of `scalar.to_literal`."""
         if dtype is DType.BOOL:
             return int(self._boolean(term))
         if dtype.is_float and isinstance(term, Group) and list(term.named) == ["bits"]:

@@ -48,7 +48,7 @@ class Atom:
 
 @dataclass(slots=True)
 class Group:
-    """`a, b, key = c`, in the brackets that `opening` begins; an op's own arguments have none."""
+    """A list like `a, b, key = c`, in the brackets that `opening` begins, if it has any."""
 
     opening: str = ""
     items: list[Term] = field(default_factory=list)
@@ -59,7 +59,7 @@ class Group:
 
 @dataclass(slots=True)
 class Element:
-    """`head<parameters>[subscript]`, with at least one of the two."""
+    """A term like `head<parameters>[subscript]`, with at least one of the two."""
 
     head: Atom
     parameters: Group | None
@@ -69,7 +69,7 @@ class Element:
 
 @dataclass(slots=True)
 class Product:
-    """`result += lhs * rhs`."""
+    """A contraction's statement, written `result += lhs * rhs`."""
 
     result: Term
     lhs: Term
@@ -92,7 +92,7 @@ class Name:
 
 @dataclass(slots=True)
 class Op:
-    """`results = npu.name arguments : types { body } loc(...)`."""
+    """An op as it is written: `results = npu.name arguments : types { body } loc(...)`."""
 
     name: str
     arguments: Group = field(default_factory=Group)
@@ -122,7 +122,7 @@ def atoms(term: Term) -> Iterator[Atom]:
 
 
 def values_used(op: Op) -> list[str]:
-    """The `%names` in an op's arguments, once each."""
+    """List the `%names` in an op's arguments, once each."""
     sums = (atom.value for atom in atoms(op.arguments) if isinstance(atom.value, Affine))
     return list({name: None for each in sums for name in each.variables if name[0] == "%"})
 

@@ -79,7 +79,7 @@ def decode_text(data: bytes, path: PathLike) -> str:
 
 @contextmanager
 def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
-    """A binary file that replaces `path` only when the block ends without an exception.
+    """Open a binary file that replaces `path` only when the block ends without an exception.
 
     A symbolic link is written through. A device or pipe, which cannot be replaced, is written
     directly.
@@ -124,7 +124,7 @@ def discard_unfinished() -> None:
 
 
 def is_stream(path: PathLike) -> bool:
-    """Whether `path` is a device or pipe. Raises for a folder or a write-protected file."""
+    """Tell whether `path` is a device or pipe. Raises for a folder or a write-protected file."""
     try:
         mode = os.stat(path).st_mode
     except FileNotFoundError:

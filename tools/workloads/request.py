@@ -23,7 +23,7 @@ class Request:
     train: bool = False  # whether the model is about to be trained
 
     def refuse_options_but(self, taken: Collection[str], advice: str = "") -> None:
-        """An option that the model cannot take is an error, not ignored."""
+        """Refuse each option that was given and that the model does not take."""
         for option in self.options:
             if option not in taken:
                 raise OptionNotTaken(self.spec, option, advice)

@@ -27,12 +27,12 @@ class Input:
     is_int8: bool = False
 
     def meta(self) -> torch.Tensor:
-        """A tensor of this shape and type without storage."""
+        """Make a tensor of this shape and type without storage."""
         dtype = torch.float32 if self.id_limit is None else torch.int64
         return torch.empty(self.shape, dtype=torch.int8 if self.is_int8 else dtype, device="meta")
 
     def draw(self, seed: int, position: int) -> torch.Tensor:
-        """The values of the model's input at `position`."""
+        """Draw the values of the model's input at `position`."""
         generator = _generator(seed, f"input {position}")
         if self.is_int8:
             return _integers(generator, self.shape)
@@ -73,7 +73,7 @@ def draw_weights(blueprint: Blueprint, seed: int) -> None:
 
 
 def _distribution(layer: nn.Module, role: str, shape: torch.Size) -> tuple[float, float]:
-    """The centre and half width of a tensor's values."""
+    """Choose the centre and half width of a tensor's values."""
     if role == "running_var" or (role == "weight" and isinstance(layer, _NORMS)):
         return 1, 0.25
     if role in ("bias", "running_mean"):

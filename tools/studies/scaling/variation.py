@@ -21,7 +21,7 @@ class Iteration(NamedTuple):
 
 @dataclass(frozen=True)
 class Variation:
-    """All but the slowdown are fractions."""
+    """The settings that make ranks differ in speed. All but the slowdown are fractions."""
 
     jitter: float = 0  # the scale of each rank's half-normal delay in each iteration
     stragglers: float = 0  # the chance that a rank straggles in an iteration
@@ -29,7 +29,7 @@ class Variation:
     spread: float = 0  # the standard deviation of the chips' lasting speeds
 
     def measurements(self, step: Iteration, ranks: int, count: int, seed: int) -> list[float]:
-        """`count` iterations of each rank in turn. A rank's draws are the same in any group."""
+        """Time `count` iterations of each rank in turn. A rank draws the same in any group."""
         stretch = np.array([self._stretch(rank, count, seed) for rank in range(ranks)])
         stretch *= 1 + self.spread * slowest_of(ranks)
         seconds = stretch.max(axis=0) * step.passes + step.exposed + stretch * step.update
@@ -43,5 +43,5 @@ class Variation:
 
 
 def slowest_of(chips: int) -> float:
-    """The expected largest of so many standard normal draws, by Blom's formula."""
+    """Estimate the largest of so many standard normal draws, by Blom's formula."""
     return NormalDist().inv_cdf((chips - 3 / 8) / (chips + 1 / 4))

@@ -20,7 +20,7 @@ _HEADROOM = 1.05
 
 @dataclass(frozen=True)
 class _Need:
-    """Of one chip."""
+    """The DRAM that one chip needs for a step."""
 
     weight_bytes: int
     cache_bytes: int
@@ -37,7 +37,7 @@ class _Need:
 
 
 def require_fits(step: LanguageStep, chips: int, config: Config, name: str) -> None:
-    """Weights and cache alone are counted. The compiler has the last word, with the activations."""
+    """Refuse a step whose weights and cache overfill DRAM. The compiler counts activations."""
     need, capacity_bytes = _Need.of(step, chips), config.dram.capacity_bytes
     if need.size_bytes <= capacity_bytes:
         return
@@ -51,7 +51,7 @@ def require_fits(step: LanguageStep, chips: int, config: Config, name: str) -> N
 
 
 def _ways_out(step: LanguageStep, chips: int, need: _Need, room_bytes: float) -> Iterator[str]:
-    """The least of each single change that is enough, or else that it helps."""
+    """Suggest the least of each single change that is enough, or else say that it helps."""
     more = [count for count in chip_counts(step) if count > chips]
     if enough := next((n for n in more if _Need.of(step, n).size_bytes <= room_bytes), None):
         yield f"--chips {enough}"

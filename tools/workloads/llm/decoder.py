@@ -84,7 +84,7 @@ class _FeedForward(nn.Module):
 
 
 class _Router(nn.Module):
-    """Not a `Linear`, so that it is never quantised."""
+    """The layer that chooses experts. It is no `Linear`, so that it is never quantised."""
 
     def __init__(self, shape: Shape) -> None:
         super().__init__()

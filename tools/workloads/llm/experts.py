@@ -14,7 +14,7 @@ _LEAST_BLOCK_ROWS = 128
 
 
 def block_shape(tokens: int, per_token: int, experts: int) -> tuple[int, int]:
-    """How many blocks of how many rows hold every routing."""
+    """Count the blocks, and the rows of each, that hold every routing."""
     pairs = tokens * per_token
     if pairs <= experts:
         return pairs, 1
@@ -30,7 +30,7 @@ class RoutedExperts(nn.Module):
         self.gate_up_proj, self.down_proj, self.act_fn = gate_up, down, act
 
     def forward(self, x: Tensor, chosen: Tensor, shares: Tensor) -> Tensor:
-        """`x` is (tokens, width); `chosen` and `shares` are (tokens, experts per token)."""
+        """Mix the experts' results for (tokens, width); the others are (tokens, choices)."""
         (tokens, per_token), experts = chosen.shape, self.down_proj.shape[0]
         blocks, rows = block_shape(tokens, per_token, experts)
         if rows == 1:
@@ -57,7 +57,7 @@ def _gathered(weights: Tensor | Quantized, owners: Tensor) -> Tensor:
 def _sorted_into_blocks(
     chosen: Tensor, experts: int, blocks: int, rows: int
 ) -> tuple[Tensor, Tensor]:
-    """The row of each choice, and each block's expert. Spare blocks repeat the last one used."""
+    """Give the row of each choice, and each block's expert. Spare blocks repeat the last one."""
     is_chosen = (chosen == torch.arange(experts, device=chosen.device).unsqueeze(1)).long()
     so_far = is_chosen.cumsum(1)
     needed = (so_far[:, -1] + rows - 1) // rows

@@ -37,7 +37,7 @@ class _Layer(CacheLayerMixin):
         self._cache, self._number, self.is_initialized = cache, number, True
 
     def lazy_initialization(self, key_states: Tensor, value_states: Tensor) -> None:
-        """The step owns the tensors."""
+        """Do nothing, since the step owns the tensors."""
 
     def update(
         self, key_states: Tensor, value_states: Tensor, *args: Any, **kwargs: Any

@@ -20,7 +20,7 @@ from npucc.tools.workloads.llm.weights import Quantized
 
 
 def chip_counts(step: LanguageStep) -> list[int]:
-    """Those that it can run on."""
+    """List the numbers of chips that a step can be split over."""
     try:
         return step.plan().chip_counts(step.model)
     except Error:
@@ -40,7 +40,7 @@ class ShardedStep:
 
     @property
     def cache_parts(self) -> int:
-        """Into how many the heads of the cache are cut."""
+        """The number of parts into which the heads of the cache are cut."""
         return min(self.chips, self.plan.kv_heads)
 
     def of(self, rank: int) -> LanguageStep:
@@ -101,7 +101,7 @@ def _keep(
 
 
 def _cut(tensor: Tensor, axis: int, part: int, parts: int, sections: int = 1) -> Tensor:
-    """One of the equal parts of each section of an axis, with zeros beyond its end."""
+    """Take one of the equal parts of each section of an axis, with zeros beyond its end."""
     tensor = tensor.unflatten(axis, (sections, -1)).movedim(axis + 1, 0)
     size = -(-len(tensor) // parts)
     own = tensor[part * size :][:size]

@@ -52,7 +52,7 @@ class CacheAccess:
 
 
 class LanguageStep(nn.Module):
-    """`step(tokens)` is a prefill, and `step(tokens, position)` decodes one token of each sequence.
+    """A causal model as a step: `step(tokens)` prefills, and `step(tokens, position)` decodes.
 
     Both give the logits of the next token, (batch, vocabulary). Each layer's cache is made when the
     model first asks for it.
@@ -69,7 +69,7 @@ class LanguageStep(nn.Module):
         return self.model(tokens, cache)
 
     def plan(self) -> Plan:
-        """How it is split over chips. If it cannot be, an `Error` says why."""
+        """Say how the model is split over chips. If it cannot be, an `Error` says why."""
         model: Any = self.model
         return model.shape.plan
 

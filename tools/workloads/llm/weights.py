@@ -44,7 +44,7 @@ class Quantized(nn.Module):
         return (*outer, groups * group_bytes * 8 // self.bits)
 
     def forward(self, picked: Tensor | None = None) -> Tensor:
-        """The rounded weight, or the `picked` slices of its first axis."""
+        """Give the rounded weight, or the `picked` slices of its first axis."""
         parts = (self.codes, self.scales)
         codes, scales = parts if picked is None else (x.index_select(0, picked) for x in parts)
         return expand_groups(codes, scales, self.bits)

@@ -19,7 +19,7 @@ from npucc.tools.workloads.request import Model, Request
 
 
 def load_exported(request: Request) -> Model:
-    """`FILE.pt2`, on the example inputs that it was saved with."""
+    """Load `FILE.pt2`, with the example inputs that it was saved with."""
     request.refuse_options_but((), ", and export the model with the shapes that you want")
     path = os.path.expanduser(request.spec)
     with os_errors("read", path), open(path, "rb") as file:
@@ -62,7 +62,7 @@ def _placeholders(exported: ExportedProgram, request: Request) -> Sequence[Any]:
 
 
 def _move_to_meta(module: Any) -> None:
-    """A saved graph names the device of each tensor that it makes."""
+    """Change to meta the device that a saved graph names for each tensor that it makes."""
     for graph_module in module.modules():
         if isinstance(graph_module, torch.fx.GraphModule):
             for node in graph_module.graph.nodes:

@@ -58,7 +58,7 @@ def _seeded(seed: int) -> Iterator[None]:
 
 
 def _make_importable(folder: Path) -> None:
-    """As `python FILE` would. It lasts, because a forward pass may import too."""
+    """Put a folder on the path for good, as `python FILE` would: a forward pass may import too."""
     if str(folder) not in sys.path:
         sys.path.insert(0, str(folder))
     importlib.invalidate_caches()
@@ -104,7 +104,7 @@ def _find_function(module: ModuleType, name: str, where: str) -> Callable[..., o
 
 
 def _options(function: Callable[..., object], request: Request) -> dict[str, int]:
-    """`batch` and `seq`: the user's, else the function's own default, else ours."""
+    """Settle `batch` and `seq`: the user's, else the function's own default, else ours."""
     with user_code(request.spec):
         parameters = inspect.signature(function).parameters
     request.refuse_options_but(DEFAULT_OPTIONS, ": it is for hf: and built-in language models")

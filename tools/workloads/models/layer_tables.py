@@ -39,7 +39,7 @@ class Layer:
 
 
 def read_topology(path: PathLike, batch: int = 1) -> list[Layer]:
-    """The layers, under distinct names. A warning says which columns it ignores."""
+    """Read the layers, under distinct names. A warning says which columns are ignored."""
     table = read_table(path, least_columns=1 + len(_GEMM))
     if not table.rows:  # GEMMs may have headings and no names
         unnamed = read_table(path, least_columns=len(_GEMM))

@@ -13,7 +13,7 @@ from npucc.tools.workloads.seeding import Blueprint, Input
 
 
 def load_topology(request: Request) -> Model:
-    """`FILE.csv`."""
+    """Build a model of the layers in a SCALE-Sim table, `FILE.csv`."""
     request.refuse_options_but(("batch",))
     batch, is_int8 = request.options.get("batch", 1), request.dtype == "int8"
     layers = read_topology(os.path.expanduser(request.spec), batch)
