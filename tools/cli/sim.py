@@ -67,6 +67,7 @@ def command(
     from npucc.tools.api.calls import load
     from npucc.tools.cli import output
     from npucc.tools.run import archives
+    from npucc.tools.run.system import refuse_unused_links
     from npucc.tools.studies.dram_traces import writing_trace
     from npucc.tools.studies.single_run import time_program
 
@@ -81,6 +82,8 @@ def command(
     program = program.launched(Launch(program.binary, entry, values))
     taken, given = program.input_tensors, program.output_tensors
     config = shared.resolve_config(config_name, settings, program.binary.config)
+    system, keys = program.system, (each.partition("=")[0] for each in settings)
+    refuse_unused_links(keys, system.has_links, system.named_topology is not None)
     arrays = None if inputs is None else archives.read_inputs(inputs, taken)
     wanted = None if expect is None else archives.read_arrays(expect, given, "output")
 

@@ -96,7 +96,7 @@ def refuse_unused_links(keys: Iterable[object], has_links: bool, has_topology: b
     if key and has_topology:
         raise Error(
             f"--set {key} has no effect, since the chips are joined by a topology and not by their "
-            "own links. Leave it out, or change the topology, as with topology.link.bandwidth."
+            "own links. Leave it out, or give --set topology.link.KEY with the model."
         )
     if key and not has_links:
         raise Error(f"--set {key} has no effect on a chip alone. Leave it out, or give --chips.")

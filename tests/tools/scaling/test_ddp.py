@@ -135,6 +135,16 @@ def test_chips_use_their_own_links_unless_a_topology_is_named(cli, model):
     assert "The links of tpuv6e" in table and "Each link: 100 GB/s each way" in table
 
 
+def test_a_binary_follows_the_chips_links_unless_it_stores_a_topology(cli, model):
+    cli("compile", model, "--train", "--no-weights", "--batch", 1, "--chips", 2, "-o", "new.npu")
+    old = Path(__file__).parents[2] / "released/v1/step.npu"
+    faster = ("--set", "links.bandwidth=200GB/s", "--json", "-")
+    cluster = json.loads(cli("sim", "new.npu", *faster).out)["cluster"]
+    assert cluster["link_bytes_per_second"] == 200e9
+    assert GRADIENT_BYTES / 200e9 < cluster["communication_seconds"] < GRADIENT_BYTES / 50e9
+    assert "has no effect, since the chips are joined by a topology" in cli("sim", old, *faster).err
+
+
 def test_a_pasted_matrix_takes_speeds_machines_and_jitter(cli, model):
     Path("topo.txt").write_text(
         "$ nvidia-smi topo -m\n\tGPU0\tGPU1\nGPU0\t X \tNV2\nGPU1\tNV2\t X \n"
