@@ -1,20 +1,23 @@
-"""Fast-forwarded timing against `--exact`: its error, and its CPU time. No weights are needed.
+"""Fast-forwarded timing against `--exact`: its error, and its CPU time.
 
-    python benchmarks/fast_forward.py [accuracy] [speed]
+    python benchmarks/fast_forward.py [accuracy] [speed] [eager]
 
-The targets are an error of 1% on average and 3% at worst, with equal MACs and requested bytes, and
-a fifth of the exact time for a long prefill and a training step.
+The targets are an error of 1% on average and 3% at worst, with equal MACs and requested bytes, a
+fifth of the exact time for a long prefill and a training step, and a tenth of eager PyTorch's.
 """
 
 import sys
-from functools import cache
+from functools import cache, partial
 from statistics import mean
 from time import process_time
+
+import torch
 
 import npucc
 from npucc.configs.load import load_config
 from npucc.tools.run.options import Options
 from npucc.tools.workloads.catalogue import BUILT_INS, GEMM
+from npucc.tools.workloads.models.resolve import load_model
 from npucc.tools.workloads.named import capture_named
 
 CHIPS = ("tpuv3-core", "tpuv3", "edge")
@@ -81,10 +84,15 @@ def accuracy():
     print(f"Layers: {mean(layer_errors):.2%} on average, {max(layer_errors):.2%} at worst")
 
 
-def cpu_seconds(program, exact):
-    start = process_time()
-    npucc.simulate(program, exact=exact)
-    return process_time() - start
+def least_cpu_seconds(rounds, *works):
+    """Take the works in turn, and return the least CPU time of each."""
+
+    def seconds(work):
+        start = process_time()
+        work()
+        return process_time() - start
+
+    return map(min, zip(*([*map(seconds, works)] for _ in range(rounds)), strict=True))
 
 
 def speed():
@@ -92,13 +100,24 @@ def speed():
     for name, options, chip in LARGE:
         program = compiled(name, options, chip)
         error, _ = compare(program)
-        rounds = [(cpu_seconds(program, False), cpu_seconds(program, True)) for _ in range(3)]
-        fast, exact = map(min, zip(*rounds, strict=True))
+        ways = (partial(npucc.simulate, program, exact=way) for way in (False, True))
+        fast, exact = least_cpu_seconds(2, *ways)
         label = f"{title(name, options)} on {chip}"
         print(f"{label:60}{fast:8.2f}s{exact:8.2f}s{fast / exact:7.2f}{error:+8.2%}", flush=True)
 
 
-PARTS = {"accuracy": accuracy, "speed": speed}
+@torch.no_grad()
+def eager():
+    print(f"{'CPU time on one thread':24}{'npucc.simulate':>16}{'PyTorch':>12}{'ratio':>7}")
+    torch.set_num_threads(1)
+    for name in ("resnet50", "bert-base"):
+        model, program = load_model(name), compiled(name, {}, "tpuv3-core")
+        works = partial(npucc.simulate, program), partial(model.module, *model.inputs)
+        ours, theirs = least_cpu_seconds(10, *works)
+        print(f"{name:24}{ours * 1e3:13.1f} ms{theirs * 1e3:9.1f} ms{ours / theirs:7.3f}")
+
+
+PARTS = {"accuracy": accuracy, "speed": speed, "eager": eager}
 
 if __name__ == "__main__":
     for part in sys.argv[1:] or PARTS:

@@ -25,6 +25,9 @@ _MAX_DEFERRAL_CYCLES = 64
 _TRACE_ROWS = 2**14
 # Room for the iterations of all cores, and of each. Longer intervals are listed more coarsely.
 _ITERATIONS, _LEAST_ITERATIONS = 2**14, 2**9
+# What may be skipped grows with the time so far, less so many refresh intervals. A run as short is
+# cheap to time exactly, and the error of a refresh or two would show in it.
+_EXACT_REFRESHES = 32
 _ROW_CYCLES = 128  # that are timed between two skips
 _SAMPLES_PER_LAYER, _SPARE_SAMPLES = 2, 256
 
@@ -113,6 +116,7 @@ def _new_fast_forward(config: Config, exact: bool) -> np.ndarray:
     on_chip_bytes_per_cycle = min(link_bytes_per_cycle, config.scratchpad.bytes_per_cycle)
     settings["is_enabled"], settings["task"] = not exact, NONE
     settings["noise_cycles"] = 1 + dram.timing.rfc * clock_ratio / 2
+    settings["covered_cycles"] = -_EXACT_REFRESHES * dram.timing.refi * clock_ratio
     # A skip leaves other rows open than the program would have, which can cost one row cycle.
     settings["least_timed_cycles"] = _ROW_CYCLES * (dram.timing.ras + dram.timing.rp) * clock_ratio
     settings["dram_cycles_per_byte"] = config.clock_hz / dram.peak_bytes_per_second

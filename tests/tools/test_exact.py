@@ -19,6 +19,7 @@ def report(cli, *words):
 def test_exact_takes_effect_and_the_work_is_the_same(cli):
     fast, exact = report(cli, *RUN), report(cli, *RUN, "--exact")
     assert (fast["fast_forwarded"], exact["fast_forwarded"]) == (True, False)
+    assert ["fast-forwarded" in cli(*RUN, *flag).out for flag in ([], ["--exact"])] == [True, False]
     assert fast["cycles"] != exact["cycles"]
     assert fast["cycles"] == pytest.approx(exact["cycles"], rel=0.03)
     assert fast["macs"] == exact["macs"]

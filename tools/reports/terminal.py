@@ -15,6 +15,7 @@ from npucc.tools.reports.llm import llm_facts
 from npucc.tools.reports.training import training_facts
 from npucc.tools.run.options import Options
 
+FAST_FORWARDED = "Repeated work was fast-forwarded; --exact simulates every event."
 LAYERS_SHOWN = 10
 PLAIN_WIDTH = 120
 
@@ -80,6 +81,8 @@ def run_summary(report: Mapping[str, Any]) -> RenderableType:
         rows["Gathers"] = f"timed from seeded, uniform {drawn}, since there are no values"
     parts = [literal(run_title(report), "bold"), "", facts(rows), "", *_costliest_layers(report)]
     parts += ["", _units(report), "", *map(literal, report["limit"]["sentences"])]
+    if report.get("fast_forwarded"):
+        parts.append(Text(FAST_FORWARDED, "dim"))
     if report["what_if"]:
         parts += ["", _what_if(report["what_if"])]
     return Group(*parts)

@@ -19,7 +19,7 @@ from npucc.tools.reports.pages.parts import (
     settings_of,
 )
 from npucc.tools.reports.plots import Axis, Plot, Point, Series
-from npucc.tools.reports.terminal import run_title, verdict, what_if_note
+from npucc.tools.reports.terminal import FAST_FORWARDED, run_title, verdict, what_if_note
 
 Data = Mapping[str, Any]
 
@@ -60,6 +60,8 @@ def run_page(report: Data) -> Page:
     settings = settings_of(report, ("model", "seed", "options", "config"))
     sentences = [f"{label}: {text}." for label, text in cluster_facts(report).items()]
     sentences += report["limit"]["sentences"]
+    if report.get("fast_forwarded"):
+        sentences.append(FAST_FORWARDED)
     return Page(run_title(report), _cards(report), parts, sentences, settings)
 
 

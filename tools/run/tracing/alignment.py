@@ -11,6 +11,7 @@ import numpy as np
 
 from npucc.backend_sim.timing.driver import DramTrace
 from npucc.backend_sim.timing.log import EventLog
+from npucc.backend_sim.timing.state import SPAN
 
 
 @dataclass(frozen=True)
@@ -22,8 +23,12 @@ class Alignment:
 
     def of_events(self, log: EventLog) -> EventLog:
         def aligned(events: np.ndarray, names: Sequence[str]) -> None:
+            took_time, is_span = events["end"] > events["start"], events["kind"] == SPAN
             events["start"], events["end"] = self._map(events["start"]), self._map(events["end"])
-            log(events, names)
+            # An event may shrink to nothing. A command or request keeps a cycle; a span is dropped.
+            has_vanished = took_time & (events["end"] == events["start"])
+            events["start"][has_vanished] -= 1
+            log(events[~(has_vanished & is_span)], names)
 
         return aligned
 
