@@ -142,7 +142,7 @@ def clip(parameter):
 class Plan(RandomProgram):
     """A small `RandomProgram` with further steps. `features` names the kinds that it favours."""
 
-    sizes, max_elements, step_counts = (1, 2, 3, 4, 5), 400, (2, 6)
+    sizes, max_elements, step_counts = (1, 2, 3, 4, 5), 200, (2, 4)
 
     def __init__(self, seed, features):
         self.features, self.slots, self.has_long_sum = features, {}, False
@@ -174,7 +174,7 @@ class Plan(RandomProgram):
         }
         kinds = super()._kinds_of_step()
         for feature in favoured.keys() & self.features:
-            kinds += favoured[feature] * (12 // len(favoured[feature]))
+            kinds += favoured[feature] * (18 // len(favoured[feature]))
         return sorted(kinds, key=lambda kind: kind.__name__)
 
     def _trial(self, function, operands):

@@ -60,15 +60,15 @@ def chip_runs(plan, dtype, rng):
     module, chip, level = RandomModule(plan, dtype), random_chip(rng), rng.randrange(3)
     example = tuple(cast(plan.inputs(RUNS), dtype))
     if plan.trains:
-        trainer = npucc.Trainer(module, example, chip, optimize=level, **SGD)
+        trainer = npucc.Trainer(module, example, chip, optimize=level, cache=False, **SGD)
     elif "break" in plan.features:
         torch.compiler.reset()
         compiled = torch.compile(
-            module, backend=backend, options={"config": chip, "optimize": level}
+            module, backend=backend, options={"config": chip, "optimize": level, "cache": False}
         )
         run_once = torch.no_grad()(compiled)
     else:
-        run_once = npucc.compile(module, example, chip, optimize=level).run
+        run_once = npucc.compile(module, example, chip, optimize=level, cache=False).run
     for run in range(RUNS):
         inputs = cast(plan.inputs(run), dtype)
         if plan.trains:

@@ -23,6 +23,7 @@ _ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes})
 _STREAMS = (Iterator, random.Random, np.random.Generator, np.random.RandomState)
 _DESCRIPTORS = (staticmethod, classmethod)
 _REGISTRIES = ("_parameters", "_buffers", "_modules")
+_MODULE_TABLES = {name for name, v in vars(nn.Module()).items() if isinstance(v, dict | set)}
 _TENSOR_HOOKS = ("_backward_hooks", "_post_accumulate_grad_hooks")
 _TRACING_ATTRIBUTES = ("_", "fake_", "real_tensor", "constant", "pytype", "dispatch_keys")
 
@@ -50,10 +51,10 @@ class Snapshot:
         self._follows_code = follows_code
         self._places: dict[str, tuple[_Holder, Any, str]] = {}  # holder, key and parent's path
         self._saved: list[tuple[_Holder, Contents]] = []
-        self._opened: dict[int, str] = {}
+        self._empty: list[Any] = []
         self._later: deque[tuple[str, Any]] = deque([("input", call)] if call else [])
         modules = list(module.named_modules())
-        self._opened = {id(each): path for path, each in modules}
+        self._opened: dict[int, str] = {id(each): path for path, each in modules}
         self._is_outside = False
         for path, each in modules:
             self._open(path, each)
@@ -65,6 +66,8 @@ class Snapshot:
         return self
 
     def __exit__(self, *_: object) -> None:
+        for table in filter(None, self._empty):
+            table.clear()
         for holder, contents in self._saved:
             if holder.write and not _are_same(holder.read(), contents):
                 holder.write(contents)
@@ -74,7 +77,8 @@ class Snapshot:
         return {path: value for path, value in self.values.items() if isinstance(value, Tensor)}
 
     def is_intact(self) -> bool:
-        return all(_are_same(holder.read(), contents) for holder, contents in self._saved)
+        saved = (_are_same(holder.read(), contents) for holder, contents in self._saved)
+        return not any(self._empty) and all(saved)
 
     def put(self, path: str, value: Any) -> None:
         """Store `value` at `path` in the model itself. A tuple is replaced by a new one."""
@@ -152,8 +156,8 @@ class Snapshot:
         attributes = getattr(value, "__dict__", {})
         hidden = _REGISTRIES if isinstance(value, nn.Module) else ()
         for name in hidden:
-            if isinstance(attributes[name], dict):  # TorchScript keeps them elsewhere
-                self._add(path, _container(attributes[name]))
+            if isinstance(table := attributes[name], dict):  # TorchScript keeps them elsewhere
+                self._add(path, _container(table)) if table else self._empty.append(table)
         self._add(path, _container(attributes), hidden)
         if slots := _slots_of(kind):
             self._add(path, _attributes(value, slots))
@@ -202,6 +206,9 @@ class Snapshot:
             contents = {"length": len(contents)}
         for key, value in contents.items():
             if key in hidden:
+                continue
+            if hidden and key in _MODULE_TABLES and not value:  # a dozen in every module
+                self._empty.append(value)
                 continue
             path = f"{parent}.{key}" if parent else str(key)
             while path in self.values and self.values[path] is not value:
