@@ -11,10 +11,12 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch._ops import HigherOrderOperator
 from torch.fx.traceback import annotate
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from npucc.compiler.frontend.locations import ANNOTATION, is_users_file
+from npucc.compiler.frontend.refusals import CONTROL_FLOW, Refusals
 from npucc.ir.graph import Location
 
 _OWN_FOLDER = str(Path(__file__).parent)
@@ -26,7 +28,7 @@ class Attribution(TorchDispatchMode):
     A backward operator takes the place of the forward one that made its autograd node.
     """
 
-    supports_higher_order_operators = True  # so that the importer refuses them by name
+    supports_higher_order_operators = True  # so that they are refused by name
 
     def __init__(self) -> None:
         super().__init__()
@@ -60,6 +62,10 @@ class Attribution(TorchDispatchMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func.namespace == "prim":  # a question about a tensor, which makes no node
             return func(*args, **(kwargs or {}))
+        if isinstance(func, HigherOrderOperator) and str(func) in CONTROL_FLOW:
+            refusals = Refusals()  # at once, since tracing its backward pass would fail
+            refusals.add(str(func), self._location(), CONTROL_FLOW[str(func)])
+            refusals.check()
         with annotate({ANNOTATION: self._location()}):
             return func(*args, **(kwargs or {}))
 

@@ -9,7 +9,6 @@ from typing import Any
 
 import torch
 from torch.export import ExportedProgram
-from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.utils._pytree import tree_map_only
 
 from npucc import progress
@@ -22,7 +21,7 @@ from npucc.compiler.frontend.geometric import fixed_self_loops
 from npucc.compiler.frontend.locations import is_users_file
 from npucc.compiler.frontend.ops import LOWERINGS
 from npucc.compiler.frontend.ops.registry import DECOMPOSITIONS
-from npucc.compiler.frontend.refusals import BRANCHES, FIXED_SHAPES
+from npucc.compiler.frontend.refusals import DEPENDS_ON_VALUES, VALUE_DEPENDENCE
 from npucc.compiler.frontend.state.exporting import export_with_state
 from npucc.compiler.frontend.tracing import quietly
 from npucc.errors import Error
@@ -124,11 +123,8 @@ def explained() -> Iterator[None]:
         frames = [frame for frame in frames if not frame.filename.startswith(_OWN_FOLDER)]
         where = f" at {frames[-1].filename}:{frames[-1].lineno}" if frames else ""
         cause = next(iter(str(error).strip().splitlines()), "").rstrip(".")
-        if isinstance(error, GuardOnDataDependentSymNode):
-            raise Error(
-                f"PyTorch cannot export the model{where}: its control flow or a shape depends on "
-                f"the values in a tensor. {BRANCHES} {FIXED_SHAPES}"
-            ) from error
+        if isinstance(error, DEPENDS_ON_VALUES):
+            raise Error(f"PyTorch cannot export the model{where}: {VALUE_DEPENDENCE}") from error
         raise Error(
             f"PyTorch cannot export the model{where}: {type(error).__name__}: {cause}. It must run "
             "on its example inputs, with no control flow or shape that depends on their values."

@@ -3,7 +3,9 @@
 from collections import defaultdict
 
 import torch
+from torch._subclasses.fake_tensor import DataDependentOutputException, DynamicOutputShapeException
 from torch.fx import Node
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.utils._pytree import tree_leaves
 
 from npucc.compiler.frontend.ops.registry import LOWERINGS
@@ -12,12 +14,23 @@ from npucc.ir.graph import Location
 
 _PLACES_SHOWN = 3
 
-BRANCHES = "For a branch on a tensor, compute both sides and choose with torch.where."
-FIXED_SHAPES = (
+_BRANCHES = "For a branch on a tensor, compute both sides and choose with torch.where."
+_FIXED_SHAPES = (
     "Keep shapes fixed and values in tensors: mask with torch.where or masked_fill in place of "
     "selecting, and leave out .item()."
 )
+DEPENDS_ON_VALUES = (
+    GuardOnDataDependentSymNode,
+    DataDependentOutputException,
+    DynamicOutputShapeException,
+)
+VALUE_DEPENDENCE = (
+    f"its control flow or a shape depends on the values in a tensor. {_BRANCHES} {_FIXED_SHAPES}"
+)
 _LOOPS = "Write a loop in Python, with a fixed number of rounds; stop early with torch.where."
+CONTROL_FLOW = {"cond": _BRANCHES} | dict.fromkeys(
+    ("while_loop", "while_loop_stack_output", "scan", "associative_scan", "map_impl"), _LOOPS
+)
 _COMPLEX = (
     "Keep the real and imaginary parts of complex numbers as two real tensors. A Fourier transform "
     "is a matrix product with tables of cosines and sines."
@@ -64,16 +77,14 @@ def advice_for(node: Node) -> str:
         return _IN_PLACE
     if "grouped_mm" in name:
         return _EXPERTS
-    if name == "cond":
-        return BRANCHES
-    if name in ("while_loop", "scan", "associative_scan", "map_impl"):
-        return _LOOPS
+    if name in CONTROL_FLOW:
+        return CONTROL_FLOW[name]
     if any(tensor.is_complex() for tensor in tensors):
         return _COMPLEX
     if torch.Tag.nondeterministic_seeded in tags:
         return _RANDOM
     if any(isinstance(each, torch.SymInt | torch.SymFloat | torch.SymBool) for each in sizes):
-        return FIXED_SHAPES
+        return _FIXED_SHAPES
     can_register = isinstance(node.target, torch._ops.OpOverload) and node.target not in LOWERINGS
     return f"{_REWRITE}, or say how with npucc.register_op." if can_register else f"{_REWRITE}."
 

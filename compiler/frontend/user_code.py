@@ -16,6 +16,7 @@ from torch import nn
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import _disable_current_modes
 
+from npucc.compiler.frontend.refusals import DEPENDS_ON_VALUES, VALUE_DEPENDENCE
 from npucc.compiler.frontend.state.snapshot import Snapshot
 from npucc.errors import Error
 
@@ -56,6 +57,8 @@ def _shortened(filename: str) -> Path:
 def _cause(error: BaseException) -> str:
     if isinstance(error, SystemExit):
         return "it ended the program. Put script code under `if __name__ == '__main__':`."
+    if isinstance(error, DEPENDS_ON_VALUES):
+        return VALUE_DEPENDENCE
     text = error.msg if isinstance(error, SyntaxError) else str(error)
     first_paragraph = " ".join(text.strip().partition("\n\n")[0].split())
     return f"{type(error).__name__}: {first_paragraph}".removesuffix(": ")
@@ -63,10 +66,12 @@ def _cause(error: BaseException) -> str:
 
 def tensors_of(value: object) -> list[torch.Tensor]:
     """Return the tensors in nested containers, and all those that modules among them hold."""
-    found = []
+    found: list[torch.Tensor] = []
     for leaf in pytree.tree_leaves(value):
-        for holder in map(vars, leaf.modules()) if isinstance(leaf, nn.Module) else [leaf]:
-            found += [item for item in pytree.tree_leaves(holder) if isinstance(item, torch.Tensor)]
+        if isinstance(leaf, nn.Module):
+            found += named_tensors(leaf).values()
+        elif isinstance(leaf, torch.Tensor):
+            found.append(leaf)
     return list({id(tensor): tensor for tensor in found}.values())
 
 

@@ -1,12 +1,13 @@
 """Training from Python."""
 
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
 import torch
 
 from npucc.compiler.frontend.optimizers import LEARNING_RATE
-from npucc.compiler.frontend.user_code import named_tensors
+from npucc.compiler.frontend.state.snapshot import Snapshot
 from npucc.configs.load import DEFAULT_PRESET
 from npucc.tools.api.calls import ConfigSource, compile_model, example_model
 from npucc.tools.api.keywords import takes_options
@@ -54,8 +55,13 @@ class Trainer:
         self.program.write_state({LEARNING_RATE: torch.tensor(value, dtype=torch.float32)})
 
     def read_back(self) -> None:
-        """Copy the parameters and buffers from the (first) chip into the module."""
-        tensors = named_tensors(self._module)
+        """Copy the parameters and other state from the (first) chip into the module."""
+        snapshot = Snapshot(self._module, follows_code=False)
+        tensors = snapshot.tensors
         names = [each.name for each in self.program.binary.manifest.state if each.name in tensors]
+        holders = Counter(id(tensors[name]) for name in names)
         for name, value in self.program.read_state(names).items():
-            tensors[name].detach().copy_(value)
+            if holders[id(tensors[name])] > 1:  # they began as one tensor, and have parted
+                snapshot.put(name, value)
+            else:
+                tensors[name].detach().copy_(value)

@@ -17,7 +17,7 @@ from npucc.compiler.frontend.state.snapshot import Snapshot
 T = TypeVar("T")
 
 
-class _ChangesState(BaseException):
+class ChangesState(BaseException):
     """Ends a first trace early. Like an interrupt, it must pass every handler of failures."""
 
 
@@ -30,7 +30,7 @@ def trace_with_state(
     """
     try:
         return trace(None)
-    except _ChangesState:
+    except ChangesState:
         pass
     state = rehearse()
     state.warn()
@@ -96,13 +96,13 @@ def _watched(run: Callable[[], T], module: nn.Module, call: Any, before: Snapsho
 
     def on_data(tensor: Tensor, is_assignment: bool) -> None:
         if is_assignment or id(tensor) in untraced:  # `.data` has a version of its own
-            raise _ChangesState
+            raise ChangesState
 
     first = (versions(), random_state())
     with tracked_rebinding(on_data):
         result = run()
     if before.streams or first != (versions(), random_state()):
-        raise _ChangesState
+        raise ChangesState
     if not before.is_intact() and before.differences(Snapshot(module, call), is_):
-        raise _ChangesState
+        raise ChangesState
     return result

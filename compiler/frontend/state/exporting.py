@@ -12,7 +12,7 @@ from torch.export import ExportedProgram
 from torch.nn.modules.module import _global_buffer_registration_hooks
 
 from npucc.compiler.frontend.layouts import ONE_OWNER, SHARED_MEMORY, overlapping
-from npucc.compiler.frontend.state.carrying import call_with_state, trace_with_state
+from npucc.compiler.frontend.state.carrying import ChangesState, call_with_state, trace_with_state
 from npucc.compiler.frontend.state.rehearsal import State, find_state
 from npucc.compiler.frontend.user_code import named_tensors
 from npucc.errors import Error
@@ -37,7 +37,7 @@ def export_with_state(
         with _attributes_kept(module):
             paths = _register_as_buffers(module, state) if state else {}
             vars(module)["_call_impl"] = _carrying_call(module, state)
-            with _shared_memory_named(module), explained():
+            with _failures_on_state(module, state), explained():
                 return _renamed(export(), paths)
 
     return trace_with_state(module, trace, rehearse)
@@ -56,11 +56,13 @@ def _attributes_kept(module: nn.Module) -> Iterator[None]:
 
 
 @contextmanager
-def _shared_memory_named(module: nn.Module) -> Iterator[None]:
-    """Export fails on an assertion of its own when a tensor changes that another overlaps."""
+def _failures_on_state(module: nn.Module, state: State | None) -> Iterator[None]:
+    """Recognise the two ways in which export itself fails on a change that it cannot show."""
     try:
         yield
     except Error as error:
+        if state is None and "is mutated in the forward method" in str(error):
+            raise ChangesState from error
         tensors = named_tensors(module) if "compiled_fn" in str(error) else {}
         for pair in overlapping(tensors, set(map(id, tensors.values()))):
             raise Error(f"The NPU cannot run {SHARED_MEMORY.format(*pair)}. {ONE_OWNER}") from error

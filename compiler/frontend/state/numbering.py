@@ -78,4 +78,6 @@ def _written(func: Any, args: Any, kwargs: Any) -> list[Tensor]:
     formals = getattr(getattr(func, "_schema", None), "arguments", ())
     given = dict(zip((formal.name for formal in formals), args, strict=False)) | kwargs
     written = [given.get(f.name) for f in formals if f.alias_info and f.alias_info.is_write]
+    if given.get("training"):  # batch norm's schema does not say so
+        written += [given.get("running_mean"), given.get("running_var")]
     return [each for each in tree_leaves(written) if isinstance(each, Tensor)]

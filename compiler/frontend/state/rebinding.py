@@ -27,7 +27,7 @@ def tracked_rebinding(
 ) -> Iterator[dict[int, tuple[Tensor, Tensor]]]:
     """Yield, by `id`, each tensor whose `.data` is assigned in the block, and its first memory.
 
-    `on_use` is told of each use of `.data`, and whether it is an assignment.
+    `on_use` is told of each use of `.data`, and whether it assigns, as `set_(other)` does too.
     """
     rebound: dict[int, tuple[Tensor, Tensor]] = {}
     thread, is_busy = threading.current_thread(), False
@@ -52,5 +52,11 @@ def tracked_rebinding(
         finally:
             is_busy = False
 
-    with patch.object(Tensor, "data", property(get, assign)):
+    def set_(tensor: Tensor, *source: Any, **keywords: Any) -> Tensor:
+        if keywords or len(source) != 1 or not isinstance(source[0], Tensor):
+            return torch._C.TensorBase.set_(tensor, *source, **keywords)
+        assign(tensor, source[0])
+        return tensor
+
+    with patch.multiple(Tensor, data=property(get, assign), set_=set_):
         yield rebound

@@ -166,7 +166,7 @@ class Snapshot:
     def _open_code(self, path: str, value: Any) -> None:
         """Look into what can change but is not copied with the module."""
         if isinstance(value, Tensor):
-            self._add(path, _tensor_attributes(value))
+            self._add(path, _tensor_attributes(value), hidden=["grad"])
         elif isinstance(value, MethodType):
             self._add(path, _constant({"__func__": value.__func__, "__self__": value.__self__}))
         elif isinstance(value, partial):
@@ -321,8 +321,9 @@ def _tensor_attributes(tensor: Tensor) -> _Holder:
     def read() -> Contents:
         with torch._C.DisableTorchFunction():
             hooks = {name: getattr(tensor, name) for name in _TENSOR_HOOKS}
+            gradient = {"grad": tensor.grad} if tensor.is_leaf else {}  # tracing may leave one
         own = {n: v for n, v in vars(tensor).items() if not n.startswith(_TRACING_ATTRIBUTES)}
-        return own | {name: each for name, each in hooks.items() if each is not None}
+        return own | gradient | {name: each for name, each in hooks.items() if each is not None}
 
     def delete(name: str) -> None:
         vars(tensor).pop(name, None)

@@ -14,6 +14,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import npucc
+from npucc.compiler.frontend.user_code import named_tensors
 from tests.support import TINY, randn, run_checked
 
 RUNS = 3
@@ -173,6 +174,26 @@ def lazy_constant(self, x):
     return x * self.mask
 
 
+def set_in_place(self, x):
+    return self.b.set_(self.b + x) * 1
+
+
+def statistics(self, x):
+    pair = torch.stack([x, x * 2 + 1])
+    return nn.functional.batch_norm(pair, self.mean, self.variance, training=True)[0] + self.mean
+
+
+def block(self, x):
+    y = ((x * self.w).tanh() + self.h - self.b).sin()
+    self.h.data, self.b = y * 2, self.b + x.detach()
+    return (y + self.h / 4).cos() + x
+
+
+def _blocks():
+    layers = nn.Sequential(*(Holder(block, h=zeros(), b=zeros()) for _ in range(3)))
+    return Holder(lambda self, x: self.layers(x), layers=layers)
+
+
 def _tied(step, *names):
     return Holder(step, **dict.fromkeys(names, torch.ones(3)))
 
@@ -207,11 +228,14 @@ TAKE_EFFECT = {
     ),
     "tensor counter": lambda: Holder(tensor_counter, n=torch.tensor(0)),
     "lazy constant": lambda: Holder(lazy_constant, mask=None),
+    "set_": lambda: Holder(set_in_place, b=zeros()),
+    "statistics": lambda: Holder(statistics, mean=zeros(), variance=torch.ones(3)),
+    "equal blocks": _blocks,
 }
 
 
 def assert_runs_as_eager(module, eager):
-    program = npucc.compile(module, (zeros(),), "edge", TINY)
+    program = npucc.compile(module, (zeros(),), "edge", optimize=0)
     for run in range(RUNS):
         x = randn(3, seed=run)
         torch.testing.assert_close(program.run(x), eager(x.clone()).detach())
@@ -221,7 +245,7 @@ def assert_runs_as_eager(module, eager):
 def assert_trains_as_eager(module, eager, **settings):
     """With `accumulate`, every pass has the same batch."""
     passes = settings.get("accumulate", 1)
-    trainer = npucc.Trainer(module, (zeros(),), "edge", TINY, lr=0.1, momentum=0.5, **settings)
+    trainer = npucc.Trainer(module, (zeros(),), "edge", lr=0.1, momentum=0.5, **settings)
     optimizer = torch.optim.SGD(eager.parameters(), lr=0.1, momentum=0.5)
     for run in range(RUNS):
         x, total = randn(3, seed=run), 0
@@ -234,7 +258,8 @@ def assert_trains_as_eager(module, eager, **settings):
         got = trainer.step(x.expand(passes, 3) if passes > 1 else x)
         assert got == pytest.approx(total, abs=1e-5)
     trainer.read_back()
-    torch.testing.assert_close(dict(module.named_parameters()), dict(eager.named_parameters()))
+    after = named_tensors(eager)
+    torch.testing.assert_close(tensors := named_tensors(module), {n: after[n] for n in tensors})
 
 
 @pytest.mark.parametrize("build", TAKE_EFFECT.values(), ids=TAKE_EFFECT)
@@ -247,7 +272,7 @@ def test_state_takes_effect_and_the_module_stays_as_it_was(build):
 @pytest.mark.parametrize(
     "name",
     [
-        pytest.param(name, marks=[] if number % 3 == 2 else pytest.mark.long)
+        pytest.param(name, marks=[] if number % 6 == 5 else pytest.mark.long)
         for number, name in enumerate(TAKE_EFFECT)
     ],
 )
@@ -507,3 +532,15 @@ def test_compiling_leaves_the_process_as_it_was():
     with pytest.raises(npucc.Error, match=r"call \.eval\(\)"):
         npucc.compile(module, (zeros(),), "edge")
     assert settings() == before
+
+
+@pytest.mark.parametrize(
+    "branch",
+    [
+        lambda x: torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,)),
+        lambda x: x if x.sum() > 0 else -x,
+    ],
+)
+def test_a_branch_on_a_tensor_gets_its_advice_in_training_too(branch):
+    with pytest.raises(npucc.Error, match="compute both sides"):
+        npucc.Trainer(Loss(Holder(lambda self, x: branch(x * self.w))), (zeros(),), "edge")
