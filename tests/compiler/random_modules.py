@@ -63,7 +63,7 @@ def accumulate(slot, other, module, x):
 def delay(slot, other, module, x):
     earlier = slot.get(module)
     slot.set(module, x.detach())
-    return earlier if not x.requires_grad else earlier - x
+    return earlier - x if module.returns_loss else earlier
 
 
 def assign_data(slot, other, module, x):
