@@ -5,13 +5,14 @@ A program sees only a tensor's elements, so it must not be given a case in which
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
-from itertools import combinations
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.fx import GraphModule, Node
 
 from npucc.compiler.frontend.nesting import FixedLayout
+from npucc.compiler.frontend.tensors import to_array
 
 aten = torch.ops.aten
 
@@ -74,16 +75,23 @@ def overlapping(
         if changed and tensor.layout is torch.strided and tensor.numel():
             by_memory[tensor.untyped_storage()._cdata].append((name, tensor))
     for sharers in by_memory.values():
-        for (first, a), (second, b) in combinations(sharers, 2):
-            (start, end), (other_start, other_end) = _byte_span(a), _byte_span(b)
-            is_changed = a is not b and (id(a) in changed or id(b) in changed)
-            if is_changed and start < other_end and other_start < end:
-                yield first, second
+        sharers.sort(key=lambda pair: _byte_span(pair[1]).start)
+        for position, (name, tensor) in enumerate(sharers, 1):
+            for other_name, other in sharers[position:]:
+                if _byte_span(other).start not in _byte_span(tensor):
+                    break
+                is_changed = id(tensor) in changed or id(other) in changed
+                if other is not tensor and is_changed and _share_elements(tensor, other):
+                    yield name, other_name
 
 
-def _byte_span(tensor: Tensor) -> tuple[int, int]:
+def _byte_span(tensor: Tensor) -> range:
     start = int(tensor.storage_offset())
-    reach = sum(
-        (size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True)
-    )
-    return start * tensor.itemsize, (start + reach + 1) * tensor.itemsize
+    steps = zip(tensor.shape, tensor.stride(), strict=True)
+    reach = sum((size - 1) * stride for size, stride in steps)
+    return range(start * tensor.itemsize, (start + reach + 1) * tensor.itemsize)
+
+
+def _share_elements(first: Tensor, second: Tensor) -> bool:
+    """Tell overlapping tensors from interleaved ones, such as two halves of a matrix's columns."""
+    return first.is_meta or np.shares_memory(to_array(first), to_array(second))

@@ -156,7 +156,7 @@ def test_a_python_float_may_change_without_another_program(compiled):
     assert [graph["calls"] for graph in recording.report().to_dict()["graphs"]] == [1, 2]
 
 
-@pytest.mark.parametrize("is_checkpointed", [False, True])
+@pytest.mark.parametrize("is_checkpointed", [False, pytest.param(True, marks=pytest.mark.long)])
 def test_dropout_is_new_in_each_call_and_the_same_in_its_backward_pass(compiled, is_checkpointed):
     def part(x):
         return nn.functional.dropout(x, 0.25) * x

@@ -233,6 +233,7 @@ def test_sums_of_16_bit_values_are_kept_wide(dtype, way):
         assert result[0].tolist() == [4000, 4000] and not result[1:].any()
 
 
+@pytest.mark.long
 def test_negative_padding_crops_in_every_mode():
     def padded(x):
         modes = ("constant", "reflect", "replicate", "circular")
@@ -241,6 +242,9 @@ def test_negative_padding_crops_in_every_mode():
 
     x = torch.arange(20.0).view(1, 4, 5)
     torch.testing.assert_close(run(padded, x, optimize=0), padded(x), atol=0, rtol=0)
+
+
+def test_circular_padding_wraps_what_is_left_after_cropping():
     row = run(lambda x: F.pad(x, (2, -1), "circular"), torch.arange(5.0)[None])
     assert row.tolist() == [[2, 3, 0, 1, 2, 3]]
 
@@ -289,10 +293,11 @@ def halved_twice(x):
             "compute both sides and choose with torch.where",
             lambda x: torch.where(x.sum() > 0, x.sin(), x.cos()),
         ),
-        (
+        pytest.param(
             lambda x: torch.while_loop(lambda x: x.abs().sum() > 3, lambda x: (x / 2,), (x,))[0],
             "fixed number of rounds",
             halved_twice,
+            marks=pytest.mark.long,
         ),
         (lambda x: torch.fft.rfft(x).abs(), "tables of cosines and sines", dft),
         (

@@ -262,24 +262,32 @@ def assert_trains_as_eager(module, eager, **settings):
     torch.testing.assert_close(tensors := named_tensors(module), {n: after[n] for n in tensors})
 
 
-@pytest.mark.parametrize("build", TAKE_EFFECT.values(), ids=TAKE_EFFECT)
-def test_state_takes_effect_and_the_module_stays_as_it_was(build):
-    module = build()
-    assert_runs_as_eager(module, build())
-    torch.testing.assert_close(module(randn(3)), build()(randn(3)))
+def cases(names, *quick):
+    """All but the `quick` ones are in the long suite."""
+    assert set(quick) <= set(names)
+    return [pytest.param(name, marks=[] if name in quick else pytest.mark.long) for name in names]
 
 
 @pytest.mark.parametrize(
     "name",
-    [
-        pytest.param(name, marks=[] if number % 6 == 5 else pytest.mark.long)
-        for number, name in enumerate(TAKE_EFFECT)
-    ],
+    cases(
+        TAKE_EFFECT,
+        *("attribute", "data of a buffer", "data in place", "delay line", "list"),
+        *("lazy constant", "submodules"),
+    ),
 )
+def test_state_takes_effect_and_the_module_stays_as_it_was(name):
+    build = TAKE_EFFECT[name]
+    assert_runs_as_eager(module := build(), build())
+    torch.testing.assert_close(module(randn(3)), build()(randn(3)))
+
+
+@pytest.mark.parametrize("name", cases(TAKE_EFFECT, "data of a parameter", "tied attributes"))
 def test_state_takes_effect_in_training(name):
     assert_trains_as_eager(Loss(TAKE_EFFECT[name]()), Loss(TAKE_EFFECT[name]()))
 
 
+@pytest.mark.long
 def test_state_goes_by_its_path_and_is_checked():
     build = TAKE_EFFECT["dict"]
     program = npucc.compile(build(), (zeros(),), "edge", TINY)
@@ -383,6 +391,11 @@ REFUSED = {
 def test_what_cannot_be_state_is_refused_by_name(name):
     with pytest.raises(npucc.Error, match=name):
         npucc.compile(REFUSED[name](), (zeros(),), "edge")
+    assert (CALLS, ClassCounter.made, TOTAL.tolist()) == (0, 0, [0, 0, 0])
+
+
+@pytest.mark.parametrize("name", cases(REFUSED, "'calls'", "'global TOTAL'"))
+def test_what_cannot_be_state_is_refused_by_name_in_training(name):
     with pytest.raises(npucc.Error, match=name.replace("'", "'(inner.)?")):
         npucc.Trainer(Loss(REFUSED[name]()), (zeros(),), "edge")
     assert (CALLS, ClassCounter.made, TOTAL.tolist()) == (0, 0, [0, 0, 0])
@@ -409,6 +422,7 @@ def test_results_that_are_only_stored_get_a_warning():
 
 
 @pytest.mark.filterwarnings("ignore::FutureWarning")
+@pytest.mark.long
 def test_weights_that_hooks_work_out_are_no_state():
     def build():
         torch.manual_seed(0)
@@ -461,11 +475,12 @@ class Hooked(nn.Module):
         return self.second(hidden).square().sum()
 
 
-@pytest.mark.parametrize("accumulate", [1, 2])
+@pytest.mark.parametrize("accumulate", cases([1, 2], 1))
 def test_hooks_of_every_kind_take_effect(accumulate):
     assert_trains_as_eager(Hooked(), Hooked(), accumulate=accumulate)
 
 
+@pytest.mark.long
 def test_the_check_runs_hooks_on_its_own_copy():
     module = Hooked()
     run_checked(module, randn(3), train=True)
@@ -481,7 +496,7 @@ def test_a_hook_that_is_added_in_every_step_is_refused():
         npucc.Trainer(Holder(step), (zeros(),), "edge")
 
 
-@pytest.mark.parametrize("is_reentrant", [False, True])
+@pytest.mark.parametrize("is_reentrant", cases([False, True], False))
 def test_checkpointing_recomputes_with_the_same_dropout(is_reentrant):
     def plain(self, x):
         return self.part(x * self.w).square().sum()
@@ -512,6 +527,16 @@ def test_a_stored_view_of_state_is_refused():
         npucc.compile(build(), (zeros(),), "edge")
     with pytest.raises(npucc.Error, match=r"'inner\.b' and 'inner\.first' share"):
         npucc.Trainer(Loss(build()), (zeros(),), "edge")
+
+
+@pytest.mark.long
+def test_parameters_may_be_interleaved_in_one_memory():
+    def build():
+        module = Holder(lambda self, x: (x * self.w * self.v).sum())
+        module.w, module.v = map(nn.Parameter, randn(3, 2).unbind(1))
+        return module
+
+    assert_trains_as_eager(build(), build())
 
 
 def test_compiling_leaves_the_process_as_it_was():
