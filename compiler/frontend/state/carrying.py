@@ -1,12 +1,14 @@
 """Traces a call so that the tensors which it hands on are written back to where they came from."""
 
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from operator import is_
 from typing import Any, TypeVar
 
+import torch
 from torch import Tensor, nn
 from torch._subclasses.fake_tensor import FakeTensor
+from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from npucc.compiler.frontend.state.numbering import memory_of
@@ -91,18 +93,32 @@ def _watched(run: Callable[[], T], module: nn.Module, call: Any, before: Snapsho
     tensors = before.tensors.values()
     untraced = {id(t): t for t in tensors if not isinstance(t, FakeTensor)}
 
-    def versions() -> list[int]:
-        return [tensor._version for tensor in untraced.values() if not tensor.is_inference()]
-
     def on_data(tensor: Tensor, is_assignment: bool) -> None:
         if is_assignment or id(tensor) in untraced:  # `.data` has a version of its own
             raise ChangesState
 
-    first = (versions(), random_state())
-    with tracked_rebinding(on_data):
+    drawn = random_state()
+    with _kept_unchanged(untraced.values()), tracked_rebinding(on_data):
         result = run()
-    if before.streams or first != (versions(), random_state()):
+    if before.streams or drawn != random_state():
         raise ChangesState
     if not before.is_intact() and before.differences(Snapshot(module, call), is_):
         raise ChangesState
     return result
+
+
+@contextmanager
+def _kept_unchanged(tensors: Iterable[Tensor]) -> Iterator[None]:
+    """Undo changes in place to real tensors, which a trace carries out if all operands are real."""
+    with _disable_current_modes(), torch._C.DisableTorchFunction():
+        aliases = [tensor.detach() for tensor in tensors if not tensor.is_inference()]
+        saved = [(alias, alias._version, alias.clone()) for alias in aliases]
+    try:
+        yield
+    finally:
+        with _disable_current_modes(), torch._C.DisableTorchFunction():
+            changed = [(alias, old) for alias, version, old in saved if alias._version != version]
+            for alias, old in changed:
+                alias.copy_(old)
+    if changed:
+        raise ChangesState

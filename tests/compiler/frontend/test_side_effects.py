@@ -168,6 +168,11 @@ def tensor_counter(self, x):
     return x * self.n
 
 
+def counter_in_place(self, x):
+    self.n += 1
+    return x * self.n
+
+
 def lazy_constant(self, x):
     if self.mask is None:
         self.mask = torch.arange(3) > torch.tensor(0)
@@ -227,6 +232,7 @@ TAKE_EFFECT = {
         nested, first=Holder(buffer, b=zeros()), second=Holder(delay_line, h=zeros())
     ),
     "tensor counter": lambda: Holder(tensor_counter, n=torch.tensor(0)),
+    "counter in place": lambda: Holder(counter_in_place, n=torch.tensor(0)),
     "lazy constant": lambda: Holder(lazy_constant, mask=None),
     "set_": lambda: Holder(set_in_place, b=zeros()),
     "statistics": lambda: Holder(statistics, mean=zeros(), variance=torch.ones(3)),
@@ -273,7 +279,7 @@ def cases(names, *quick):
     cases(
         TAKE_EFFECT,
         *("attribute", "data of a buffer", "data in place", "delay line", "list"),
-        *("lazy constant", "submodules"),
+        *("counter in place", "lazy constant", "submodules"),
     ),
 )
 def test_state_takes_effect_and_the_module_stays_as_it_was(name):
@@ -292,6 +298,7 @@ def test_state_goes_by_its_path_and_is_checked():
     build = TAKE_EFFECT["dict"]
     program = npucc.compile(build(), (zeros(),), "edge", TINY)
     assert set(program.read_state()) == {"table.sum", "table.deep.0.h"}
+    run_checked(build(), randn(3))
     run_checked(Loss(TAKE_EFFECT["tied attributes"]()), randn(3), train=True)
 
 
@@ -335,7 +342,7 @@ def global_counter(self, x):
 
 
 def global_tensor(self, x):
-    return TOTAL.add_(x) * 1
+    return TOTAL.add_(1) * x
 
 
 def closure():
