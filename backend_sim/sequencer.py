@@ -106,7 +106,7 @@ _ADD, _MIN, _MAX, _DIV, _MOD = range(len(_ARITHMETIC))
 
 
 class Code(NamedTuple):
-    """Instructions as tables. Jumps are relative, so tables can be joined."""
+    """A program's instructions as tables. Jumps are relative, so tables can be joined."""
 
     instructions: np.ndarray
     terms: np.ndarray  # word of the command, register, coefficient; each word's constant first

@@ -11,13 +11,15 @@ AUTO, DMA, ONE_HOT = WAYS = ("auto", "dma", "one-hot")
 
 @dataclass(frozen=True)
 class Rule:
-    """`WAY`, or `MODULES=WAY`, where MODULES is a module's path with `*` and `?` as in a shell."""
+    """A rule is `WAY` or `MODULES=WAY`, where MODULES is a module's path with `*` and `?` as in a
+    shell.
+    """
 
     way: str
     modules: str | None = None
 
     def covers(self, module: str) -> bool:
-        """A rule for a module holds for those inside it too."""
+        """Say whether the rule is for this module, or for one that holds it."""
         patterns = ("*",) if self.modules is None else (self.modules, f"{self.modules}.*")
         return any(fnmatchcase(module, pattern) for pattern in patterns)
 

@@ -58,7 +58,7 @@ def read_mapping(path: PathLike) -> MappingFile:
 
 
 def mapping_text(graph: Graph) -> str:
-    """The schedules of a graph, as a mapping file."""
+    """Return the schedules of a graph, as a mapping file."""
     pairs = zip(graph.layer_names(), graph.kernels, strict=True)
     layers = [{"name": name, **_described(kernel)} for name, kernel in pairs]
     data = {"format_version": FORMAT_VERSION, "layers": layers}
@@ -85,14 +85,19 @@ def _described(kernel: Kernel) -> dict[str, Any]:
 
 
 def _load_names(structure: Structure) -> list[str]:
-    """Each load's tensor, under the name it has wherever it lies; numbered if it is read twice."""
+    """Return each load's tensor, under the name it has wherever it lies; numbered if it is read
+    twice.
+    """
     names = [box.value.name.partition(".on_chip")[0] for box in structure.numbered_loads]
     counts = (names[: number + 1].count(name) for number, name in enumerate(names))
     return [name if n == 1 else f"{name}#{n}" for name, n in zip(names, counts, strict=True)]
 
 
 def schedule_of(entry: LayerMapping, kernel: Kernel) -> Schedule:
-    """Raises an Error that gives only the cause. The result still has to be checked."""
+    """Read a kernel's schedule from its entry.
+
+    Raises an Error that gives only the cause. The result still has to be checked.
+    """
     structure = Structure(kernel)
     if entry.loops is not None and entry.loops != structure.extents:
         raise Error(f"its loops are now {structure.extents}; save the mapping again")

@@ -51,16 +51,16 @@ PASSES = Pipeline(
 # The test suite turns this on, so that a pass which breaks the IR is named at once.
 verifies_every_pass = False
 
-Program = Graph | TileProgram
-Observer = Callable[[Pass, Program], None]
+IR = Graph | TileProgram
+PassObserver = Callable[[Pass, IR], None]
 
 
 def run_passes(
-    program: Program,
+    program: IR,
     passes: Iterable[Pass],
     target: Context | Config,
-    observe: Observer | None = None,
-) -> Program:
+    observe: PassObserver | None = None,
+) -> IR:
     """Run `passes` in order, but for those switched off, showing `observe` what each one makes."""
     context = _context(target)
     config = context.config
@@ -77,8 +77,8 @@ def run_passes(
     return program
 
 
-def passes_left(program: Program, passes: Sequence[Pass] = PASSES) -> tuple[Pass, ...]:
-    """Those of `passes` that `program` has still to go through.
+def passes_left(program: IR, passes: Sequence[Pass] = PASSES) -> tuple[Pass, ...]:
+    """Return those of `passes` that `program` has still to go through.
 
     A graph whose kernels all have schedules is decided, and is not optimised again.
     """
@@ -96,10 +96,10 @@ def _context(target: Context | Config) -> Context:
 
 @without_garbage_collection()
 def compile_graph(
-    graph: Program,
+    graph: IR,
     target: Context | Config,
     metadata: Metadata | None = None,
-    observe: Observer | None = None,
+    observe: PassObserver | None = None,
 ) -> Binary:
     """Compile from either level, at any point between two passes."""
     context = _context(target)

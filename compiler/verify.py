@@ -68,7 +68,7 @@ def _overlapping(one: Alloc | Buffer, other: Alloc | Buffer) -> Fault:
 
 
 def _tile_overlaps(block: Block, outside: list[Alloc]) -> Iterator[Fault]:
-    """Tiles that overlap while both are live in program order."""
+    """Yield tiles that overlap while both are live in program order."""
     last_uses = {
         operand.buffer: position
         for position, statement in enumerate(block)

@@ -27,7 +27,7 @@ _TAG = "tag:yaml.org,2002:"
 
 @dataclass(frozen=True)
 class Document:
-    """Nested dicts and lists, with the place ("chip.yaml, line 3") of each key and item."""
+    """A tree of dicts and lists, with the place ("chip.yaml, line 3") of each key and item."""
 
     data: Any
     source: str
@@ -101,7 +101,7 @@ def _documents(text: str, builder: "_Builder") -> Iterator[yaml.Node]:
 
 
 def _expand_tabs(text: str, source: str) -> str:
-    """YAML forbids tabs. They are read wherever the nesting does not depend on their width."""
+    """Expand tabs, which YAML forbids, wherever the nesting does not depend on their width."""
     indents = {match[0]: match.start() for match in _INDENT.finditer(text)}
     for pair in pairwise(sorted(indents, key=lambda indent: len(indent.expandtabs(8)))):
         widths = ([len(indent.expandtabs(size)) for indent in pair] for size in (2, 4, 8))
@@ -181,7 +181,7 @@ class _Builder:
 
 
 def parse_json(text: str, source: str) -> Any:
-    """Raises ValueError if it is not JSON, and an Error if it is ambiguous."""
+    """Parse JSON. Raises ValueError if it is not JSON, and an Error if it is ambiguous."""
 
     def mapping(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         if len(result := dict(pairs)) < len(pairs):

@@ -41,7 +41,7 @@ class CommandTiming(Section):
     refi: _Delay
 
     def require_time_between_refreshes(self, burst_cycles: int) -> None:
-        """With less, a request could lose its row to a refresh every time that it is opened."""
+        """Refuse delays with which a request could lose its row to every refresh."""
         needed_cycles = sum(cycles for _, cycles in self) - self.refi + 4 * burst_cycles
         if self.refi <= needed_cycles:
             raise ValueError(

@@ -29,14 +29,14 @@ _MAX_EXTENDS = 64
 
 
 def preset_names() -> list[str]:
-    """The built-in configs."""
+    """Return the built-in configs."""
     return sorted(path.stem for path in _PRESETS.glob("*.yaml"))
 
 
 def load_config(
     source: ConfigSource = DEFAULT_PRESET, overrides: Mapping[str, object] | None = None
 ) -> Config:
-    """A preset's name, a YAML or `.cfg` file, plain data or a config; `overrides` by dotted key."""
+    """Load a preset, a YAML or `.cfg` file, plain data or a config. `overrides` are dotted."""
     if isinstance(source, Config):
         if not overrides:
             return source
@@ -54,7 +54,7 @@ def load_config(
 
 
 def load_dram(name: str, overrides: Mapping[str, object]) -> Dram:
-    """A DRAM device, or the DRAM of a preset or config file. Overrides start with `dram.`."""
+    """Load a DRAM device, or the DRAM of a preset or config file. Overrides start with `dram.`."""
     if others := [key for key in overrides if not key.startswith("dram.")]:
         raise Error(f"--set {others[0]} has no effect on DRAM alone. Use keys like dram.channels.")
     known, key = [*device_names(), *preset_names()], name.strip().lower()
@@ -82,7 +82,7 @@ def dump_config(config: Config) -> str:
 
 
 def parse_overrides(settings: Iterable[str]) -> dict[str, str]:
-    """The values of repeated `--set KEY=VALUE` options. The last one for a key holds."""
+    """Return the values of repeated `--set KEY=VALUE` options. The last one for a key holds."""
     overrides = {}
     for setting in settings:
         key, equals, value = setting.partition("=")
@@ -93,7 +93,7 @@ def parse_overrides(settings: Iterable[str]) -> dict[str, str]:
 
 
 def _locate(source: PathLike, folder: Path, prefix: str) -> Path:
-    """The file of a preset, or of a path relative to `folder`. A preset's name wins."""
+    """Return the file of a preset, or of a path relative to `folder`. A preset's name wins."""
     if isinstance(source, str) and source.strip().lower() in preset_names():
         return _PRESETS / f"{source.strip().lower()}.yaml"
     path = folder / os.path.expanduser(source)
@@ -130,7 +130,7 @@ class _ConfigFile(Config):
 
 
 def _layers(document: Document, folder: Path, files: tuple[Path, ...]) -> list[Document]:
-    """The document and all that it extends, the base first."""
+    """Return the document and all that it extends, the base first."""
     document = _with_own_standard(normalise_keys(_ConfigFile, document), folder)
     if "extends" not in document.data:
         return [document]
@@ -160,7 +160,7 @@ def _with_own_standard(document: Document, folder: Path) -> Document:
 
 
 def _override_value(key: str, value: object) -> object:
-    """Text is taken as it is, unless it is YAML's null or an inline mapping."""
+    """Take text as it is, unless it is YAML's null or an inline mapping."""
     if isinstance(value, str) and (value.startswith("{") or value.lower() in ("null", "~")):
         return parse_yaml(value.lower(), f"--set {key}").data
     return value
@@ -210,7 +210,7 @@ def _refuse_idle_technology(document: Document, given_in: Mapping[KeyPath, int])
 
 
 def _drop_nulls(data: dict[str, Any]) -> None:
-    """Null unsets a key, so that its default holds or it is reported as missing."""
+    """Unset each key that is null, so that its default holds or it is reported as missing."""
     for key, value in list(data.items()):
         if value is None:
             del data[key]

@@ -37,7 +37,10 @@ def has_matrix(text: str) -> bool:
 
 
 def parse_matrix(text: str) -> Matrix:
-    """Raises ValueError. Only the GPUs' rows are read, since headers and NIC rows get mangled."""
+    """Parse the output of `nvidia-smi topo -m`.
+
+    Raises ValueError. Only the GPUs' rows are read, since headers and NIC rows get mangled.
+    """
     tables: list[list[tuple[int, str, list[str]]]] = []
     for row in _rows(text):
         if row[1] == "GPU0" or not tables:

@@ -6,7 +6,7 @@ from typing import Any
 
 from npucc.configs.documents import MAX_FILE_BYTES, Document, KeyPath
 from npucc.configs.pasted import tidy
-from npucc.configs.tables import Row, bare
+from npucc.configs.tables import TableRow, bare
 from npucc.errors import Error, suggestion
 from npucc.files import PathLike, read_text
 
@@ -78,17 +78,17 @@ class _File:
 
     def __init__(self, path: PathLike) -> None:
         self.path = path
-        self._entries: dict[str, tuple[str, Row]] = {}
+        self._entries: dict[str, tuple[str, TableRow]] = {}
         self._taken: set[str] = set()
         lines = tidy(read_text(path, limit_bytes=MAX_FILE_BYTES)).split("\n")
         for number, line in enumerate(lines, 1):
             text, place = _COMMENT.sub("", line).strip(), f"{path}, line {number}"
             if entry := _ENTRY.fullmatch(text):
-                self._add(entry[1].strip(), Row(place, (entry[2].strip("\"'“”‘’ "),)))
+                self._add(entry[1].strip(), TableRow(place, (entry[2].strip("\"'“”‘’ "),)))
             elif text and not re.fullmatch(r"\[.*\]", text):
                 raise Error(f"{place}: expected [section] or KEY: VALUE, not '{text[:40]}'.")
 
-    def _add(self, key: str, row: Row) -> None:
+    def _add(self, key: str, row: TableRow) -> None:
         _, first = self._entries.setdefault(_identity(key), (key, row))
         if first.cells != row.cells:
             raise Error(f"{row.place}: {key} was already given at {first.place}. Keep one.")
@@ -96,7 +96,7 @@ class _File:
     def has(self, key: str) -> bool:
         return _identity(key) in self._entries
 
-    def take(self, key: str) -> Row:
+    def take(self, key: str) -> TableRow:
         if not self.has(key):
             others = [other for other in self.untaken() if other not in _BUFFERS + _READ_PORTS]
             near = suggestion(key, others).replace("Did you mean", "Is it misspelt as")
@@ -108,7 +108,7 @@ class _File:
         row = self.take(key)
         values = {value.strip() for value in row.cell(0).split(",")} - {""}
         if len(values) == 1:  # a list has one value for each memory bank
-            row = Row(row.place, tuple(values))
+            row = TableRow(row.place, tuple(values))
         return row.whole_number(0, key, 1, _UNLIMITED_BYTES_PER_CYCLE)
 
     def choice(self, key: str, choices: tuple[str, ...]) -> str:

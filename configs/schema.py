@@ -65,7 +65,7 @@ class Array(Section):
 
 
 class VectorCosts(Section):
-    """ALU slots that one element takes."""
+    """The ALU slots that one element takes, by kind of operation."""
 
     simple: _Slots = Field(description="ALU slots per add, compare, select, cast or bit operation")
     multiply: _Slots = Field(description="ALU slots per multiplication")
@@ -243,7 +243,10 @@ class Config(Section):
         return self
 
     def architecture(self) -> dict[str, int | str]:
-        """The keys that a binary is compiled for. All others may change without recompiling."""
+        """Return the keys that a binary is compiled for.
+
+        All others may change without recompiling.
+        """
         return {
             "cores": self.cores,
             "array.rows": self.array.rows,

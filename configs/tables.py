@@ -25,7 +25,7 @@ _RULE = re.compile(r":?[-=]{3,}:?")
 
 
 @dataclass(frozen=True, slots=True)
-class Row:
+class TableRow:
     """A line that holds something. Its cells are stripped, and the last one is not empty."""
 
     place: str  # such as "net.csv, line 3"
@@ -48,7 +48,7 @@ class Row:
         return text
 
     def whole_number(self, column: int, what: str, least: int, most: int) -> int:
-        """Takes `1024`, `1,024`, `1024.0` and `1.024e3`, but not `1.024`, which may mean either."""
+        """Read `1024`, `1,024`, `1024.0` and `1.024e3`, but not `1.024`, which may mean either."""
         text = self.cell(column)
         grouped = _GROUPED.fullmatch(text)
         if grouped and grouped[1] != ".":
@@ -67,8 +67,8 @@ class Row:
 
 @dataclass(frozen=True)
 class Table:
-    header: Row | None
-    rows: tuple[Row, ...]  # those below the header, but for repeats of it
+    header: TableRow | None
+    rows: tuple[TableRow, ...]  # those below the header, but for repeats of it
     end: str  # the place of the last line that holds something
 
     @property
@@ -102,7 +102,7 @@ def read_table(path: PathLike, *, least_columns: int = 1, blanks_part: bool = Tr
     )
 
 
-def _rows(text: str, source: str, blanks_part: bool) -> list[Row]:
+def _rows(text: str, source: str, blanks_part: bool) -> list[TableRow]:
     if text.count("\n") > MAX_LINES:
         raise Error(f"{source} has more than {MAX_LINES:,} lines. Is it the right file?")
     lines = unicodedata.normalize("NFKC", tidy(text)).split("\n")
@@ -120,12 +120,12 @@ def _rows(text: str, source: str, blanks_part: bool) -> list[Row]:
             while cells and (not cells[-1] or _COMMENT.match(cells[-1])):
                 cells.pop()
             if not all(map(_RULE.fullmatch, cells)):
-                rows.append(Row(f"{source}, line {line}", tuple(cells)))
+                rows.append(TableRow(f"{source}, line {line}", tuple(cells)))
             line = reader.line_num + 1
     except csv.Error as error:
         raise Error(f"{source}, line {line}: {error}. Is a quote left open?") from error
     margin = min((next(n for n, cell in enumerate(row.cells) if cell) for row in rows), default=0)
-    return [Row(row.place, row.cells[margin:]) for row in rows]
+    return [TableRow(row.place, row.cells[margin:]) for row in rows]
 
 
 def _delimiter(lines: Sequence[str], blanks_part: bool) -> str:

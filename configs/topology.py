@@ -62,7 +62,10 @@ class Nics(Section):
 
 
 class Topology(Section):
-    """Equal machines, each of chips joined as `kind` says. Ranks count machine by machine."""
+    """A set of equal machines, each of chips joined as `kind` says.
+
+    Ranks count machine by machine.
+    """
 
     format_version: Count = FORMAT_VERSION
     name: str = "topology"

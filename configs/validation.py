@@ -52,7 +52,7 @@ def fields(schema: type[Section]) -> dict[str, FieldInfo]:
 
 
 def leaf_fields(schema: type[Section], path: KeyPath = ()) -> Iterator[tuple[KeyPath, FieldInfo]]:
-    """Every key that takes a value, in the schema's order."""
+    """Yield every key that takes a value, in the schema's order."""
     for key, field in fields(schema).items():
         if section := _section(field):
             yield from leaf_fields(section, (*path, key))
@@ -76,7 +76,7 @@ def limits(field: FieldInfo) -> dict[str, str]:
 
 
 def canonical_key(key: object) -> str:
-    """Keys match whatever their case, and with hyphens or blanks for underscores."""
+    """Normalise a key, so that case, hyphens and blanks make no difference."""
     return re.sub(r"[-\s]+", "_", str(key).strip().lower())
 
 

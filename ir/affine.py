@@ -15,7 +15,7 @@ class Affine:
 
     @staticmethod
     def of(value: Affine | int | str) -> Affine:
-        """A constant from an int, a variable from a name."""
+        """Make a constant from an int, or a variable from a name."""
         if isinstance(value, Affine):
             return value
         return Affine(0, ((value, 1),)) if isinstance(value, str) else Affine(value)
@@ -59,7 +59,7 @@ class Affine:
         return Affine.sum((self.constant, *parts))
 
     def bounds(self, extents: Mapping[str, int]) -> tuple[int, int]:
-        """The least and greatest value as each variable runs from 0 to its extent - 1."""
+        """Return the least and greatest value as each variable runs from 0 to its extent - 1."""
         spans = [coefficient * (extents[name] - 1) for name, coefficient in self.terms]
         return (
             self.constant + sum(span for span in spans if span < 0),

@@ -32,7 +32,7 @@ class BoxAxis:
         return gcd(*(coefficient for _, coefficient in self.coord.terms)) or 1
 
     def size(self, tiles: Mapping[str, Any]) -> Any:
-        """Positions under a block with these sizes, which may be numbers or arrays."""
+        """Count the positions under a block with these sizes, which may be numbers or arrays."""
         terms = self.coord.terms
         if len(terms) == 1 and not (self.is_dense or self.halo):  # as nearly all are
             return tiles[terms[0][0]]
@@ -75,7 +75,7 @@ class Box:
         return self.is_plain and self.offset == 0 and size == self.value.size
 
     def in_whole_runs(self) -> Box:
-        """For a load: if the fastest axis skips a little or runs backwards, fetch all it spans."""
+        """Widen a load to all that it spans, if its fastest axis skips or runs backwards."""
         if not self.axes or self.indices:
             return self
         last = self.axes[-1]
@@ -90,7 +90,9 @@ class Box:
         return replace(self, offset=self.offset + min(span, 0), axes=(*self.axes[:-1], dense))
 
     def sliding_axis(self, loop: str) -> tuple[int, int] | None:
-        """The window that `loop` alone moves forwards, and by how many positions an iteration."""
+        """Return the window that `loop` alone moves forwards, and by how many positions an
+        iteration.
+        """
         moved = [n for n, axis in enumerate(self.axes) if loop in axis.coord.variables]
         if len(moved) != 1 or not (axis := self.axes[moved[0]]).is_window:
             return None
@@ -98,7 +100,7 @@ class Box:
         return (moved[0], slopes[loop] // axis.step) if min(slopes.values()) > 0 else None
 
     def tile_strides(self, tiles: Mapping[str, int]) -> tuple[int, ...]:
-        """For each axis, its stride in a dense tile."""
+        """Return, for each axis, its stride in a dense tile."""
         strides, stride = [], 1
         for axis in reversed(self.axes):
             strides.append(stride)
@@ -106,7 +108,7 @@ class Box:
         return tuple(reversed(strides))
 
     def loop_strides(self, tiles: Mapping[str, int]) -> dict[str, int]:
-        """For each loop, how far one iteration moves in a dense tile."""
+        """Return, for each loop, how far one iteration moves in a dense tile."""
         pairs = zip(self.axes, self.tile_strides(tiles), strict=True)
         strides: dict[str, int] = {}
         for axis, stride in pairs:
@@ -144,7 +146,7 @@ def box_of(access: Access, extents: Mapping[str, int]) -> Box:
 
 
 def _overlaps(coord: Affine, extents: Mapping[str, int]) -> bool:
-    """Whether two iterations may reach the same position."""
+    """Return whether two iterations may reach the same position."""
     span = 0
     for loop, coefficient in sorted(coord.terms, key=lambda term: abs(term[1])):
         if abs(coefficient) <= span:

@@ -111,7 +111,7 @@ def _weights(folder: str, manifest: Manifest, members: Mapping[str, np.ndarray])
 
 
 def _map_members(path: files.PathLike) -> dict[str, np.ndarray]:
-    """Each member's bytes, mapped in place, with its checksum tested."""
+    """Map each member's bytes in place, and test its checksum."""
     with files.os_errors("read", path), open(path, "rb") as file:
         try:
             archive = zipfile.ZipFile(file)
@@ -124,7 +124,10 @@ def _map_members(path: files.PathLike) -> dict[str, np.ndarray]:
 def _checked_members(
     archive: zipfile.ZipFile, whole: np.ndarray, path: files.PathLike
 ) -> dict[str, np.ndarray]:
-    """No checksum covers the zip's directory, so it must account for the whole file."""
+    """Find the members in the file.
+
+    No checksum covers the zip's directory, so it must account for the whole file.
+    """
     members: dict[str, np.ndarray] = {}
     end = 0
     for entry in sorted(archive.infolist(), key=lambda entry: entry.header_offset):

@@ -19,7 +19,7 @@ WEIGHT_STATIONARY, OUTPUT_STATIONARY, INPUT_STATIONARY = range(3)
 
 
 def array_rate(config: Config, dtype: DType) -> float:
-    """MACs per processing element per cycle, for operands of `dtype`."""
+    """Return the MACs per processing element per cycle, for operands of `dtype`."""
     rates = {str(label): rate for label, rate in config.array.rates.items()}
     if dtype.label not in rates:
         raise Error(
@@ -30,7 +30,7 @@ def array_rate(config: Config, dtype: DType) -> float:
 
 
 def sustained_rate(config: Config, dtype: DType) -> float:
-    """What timing uses; utilization and bounds are measured against `array_rate`."""
+    """Return the rate that timing uses. Utilization and bounds use `array_rate`."""
     return array_rate(config, dtype) * config.array.efficiency
 
 
@@ -46,7 +46,8 @@ def matmul_cycles(
     overlap: bool,
     rate: float,
 ) -> tuple[Any, Any]:
-    """Cycles for which a MATMUL holds the arrays, and further cycles until its result is whole.
+    """Return cycles for which a MATMUL holds the arrays, and further cycles until its result is
+    whole.
 
     A fold is one array-sized block of the stationary operand, with the third dimension streamed
     through it. Alone it also pays to load, fill and drain. With `overlap` the next fold loads
@@ -78,12 +79,14 @@ def matmul_cycles(
 
 
 def vector_cycles(points: Any, slots_per_point: float, lanes: int, alus: int) -> Any:
-    """Cycles for which a VECTOR holds the unit; its result comes `vector.latency_cycles` later."""
+    """Return cycles for which a VECTOR holds the unit; its result comes `vector.latency_cycles`
+    later.
+    """
     return np.ceil(np.ceil(points / lanes) * slots_per_point / alus)
 
 
 def port_cycles(operand_bytes: Any, bytes_per_cycle: float) -> Any:
-    """No MATMUL or VECTOR is quicker than moving each element of its operands once."""
+    """Return the time to move each element of the operands once, which no command can beat."""
     return np.ceil(operand_bytes / bytes_per_cycle)
 
 
@@ -93,7 +96,7 @@ def vector_slots(
     combiners: Sequence[Combiner | None],
     strides: Sequence[Sequence[int]],
 ) -> float:
-    """ALU slots that one point of a VECTOR takes. `strides` has the outputs', then the inputs'.
+    """Count the ALU slots of one point of a VECTOR. `strides` has the outputs', then the inputs'.
 
     The lanes run along the fastest loop of the operand that spans the most loops. Reducing that
     loop crosses lanes, and an operand that is laid out along another must be transposed.

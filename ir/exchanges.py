@@ -14,7 +14,10 @@ class Span(NamedTuple):
 
 
 def exchange_spans(program: TileProgram) -> list[Span]:
-    """Each starts after the last write of its buffers, and is awaited before their next use."""
+    """Place each exchange among the layers.
+
+    Each starts after the last write of its buffers, and is awaited before their next use.
+    """
     if not program.exchanges:
         return []
     last_writes, uses = _uses(program)
@@ -41,7 +44,7 @@ def exchange_spans(program: TileProgram) -> list[Span]:
 
 
 def _uses(program: TileProgram) -> tuple[dict[str, int], dict[str, list[int]]]:
-    """For each buffer, the last launch that writes it, and all that name it."""
+    """Return, for each buffer, the last launch that writes it, and all that name it."""
     is_written = {}
     for function in program.functions:
         written = {each.buffer for command in commands(function.body) for each in command.writes}

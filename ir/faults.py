@@ -17,7 +17,10 @@ _NAME = re.compile(r"[\w.$]+", re.ASCII)
 
 
 class Fault(NamedTuple):
-    """Verifiers yield these lazily, and a later check may assume that no earlier one failed."""
+    """Something that is wrong with a piece of IR.
+
+    Verifiers yield these lazily, and a later check may assume that no earlier one failed.
+    """
 
     subject: object  # the piece of IR to mark
     cause: str
@@ -28,7 +31,7 @@ def faults_of(subject: object, causes: Iterable[str]) -> Iterator[Fault]:
 
 
 def repeated(names: Iterable[str]) -> str | None:
-    """The first name that comes twice."""
+    """Return the first name that comes twice."""
     seen = set()
     for name in names:
         if name in seen:
@@ -79,7 +82,7 @@ def update_faults(inputs: Sequence[Port], outputs: Sequence[Port]) -> Iterator[F
 
 
 def step_faults(body: Body, input_dtypes: Sequence[DType], index_count: int) -> Iterator[Fault]:
-    """The first faulty step of `body`, if it has one."""
+    """Yield the first faulty step of `body`, if it has one."""
 
     def cause(length: int) -> str:
         return next(body_faults(Body(body.steps[:length], ()), input_dtypes, index_count), "")

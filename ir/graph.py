@@ -61,7 +61,7 @@ class Lookup:
 
 @dataclass(frozen=True, slots=True)
 class Access:
-    """Which element of a view each iteration touches. Reads outside the view give `fill`."""
+    """The element of a view that each iteration touches. Reads outside the view give `fill`."""
 
     view: View
     coords: tuple[Affine, ...]
@@ -87,7 +87,7 @@ class Access:
 
 @dataclass(frozen=True, slots=True)
 class Generic:
-    """output = body(inputs), at every point of the loops.
+    """An op, which computes output = body(inputs) at every point of its loops.
 
     With a combiner, points that share an output element are merged. The result starts as `init`
     if there is one; otherwise elements that no point writes are undefined. The output access stays

@@ -361,7 +361,7 @@ class Await:
 Command = Load | Store | Matmul | Vector
 Linking = Collective | Await
 Instruction = Command | Set | Loop | End | Call | Return | Signal | Wait | Barrier | Layer | Linking
-Part = TypeVar("Part", bound=Instruction)
+InstructionT = TypeVar("InstructionT", bound=Instruction)
 
 # An instruction's opcode is its position: only append.
 INSTRUCTIONS: tuple[type[Instruction], ...] = (
@@ -385,9 +385,11 @@ OPCODES = {kind: opcode for opcode, kind in enumerate(INSTRUCTIONS)}
 
 
 def map_fields(
-    part: Part, affine: Callable[[Affine], Affine], operand: Callable[[Operand], Operand]
-) -> Part:
-    """An instruction with `operand` applied to its operands, and `affine` to its other Affines."""
+    part: InstructionT, affine: Callable[[Affine], Affine], operand: Callable[[Operand], Operand]
+) -> InstructionT:
+    """Return an instruction with `operand` applied to its operands, and `affine` to its other
+    Affines.
+    """
 
     def mapped(value: Any) -> Any:
         if isinstance(value, Affine):

@@ -8,7 +8,9 @@ Multiply = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
 def skipping_zeros(multiply: Multiply, lhs: np.ndarray, rhs: np.ndarray) -> np.ndarray:
-    """The sums of products that `multiply` gives, with 0 for zero times an infinity or a NaN."""
+    """Return the sums of products that `multiply` gives, with 0 for zero times an infinity or a
+    NaN.
+    """
     with np.errstate(all="ignore"):
         sums = multiply(lhs, rhs)
         if not np.isnan(sums).any():

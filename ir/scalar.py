@@ -144,7 +144,10 @@ class Combiner(Enum):
 
 
 def to_literal(value: int | float, dtype: DType) -> int:
-    """A number as an int. Floats become their float64 bits, so NaN and -0.0 compare exactly."""
+    """Store a number as an int.
+
+    Floats become their float64 bits, so NaN and -0.0 compare exactly.
+    """
     if dtype.is_float:
         return struct.unpack("<q", struct.pack("<d", value))[0]
     return int(bool(value)) if dtype is DType.BOOL else int(value)
@@ -220,7 +223,7 @@ def evaluate(
 
 
 def body_faults(body: Body, input_dtypes: Sequence[DType], index_count: int) -> Iterator[str]:
-    """What is wrong with `body`, given what it can read."""
+    """Yield what is wrong with `body`, given what it can read."""
     for position, step in enumerate(body.steps):
         name, operation = step.operation, OPERATIONS.get(step.operation)
         if operation is None:
@@ -263,5 +266,5 @@ def _accepts(name: str, result: DType, arguments: tuple[DType, ...]) -> bool:
 
 
 def result_type(name: str, argument: DType) -> DType:
-    """The type that an operation gives, from that of its last argument."""
+    """Return the type that an operation gives, from that of its last argument."""
     return DType.BOOL if name in COMPARISONS else argument.compute

@@ -15,7 +15,10 @@ _MAX_REWRITES = 8192  # bounds a cache that outlives one compilation
 
 
 class Signature(NamedTuple):
-    """Two keys are equal if the ops differ only in their locations and their values' names."""
+    """A key for a list of ops, with the values that they mention.
+
+    Two keys are equal if the ops differ only in their locations and their values' names.
+    """
 
     key: Hashable
     values: tuple[Value, ...]  # in order of first mention, so equal keys pair them up

@@ -4,7 +4,10 @@ from enum import Enum
 
 
 class Space(Enum):
-    """Each has its own addresses, from 0 for every job. Binaries store the position: append."""
+    """A memory that transfers can address.
+
+    Each has its own addresses, from 0 for every job. Binaries store the position: append.
+    """
 
     DRAM = "dram"
     # The scratchpads of all the job's cores, end to end: byte a of core c is at c * size + a.

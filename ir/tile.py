@@ -103,12 +103,12 @@ class TileProgram:
     exchanges: tuple[Exchange, ...] = ()  # of buffers
 
     def map_functions(self, rewrite: Callable[[Function], Block]) -> TileProgram:
-        """The program with each function's body replaced."""
+        """Return the program with each function's body replaced."""
         return replace(self, functions=tuple(replace(f, body=rewrite(f)) for f in self.functions))
 
 
 def walk(block: Sequence[Statement]) -> Iterator[Statement]:
-    """Every statement in program order; a loop comes before its body."""
+    """Yield every statement in program order; a loop comes before its body."""
     for statement in block:
         yield statement
         if isinstance(statement, For):
@@ -120,7 +120,7 @@ def commands(block: Sequence[Statement]) -> Iterator[isa.Command]:
 
 
 def names_defined(statement: Statement) -> tuple[str, ...]:
-    """The tiles or indices that a statement brings into scope."""
+    """Return the tiles or indices that a statement brings into scope."""
     match statement:
         case Alloc(name=name, previous=previous):
             return (name, previous) if previous else (name,)

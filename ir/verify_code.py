@@ -62,7 +62,7 @@ def _loop_depths(code: Sequence[isa.Instruction]) -> list[int]:
 
 
 def variables(instruction: isa.Instruction) -> Iterator[str]:
-    """The registers that an instruction reads or writes."""
+    """Return the registers that an instruction reads or writes."""
     fields: list[Affine] = []
     match instruction:
         case isa.Set(name, _, first, second) | isa.Loop(name, first, second):
@@ -79,7 +79,7 @@ def variables(instruction: isa.Instruction) -> Iterator[str]:
 
 
 def instruction_faults(instruction: isa.Instruction) -> Iterator[str]:
-    """What is wrong with one instruction on its own, at the tile level or in code."""
+    """Yield what is wrong with one instruction on its own, at the tile level or in code."""
     if isinstance(instruction, isa.Command):
         rank = len(instruction.extents)
         if rank > isa.MAX_LOOPS or len(instruction.operands) > isa.MAX_OPERANDS:

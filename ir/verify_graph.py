@@ -225,7 +225,10 @@ def _kernel_faults(kernel: Kernel) -> Iterator[Fault]:
 
 
 def _handover_faults(op: Generic, writers: Mapping[Value, Generic]) -> Iterator[str]:
-    """Between the stages of a kernel only a tile is passed, so both must mean the same one."""
+    """Check each value that one stage of a kernel hands to another.
+
+    Between the stages of a kernel only a tile is passed, so both must mean the same one.
+    """
     lookups = (access.lookup for access in (*op.inputs, op.output) if access.lookup)
     for value in (op.init, *(lookup.indices.value for lookup in lookups)):
         if value and value in writers:
@@ -254,7 +257,7 @@ def _prefetch_faults(kernel: Kernel, graph: Graph) -> Iterator[Fault]:
 
 
 def _unwritten_faults(graph: Graph) -> Iterator[Fault]:
-    """Reads of values that have too few writes to be full, and that touch one of the gaps."""
+    """Find reads of values that have too few writes to be full, and that touch one of the gaps."""
     writes: dict[Value, list[Box]] = {}  # of those values only
     for op in graph.ops():
         extents = dict(op.loops)

@@ -225,7 +225,7 @@ def _number(total: Affine, numbers: Mapping[str, int]) -> int:
 def _spans(
     command: isa.Command, numbers: Mapping[str, int]
 ) -> Iterator[tuple[isa.Operand, int, int]]:
-    """Each operand, with the first byte that it touches and the one after its last."""
+    """Yield each operand, with the first byte that it touches and the one after its last."""
     whole = [range(_number(extent, numbers)) for extent in command.extents]
     for number, operand in enumerate(command.operands):
         positions, strides = whole, operand.strides

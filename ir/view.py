@@ -15,7 +15,7 @@ def row_major_strides(shape: Sequence[int]) -> tuple[int, ...]:
 
 
 def memory_order(strides: Sequence[int]) -> tuple[int, ...]:
-    """The axes from slowest to fastest."""
+    """Return the axes from slowest to fastest."""
     return tuple(sorted(range(len(strides)), key=lambda axis: -abs(strides[axis])))
 
 
@@ -42,7 +42,10 @@ class Value:
 
 @dataclass(frozen=True, slots=True)
 class View:
-    """Element (i, j, ...) is element offset + i * strides[0] + j * strides[1] ... of the value."""
+    """A strided window on a value.
+
+    Element (i, j, ...) is element offset + i * strides[0] + j * strides[1] ... of the value.
+    """
 
     value: Value
     offset: int
@@ -55,7 +58,7 @@ class View:
 
     @staticmethod
     def laid_out(name: str, shape: Sequence[int], dtype: DType, order: Sequence[int]) -> View:
-        """A new value, seen as `shape`, whose axes lie in memory in `order`."""
+        """Make a new value, seen as `shape`, whose axes lie in memory in `order`."""
         value = Value(name, tuple(shape[axis] for axis in order), dtype)
         return View.of(value).permute([order.index(axis) for axis in range(len(shape))])
 
@@ -72,7 +75,7 @@ class View:
         return prod(self.shape)
 
     def is_dense(self, order: Sequence[int]) -> bool:
-        """Whether this is the whole value, with its axes lying in memory in `order`."""
+        """Return whether this is the whole value, with its axes lying in memory in `order`."""
         ordered = self.permute(order)
         pairs = zip(ordered.shape, ordered.strides, row_major_strides(ordered.shape), strict=True)
         is_whole = self.offset == 0 and self.size == self.value.size
@@ -105,7 +108,9 @@ class View:
         return replace(self, shape=tuple(shape), strides=strides)
 
     def reshape(self, shape: Sequence[int]) -> View | None:
-        """The same elements in row-major order under `shape`, or None if strides cannot say so."""
+        """Return the same elements in row-major order under `shape`, or None if strides cannot say
+        so.
+        """
         if self.size == 0:
             return replace(self, shape=tuple(shape), strides=row_major_strides(shape))
         runs: list[list[int]] = []  # [elements, stride] of each evenly spaced run, slowest first

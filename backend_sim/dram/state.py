@@ -100,7 +100,7 @@ def new_memory(dram: Dram, *, requests: int, ideal_clock_hz: float) -> Memory:
 
 
 class Memories(NamedTuple):
-    """Pools of channels, each a `Memory` of its own. They share the numbers of their requests."""
+    """A set of pools of channels, each a `Memory`. They share the numbers of their requests."""
 
     device: np.ndarray  # [pool]
     channels: np.ndarray  # [pool, channel]
@@ -135,7 +135,7 @@ def _log2(count: int) -> int:
 
 
 def _address_map(dram: Dram) -> dict[str, Any]:
-    """Bit positions count from the interleave, in an address whose channel is taken out."""
+    """Return the map's bit positions, from the interleave up, without the channel's bits."""
     standard = dram.device
     bits = {
         "column": _log2(standard.row_bytes // dram.interleave_bytes),

@@ -11,7 +11,7 @@ from npucc.backend_sim.launch import Launch
 from npucc.backend_sim.links import requests
 from npucc.backend_sim.links.fabric import Fabric
 from npucc.backend_sim.links.plans import Planner
-from npucc.backend_sim.links.requests import Request
+from npucc.backend_sim.links.requests import CollectiveCall
 from npucc.configs.topology import Topology
 from npucc.errors import Error
 from npucc.ir import isa
@@ -65,7 +65,7 @@ class _Chip:
         chips: int,
         observer: Observer | None,
     ) -> None:
-        self.queue: deque[Request] = deque()
+        self.queue: deque[CollectiveCall] = deque()
         self._manifest, self._memories, self._chips = launch.binary.manifest, memories, chips
         self._execution = execution_of(launch, inputs, observer, memories)
         self._lag = 0  # of the AWAIT that it is at

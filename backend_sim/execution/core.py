@@ -21,7 +21,10 @@ MAX_VALUES = 2**30  # that the host holds for one operand or step of one instruc
 
 
 def _require_room(instruction: isa.Command, extents: Sequence[int]) -> None:
-    """Strides of 0 let an instruction be far larger than the memory that it touches."""
+    """Refuse an instruction that the host could not hold.
+
+    Strides of 0 let an instruction be far larger than the memory that it touches.
+    """
     values = prod(extents)
     if isinstance(instruction, isa.Matmul):
         sizes = list(zip(extents, instruction.roles, strict=True))
@@ -80,7 +83,7 @@ class Core:
         self.macs += prod(extents) * instruction.counts_macs
 
     def _tile(self, operand: isa.Operand, address: int, extents: Sequence[int]) -> np.ndarray:
-        """The operand, with size 1 along the loops that do not move it."""
+        """Return the operand, with size 1 along the loops that do not move it."""
         shape = [e if stride else 1 for e, stride in zip(extents, operand.strides, strict=True)]
         return self._scratchpad.array(address, operand.dtype.numpy, shape, operand.strides)
 

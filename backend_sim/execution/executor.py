@@ -22,7 +22,7 @@ _COMMANDS_AT_ONCE = 256
 Observer = Callable[[int, Memories], None]
 # A COLLECTIVE or AWAIT, with core 0's registers and its PC.
 LinkStop = tuple[isa.Linking, np.ndarray, int]
-Result = TypeVar("Result")
+ReturnT = TypeVar("ReturnT")
 
 
 @dataclass(frozen=True)
@@ -80,8 +80,8 @@ def with_example_indices(launch: Launch) -> Launch:
     return replace(launch, indices=_index_streams(cores))
 
 
-def _alone(run: Generator[LinkStop, None, Result]) -> Result:
-    """On a chip without others, collectives leave their tensors as they are."""
+def _alone(run: Generator[LinkStop, None, ReturnT]) -> ReturnT:
+    """Run to the end on a chip without others, where collectives leave tensors as they are."""
     while True:
         try:
             instruction, _, pc = next(run)

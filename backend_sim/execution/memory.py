@@ -29,7 +29,7 @@ class Memory:
     def array(
         self, address: int, dtype: np.dtype, shape: Sequence[int], strides: Sequence[int]
     ) -> np.ndarray:
-        """A window on this memory; strides are in elements."""
+        """Return a window on this memory; strides are in elements."""
         if 0 in shape:
             return np.empty(shape, dtype)
         # numpy's own bounds check is in 64 bits, which huge strides wrap around.
@@ -54,7 +54,7 @@ class Memory:
 
 
 class Memories:
-    """All that one job can address. Its DRAM is the binary's constants, then what is written."""
+    """The memories of one job. Its DRAM is the binary's constants, then what is written."""
 
     def __init__(self, binary: Binary) -> None:
         manifest = binary.manifest
@@ -74,7 +74,7 @@ class Memories:
             self.tensor(tensor)[...] = binary.initial_state[tensor.name]
 
     def move_into(self, dram: np.ndarray, shared: np.ndarray) -> None:
-        """From now on, lie at the start of these bytes of a chip that other jobs use too."""
+        """Move these memories to the start of the given bytes of a chip that other jobs use too."""
         for memory, chips in ((self._constants, dram), (self._dram, dram), (self._shared, shared)):
             part = chips[memory.first_address :][: len(memory.data)]
             part[...] = memory.data

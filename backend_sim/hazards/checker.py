@@ -14,7 +14,7 @@ from npucc.backend_sim.hazards.findings import Hazard, Site
 from npucc.backend_sim.hazards.replay import replay
 from npucc.backend_sim.hazards.tables import Survey
 from npucc.backend_sim.launch import Launch
-from npucc.backend_sim.links.requests import Request, meeting_point, request_of
+from npucc.backend_sim.links.requests import CollectiveCall, meeting_point, request_of
 from npucc.backend_sim.sequencer import QUEUE_COUNT
 from npucc.errors import Error
 from npucc.ir import isa
@@ -94,10 +94,10 @@ class _Checker:
         self._cursor[shadow.ACCESS_COUNT] = max(len(self._survey.accesses), 1)
         self._ranges = shadow.new_ranges(self._cursor)
         self._findings = np.zeros((MAX_HAZARDS, shadow.FINDING_WORDS), np.int64)
-        self._exchanging: list[Request] = []
+        self._exchanging: list[CollectiveCall] = []
 
     def run(self) -> Iterator[None]:
-        """Pauses after each batch of commands."""
+        """Check the program, pausing after each batch of commands."""
         cores = range(self._binary.config.cores)
         states = np.empty((len(cores), sequencer.STATE_WORDS), np.int64)
         issued = np.zeros((len(cores), QUEUE_COUNT), np.int64)
@@ -145,7 +145,7 @@ class _Checker:
             self._exchange(request, _FUTURE)
 
     def _exchange(
-        self, request: Request, time: int, is_write: bool = True
+        self, request: CollectiveCall, time: int, is_write: bool = True
     ) -> list[tuple[str, list[int]]]:
         """Touch a collective's tensors. Gives what that finds, leaving the cores' findings."""
         kept, count, found = self._findings.copy(), self._cursor[shadow.FOUND], []

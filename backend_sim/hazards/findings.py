@@ -95,7 +95,7 @@ class Wording:
     def _stranger(
         self, act: str, sites: tuple[Site, ...], born: int, other_number: int, kind: int
     ) -> Hazard:
-        """A read of bytes that another buffer wrote last, or none."""
+        """Describe a read of bytes that another buffer wrote last, or none."""
         if kind == shadow.EMPTY:
             return Hazard("unwritten read", f"{act}, which nothing has written.", sites)
         if other_number == shadow.HOST:
@@ -158,7 +158,7 @@ def deadlock(waiting: Mapping[int, Site], ended: Mapping[int, Site]) -> Hazard:
 
 
 def overlapping_allocations(manifest: Manifest) -> Iterator[Hazard]:
-    """Tensors that the manifest puts in one place at one time."""
+    """Yield tensors that the manifest puts in one place at one time."""
     for space in Space:
         placed = [a for a in manifest.allocations if a.space is space and a.size_bytes]
         below: list[Allocation] = []

@@ -20,8 +20,9 @@ def replay(
     cursor: np.ndarray,
     findings: np.ndarray,
 ) -> bool:
-    """False if `ranges` has to grow; it then goes on from the same access when called again.
+    """Replay commands' accesses on the shadow memory.
 
+    False if `ranges` has to grow; it then goes on from the same access when called again.
     `clocks[n, queue]` is what is known to be done once the turn's nth command on that queue is.
     """
     for number in range(turn[state.NEXT_COMMAND], len(commands)):
@@ -109,7 +110,7 @@ def _locate(
 
 @jit_inner
 def _measure(access: np.ndarray, command: np.ndarray, box: np.ndarray) -> tuple[float, float]:
-    """The bounds of an access, as floats so that wild ones cannot wrap around into range."""
+    """Return the bounds of an access, as floats so that wild ones cannot wrap around into range."""
     low = float(command[sequencer.ADDRESSES + access[state.POSITION]])
     span, rank = float(access[state.ELEMENT_BYTES]), access[state.RANK]
     box[COUNTS, 0], box[PITCHES, 0] = access[state.ELEMENT_BYTES], 1

@@ -117,7 +117,10 @@ def _stamp_read(ranges: np.ndarray, row: int, cursor: np.ndarray) -> None:
 
 @jit_inner
 def _cut(ranges: np.ndarray, cursor: np.ndarray, address: int) -> int:
-    """The range that starts at `address`. The path is left at the last one up to it, by level."""
+    """Return the range that starts at `address`.
+
+    The path is left at the last one up to it, by level.
+    """
     row = 0
     for level in range(_LEVELS - 1, -1, -1):
         while ranges[ranges[row, _LINKS + level], _START] <= address:

@@ -83,13 +83,15 @@ class Survey:
         return Actor(self.accesses[access], core, layer)
 
     def allocation(self, actor: Actor) -> Allocation | None:
-        """The tensor that an access means, unless it means a tile."""
+        """Return the tensor that an access means, unless it means a tile."""
         owner = self.tables.owners[actor.layer, self._labels[actor.access.operand.buffer]]
         allocations = self.manifest.allocations
         return allocations[owner - 1] if 0 < owner <= len(allocations) else None
 
     def port_owner(self, port: Tensor, is_input: bool) -> int:
-        """The allocation that holds an input when the program starts, or an output at its end."""
+        """Return the allocation that holds an input when the program starts, or an output at its
+        end.
+        """
         there = [
             each
             for each in self.manifest.allocations
@@ -160,7 +162,7 @@ class Survey:
 
 
 def _uses(command: isa.Command) -> Iterator[tuple[int, int]]:
-    """The position and mode of each access, reads first."""
+    """Yield the position and mode of each access, reads first."""
     match command:
         case isa.Load():
             written, merged = [1], []
@@ -177,6 +179,6 @@ def _uses(command: isa.Command) -> Iterator[tuple[int, int]]:
 
 
 def _bounded(number: int) -> int:
-    """Far beyond any memory, and small enough that sums cannot overflow."""
+    """Clamp a number far beyond any memory, yet so that sums cannot overflow."""
     limit = state.WINDOW_BYTES // 4
     return max(-limit, min(number, limit))

@@ -62,7 +62,7 @@ class Machine:
         return int(chip % self.topology.nic_count != nic)
 
     def nic_route(self, chip: int, nic: int, is_leaving: bool) -> Route:
-        """Half of the way between two machines."""
+        """Return half of the way between two machines."""
         ends = (f"NIC {nic}", "network")[:: 1 if is_leaving else -1]
         return Route((self._link(*ends),), self.topology.nics.latency_seconds / 2)
 
@@ -142,7 +142,7 @@ def _snake_position(places: Sequence[int], grid: Sequence[int]) -> int:
 
 
 class _Matrix(Machine):
-    """GPUs with NVLinks and a PCIe port each. All SYS paths share the link between the sockets."""
+    """A machine of GPUs with NVLinks and a PCIe port each. SYS paths share the sockets' link."""
 
     def _join_chips(self) -> None:
         topology, paths = self.topology, self.topology.paths
@@ -180,7 +180,10 @@ class _Matrix(Machine):
         return route.then(self._crossing(self._socket(chip) == is_leaving))
 
     def _socket(self, chip: int) -> bool:
-        """Socket 0 is GPU 0's. An NVLink hides the PCIe path, so the NICs or the order tell."""
+        """Find a GPU's socket.
+
+        Socket 0 is GPU 0's. An NVLink hides the PCIe path, so the NICs or the order tell.
+        """
         paths = self.topology.paths
         if not paths.nvlinks(0, chip):
             return paths.gpus[0][chip] == "SYS"
@@ -194,7 +197,7 @@ class _Matrix(Machine):
 
 
 class Fabric:
-    """All the machines. Their NICs meet on a network that never blocks."""
+    """The links of all the machines. Their NICs meet on a network that never blocks."""
 
     def __init__(self, topology: Topology) -> None:
         kind = {"switch": Machine, "matrix": _Matrix}.get(topology.kind, _Grid)
@@ -202,7 +205,10 @@ class Fabric:
         self.bytes_per_second = np.tile(self.machine.bytes_per_second, topology.machines)
 
     def route(self, source: int, target: int, lane: int = 0) -> Route:
-        """Between machines, data goes through the NICs of its lane."""
+        """Find the links from one chip to another.
+
+        Between machines, data goes through the NICs of its lane.
+        """
         (here, source), (there, target) = (divmod(r, self.machine.chips) for r in (source, target))
         if here == there:
             return self._on(here, self.machine.route(source, target))

@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple, get_args
 import numpy as np
 
 from npucc.backend_sim.links.fabric import Fabric
-from npucc.backend_sim.links.requests import Request, name_ranks
+from npucc.backend_sim.links.requests import CollectiveCall, name_ranks
 from npucc.backend_sim.links.rings import Ring, find_rings
 from npucc.errors import Error, suggestion
 from npucc.ir.isa import Pattern
@@ -28,7 +28,7 @@ Pair = tuple[int, int, int]  # source, target, lane
 
 
 class Wiring:
-    """Who sends to whom, and over which links. Many steps share one."""
+    """The senders, receivers and links of a step's messages. Many steps share one."""
 
     def __init__(self, fabric: Fabric, pairs: Sequence[Pair]) -> None:
         self.routes = [fabric.route(*pair) for pair in pairs]
@@ -63,8 +63,11 @@ class Planner:
         self.rings = cache(lambda group: find_rings(fabric, group))
         self._wiring = cache(lambda pairs: Wiring(fabric, pairs))
 
-    def steps(self, request: Request, group: tuple[int, ...]) -> Iterator[CollectiveStep]:
-        """Reduce-scatter and all-gather always go round rings; broadcast along them or a tree."""
+    def steps(self, request: CollectiveCall, group: tuple[int, ...]) -> Iterator[CollectiveStep]:
+        """Plan the steps of a collective.
+
+        Reduce-scatter and all-gather always go round rings; broadcast along them or a tree.
+        """
         pattern, elements = request.instruction.pattern, request.elements
         if len(group) == 1 or elements == 0:
             return
@@ -92,7 +95,7 @@ class Planner:
         ]
 
     def _round(self, lanes: Sequence["_Lane"], adds: bool) -> Iterator[CollectiveStep]:
-        """Once round rings of one length: adding up each part at its owner, or spreading it."""
+        """Go once round rings of one length, adding up each part at its owner or spreading it."""
         count = len(lanes[0].order)
         if count == 1:
             return
@@ -104,7 +107,7 @@ class Planner:
             yield CollectiveStep(wiring, firsts[:, owners].ravel(), ends[:, owners].ravel(), adds)
 
     def _hierarchical(self, elements: int, group: tuple[int, ...]) -> Iterator[CollectiveStep]:
-        """Reduce-scatter in each machine, all-reduce each part across them, and all-gather."""
+        """Plan a reduce-scatter in each machine, an all-reduce across them, and an all-gather."""
         machines = self.fabric.by_machine(group)
         if len(set(machines.values())) > 1:
             raise Error(
@@ -140,8 +143,11 @@ class Planner:
                 uses[nic] += 1
         return dealt
 
-    def _tree(self, request: Request, group: tuple[int, ...]) -> Iterator[CollectiveStep]:
-        """Pieces are added on the way up to a root, and go down. Rings give the trees or chains."""
+    def _tree(self, request: CollectiveCall, group: tuple[int, ...]) -> Iterator[CollectiveStep]:
+        """Plan a collective along trees.
+
+        Pieces are added on the way up to a root, and go down. Rings give the trees or chains.
+        """
         rings, is_broadcast = self.rings(group), request.instruction.pattern is Pattern.BROADCAST
         if is_broadcast:
             rings = [Ring(_turned(r.order, r.order.index(group[0])), r.weight) for r in rings]
@@ -174,7 +180,7 @@ class _Lane(NamedTuple):
 
 
 def _split(first: int | np.ndarray, end: int | np.ndarray, weights: Sequence[float]) -> np.ndarray:
-    """Bounds that divide the elements by weight, along the last axis."""
+    """Return bounds that divide the elements by weight, along the last axis."""
     if len(set(weights)) == 1:
         return first + np.arange(len(weights) + 1) * (end - first) // len(weights)
     sums = np.cumsum([0, *weights])
@@ -186,7 +192,7 @@ def _turned(order: tuple[int, ...], by: int) -> tuple[int, ...]:
 
 
 def _chain_edges(order: Sequence[int]) -> Iterator[tuple[int, int, int]]:
-    """Parent, child and the parent's depth."""
+    """Yield each edge of a chain: parent, child and the parent's depth."""
     return ((order[at], order[at + 1], at) for at in range(len(order) - 1))
 
 

@@ -17,7 +17,7 @@ from npucc.ir.manifest import Manifest
 
 
 @dataclass(frozen=True, eq=False)
-class Request:
+class CollectiveCall:
     """A COLLECTIVE with its registers read."""
 
     instruction: isa.Collective
@@ -61,7 +61,7 @@ class Request:
 
 def request_of(
     instruction: isa.Collective, registers: np.ndarray, pc: int, manifest: Manifest
-) -> Request:
+) -> CollectiveCall:
     def value(field: Affine) -> int:
         terms = (c * int(registers[isa.register_number(name)]) for name, c in field.terms)
         return field.constant + sum(terms)
@@ -79,7 +79,7 @@ def request_of(
                 f"to {manifest.dram_bytes:,}."
             )
         extents.append((address, size_bytes))
-    return Request(instruction, pc, tuple(extents))
+    return CollectiveCall(instruction, pc, tuple(extents))
 
 
 def meeting_point(code: Sequence[isa.Instruction], pcs: Sequence[int]) -> isa.Linking | None:
@@ -118,7 +118,7 @@ def require_alone(instruction: isa.Linking, pc: int) -> None:
         require_ranks(instruction, pc, 1)
 
 
-def require_alike(requests: Mapping[int, Request]) -> None:
+def require_alike(requests: Mapping[int, CollectiveCall]) -> None:
     """Refuse a collective unless all chips of its group, by rank, ask for the same thing."""
     (first_rank, first), *others = requests.items()
     for rank, other in others:
@@ -129,12 +129,12 @@ def require_alike(requests: Mapping[int, Request]) -> None:
             )
 
 
-def _meaning(request: Request) -> tuple[object, ...]:
+def _meaning(request: CollectiveCall) -> tuple[object, ...]:
     instruction = request.instruction
     return instruction.pattern, instruction.averages, request.dtype, request.elements
 
 
-def deadlock(heads: Sequence[Request | None]) -> Error:
+def deadlock(heads: Sequence[CollectiveCall | None]) -> Error:
     """Return the error for chips that cannot go on, given what heads each one's link queue."""
     groups: dict[tuple[int, ...], list[int]] = {}
     for rank, head in enumerate(heads):

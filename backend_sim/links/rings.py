@@ -22,7 +22,10 @@ class Ring(NamedTuple):
 
 
 def find_rings(fabric: Fabric, ranks: Sequence[int]) -> list[Ring]:
-    """Over several machines, ring i goes through each in turn, by NIC i."""
+    """Find the rings that a group's collectives go round.
+
+    Over several machines, ring i goes through each in turn, by NIC i.
+    """
     machines = fabric.by_machine(ranks)
     rings_within = cache(lambda chips: machine_rings(fabric.machine, chips))
     if len(machines) == 1:
@@ -65,7 +68,7 @@ def _links(machine: Machine, path: Sequence[int]) -> list[int]:
 def _cycles(
     machine: Machine, known: Sequence[tuple[int, ...]], room: list[int]
 ) -> Iterator[tuple[int, ...]]:
-    """Cycles from neighbour to neighbour that use no link more often than it has `room`."""
+    """Yield cycles from neighbour to neighbour that use no link more often than it has `room`."""
 
     def fits(order: tuple[int, ...]) -> bool:
         closed = (*order, order[0])
@@ -89,7 +92,7 @@ def _cycles(
 def _search(
     hops: dict[int, dict[int, tuple[int, ...]]], room: list[int]
 ) -> Iterator[tuple[int, ...]]:
-    """Depth first, going on to the chip with the fewest ways out (Warnsdorff's rule)."""
+    """Search depth first, going on to the chip with the fewest ways out (Warnsdorff's rule)."""
     path = [next(iter(hops))]
     unvisited = set(hops) - set(path)
 

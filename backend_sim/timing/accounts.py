@@ -53,7 +53,7 @@ def _row(task: Record) -> int:
 
 @jit_inner
 def follow_layer(machine: Machine, task: Record, now: int) -> None:
-    """After a core has changed layer, move the task on if it was the last. NEVER is the end."""
+    """Move the task on if the core that changed layer was the last. NEVER is the end."""
     first, end = task["first_core"], task["first_core"] + task["cores"]
     layer = NEVER
     for member in range(first, end):

@@ -11,7 +11,7 @@ import numpy as np
 from npucc.backend_sim import sequencer
 from npucc.backend_sim.dram.state import NEVER
 from npucc.backend_sim.launch import Launch
-from npucc.backend_sim.links.requests import Request, request_of, require_ranks
+from npucc.backend_sim.links.requests import CollectiveCall, request_of, require_ranks
 from npucc.backend_sim.timing import state
 from npucc.backend_sim.timing.driver import Driver
 from npucc.backend_sim.timing.job import Job, check_jobs
@@ -73,7 +73,9 @@ class Chip:
         (self._cores,), (self._mover,) = self._driver.tasks_by_job
         self._job, self._config, self._chips = job, config, chips
         self._issue_cycles = issue_seconds * config.clock_hz
-        self._queue: deque[tuple[Request, int]] = deque()  # each with the cycle it may start at
+        self._queue: deque[tuple[CollectiveCall, int]] = (
+            deque()
+        )  # each with the cycle it may start at
         self._awaiting: tuple[int, int] | None = None  # the lag, and since when
         self._ended_at: int | None = None
         self._is_moving = False
@@ -88,7 +90,7 @@ class Chip:
     def share_done(self) -> float:
         return min(self._cores.layer / len(self._cores.counters), 1)
 
-    def next_request(self) -> tuple[Request, int] | None:
+    def next_request(self) -> tuple[CollectiveCall, int] | None:
         """Run until a collective is queued, and return the oldest with the cycle it may start."""
         while not self._queue and self._ended_at is None:
             self._run(NEVER)

@@ -17,7 +17,7 @@ from npucc import progress
 from npucc.backend_sim.links import requests
 from npucc.backend_sim.links.fabric import Fabric
 from npucc.backend_sim.links.plans import CollectiveStep, Planner
-from npucc.backend_sim.links.requests import Request
+from npucc.backend_sim.links.requests import CollectiveCall
 from npucc.backend_sim.timing.chip import Chip, ChipTiming, Ranges
 from npucc.backend_sim.timing.job import Job
 from npucc.backend_sim.timing.log import EventLog
@@ -155,12 +155,12 @@ class _Simulation:
             used_symmetry=copies > 1,
         )
 
-    def _record(self, request: Request, start: float, end: float) -> None:
+    def _record(self, request: CollectiveCall, start: float, end: float) -> None:
         pattern, group = request.instruction.pattern, request.group(self._ranks)
         self._collectives.append(CollectiveTiming(pattern, group, request.size_bytes, start, end))
 
 
-def _accesses(request: Request, step: CollectiveStep, rank: int) -> tuple[Ranges, Ranges]:
+def _accesses(request: CollectiveCall, step: CollectiveStep, rank: int) -> tuple[Ranges, Ranges]:
     """Return what a chip reads and writes in DRAM for a step. Adding does both."""
     reads: list[tuple[int, int]] = []
     writes: list[tuple[int, int]] = []
@@ -207,7 +207,7 @@ class _EqualChips(_Simulation):
     def _take(
         self,
         step: CollectiveStep,
-        request: Request,
+        request: CollectiveCall,
         rank: int,
         zero: int,
         ready: np.ndarray,
@@ -254,7 +254,7 @@ class _Collective:
 
     steps: list[CollectiveStep]
     unfinished: int
-    asked: dict[int, Request] = field(default_factory=dict)
+    asked: dict[int, CollectiveCall] = field(default_factory=dict)
     start_cycle: float = 0.0
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from npucc import progress
 from npucc.backend_sim.links.requests import require_alone
 from npucc.backend_sim.timing.driver import DramTrace, Driver
-from npucc.backend_sim.timing.job import Batch, Job, Requests, TimeSlicing, check_jobs
+from npucc.backend_sim.timing.job import BatchedLaunch, Job, Requests, TimeSlicing, check_jobs
 from npucc.backend_sim.timing.layout import place
 from npucc.backend_sim.timing.log import EventLog
 from npucc.backend_sim.timing.results import Timing
@@ -13,7 +13,16 @@ from npucc.backend_sim.timing.scheduler import schedule
 from npucc.backend_sim.timing.server import Server
 from npucc.configs.schema import Config
 
-__all__ = ["Batch", "DramTrace", "EventLog", "Job", "Requests", "TimeSlicing", "Timing", "simulate"]
+__all__ = [
+    "BatchedLaunch",
+    "DramTrace",
+    "EventLog",
+    "Job",
+    "Requests",
+    "TimeSlicing",
+    "Timing",
+    "simulate",
+]
 
 
 def simulate(

@@ -17,7 +17,7 @@ Policy = Literal["first_come", "round_robin", "priority"]
 
 
 @dataclass(frozen=True, eq=False)
-class Batch:
+class BatchedLaunch:
     """A launch that serves up to `size` requests at once."""
 
     size: int
@@ -34,7 +34,7 @@ class Requests:
 
     arrival_cycles: Sequence[int] | np.ndarray = (0,)  # in order, from the round's start
     is_closed: bool = False  # whether none arrives before the one before it is served
-    batches: Sequence[Batch] = ()  # for more than one request, in order of size
+    batches: Sequence[BatchedLaunch] = ()  # for more than one request, in order of size
     max_wait_cycles: int = 0  # how long the oldest request waits for a batch to fill
     # If set, rounds follow each other, at least so far apart, until every job has finished one.
     repeat_cycles: int | None = None
@@ -63,8 +63,8 @@ class Job:
         return tuple(range(self.binary.config.cores) if self.cores is None else self.cores)
 
     @property
-    def batches(self) -> tuple[Batch, ...]:
-        return (Batch(1, self.launch), *self.requests.batches)
+    def batches(self) -> tuple[BatchedLaunch, ...]:
+        return (BatchedLaunch(1, self.launch), *self.requests.batches)
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ class TimeSlicing:
 
 
 def label(jobs: Sequence[Job], number: int) -> str:
-    """How messages name a job."""
+    """Name a job for messages."""
     return f"job '{jobs[number].name}'" if jobs[number].name else f"job {number}"
 
 
@@ -132,7 +132,7 @@ def _check_requests(job: Job, name: str) -> None:
         raise Error(f"Give {name} batches of more than one request, in order of size.")
 
 
-def _check_batch(batch: Batch, cores: int, name: str, config: Config) -> None:
+def _check_batch(batch: BatchedLaunch, cores: int, name: str, config: Config) -> None:
     # A job may be compiled for a part of the cores and of the shared memory.
     compiled_for = batch.binary.config
     shared = min(compiled_for.shared_memory, config.shared_memory, key=lambda m: m.size_bytes)

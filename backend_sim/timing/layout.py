@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from npucc.backend_sim.launch import Launch
-from npucc.backend_sim.timing.job import Batch, Job, label
+from npucc.backend_sim.timing.job import BatchedLaunch, Job, label
 from npucc.backend_sim.timing.switching import Switch, switch_for
 from npucc.configs.dram import Dram
 from npucc.configs.schema import Config
@@ -26,9 +26,9 @@ class Placement:
     switch: Switch | None  # if it may lose its cores in the middle of a run
 
     @property
-    def tasks(self) -> tuple[Batch, ...]:
+    def tasks(self) -> tuple[BatchedLaunch, ...]:
         """Every binary that runs on its cores: the job's batches, and then its switch."""
-        switches = [Batch(0, Launch(self.switch.binary))] if self.switch else []
+        switches = [BatchedLaunch(0, Launch(self.switch.binary))] if self.switch else []
         return (*self.job.batches, *switches)
 
 

@@ -92,7 +92,7 @@ class Timing:
 
     @property
     def cycles(self) -> int:
-        """When the last job ended."""
+        """The cycle at which the last job ended."""
         return max(job.total.end_cycle for job in self.jobs)
 
     @property

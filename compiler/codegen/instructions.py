@@ -17,7 +17,7 @@ _FIRST_ARGUMENT_REGISTER = 1
 def generate_code(
     program: TileProgram, addresses: Mapping[str, int], scratchpad_bytes: int
 ) -> tuple[isa.Instruction, ...]:
-    """The launches, then each function once. Arguments are addresses, in r1 and up."""
+    """Generate the layers' calls, then each function once. Arguments are addresses, from r1 up."""
     ends = _layer_ends(program, addresses)
     launch_length = sum(len(launch.arguments) + 2 for launch in program.launches) + 1
     launch_length += sum(map(len, ends))
@@ -40,7 +40,7 @@ def generate_code(
 
 
 def _layer_ends(program: TileProgram, addresses: Mapping[str, int]) -> list[list[isa.Instruction]]:
-    """After each launch, the collectives that start or are awaited there, or else a barrier."""
+    """List what ends each layer: collectives that start or are awaited there, or a barrier."""
     ends: list[list[isa.Instruction]] = [[] for _ in program.launches]
     values, spans = {b.name: b.value for b in program.buffers}, exchange_spans(program)
     for exchange, span in zip(program.exchanges, spans, strict=True):

@@ -22,7 +22,7 @@ def drop_assertions(module: GraphModule) -> None:
 
 
 def _dependents(node: Node) -> set[Node]:
-    """What uses `node`, followed only as far as the first node that is no host scalar."""
+    """Return what uses `node`, followed only as far as the first node that is no host scalar."""
     further = (_dependents(user) for user in node.users if _is_host_scalar(user))
     return set(node.users).union(*further)
 

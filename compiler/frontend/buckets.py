@@ -15,7 +15,8 @@ _FIRST_BUCKET_MIB = 1  # only when no size is given, as with `bucket_cap_mb=None
 def assign_buckets(
     tensors: Iterable[tuple[str, DType, int]], bucket_mib: float | None
 ) -> list[list[str]]:
-    """From each tensor's name, type and bytes, in the order in which the gradients are ready.
+    """Group gradients into buckets, from their names, types and bytes in the order that they are
+    ready.
 
     Each type fills its own bucket with whole tensors, until it is at or over the limit.
     """
@@ -35,7 +36,7 @@ def assign_buckets(
 
 
 def with_averaging(graph: Graph, gradients: Mapping[str, View], bucket_mib: float | None) -> Graph:
-    """`graph` with an all-reduce for each bucket. Only the update may read these whole values."""
+    """Add an all-reduce for each bucket. Only the update may read these whole values."""
     values = {name: view.value for name, view in gradients.items() if view.value.size}
     sizes = ((name, v.dtype, v.size * v.dtype.size_bytes) for name, v in values.items())
     exchanges = (

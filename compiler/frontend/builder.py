@@ -25,19 +25,19 @@ _MAX_KNOWN_DEPTH = 8
 
 
 class Unsupported(Exception):
-    """This use of an operator cannot run on the NPU. The message says what about it."""
+    """An error for a use of an operator that the NPU cannot run. The message says why not."""
 
 
 @dataclass(frozen=True)
 class Position:
-    """As an operand, each element's position along an axis."""
+    """An operand that is each element's position along an axis."""
 
     axis: int
 
 
 @dataclass(frozen=True)
 class Shifted:
-    """As an operand, the element `distance` further along an axis; `fill` beyond the ends."""
+    """An operand that is the element `distance` further along an axis, or `fill` past its end."""
 
     view: View
     axis: int
@@ -47,13 +47,13 @@ class Shifted:
 
 Operand = View | Position | Shifted | Number | None
 ElementFunction = Callable[..., Scalar | Number]
-Part = tuple[Mapping[int, range], View]  # the positions along some axes, and what goes there
+Region = tuple[Mapping[int, range], View]  # the positions along some axes, and what goes there
 # Writes some elements of a view, in a new value that starts as the given one.
 Write = Callable[[View, Value], View]
 
 
 def at(view: View, coords: Iterable[Affine | int | str], fill: Number = 0) -> Access:
-    """The element of `view` at coordinates over named loops; `fill` outside it."""
+    """Return the element of `view` at coordinates over named loops; `fill` outside it."""
     return Access(view, tuple(map(Affine.of, coords)), to_literal(fill, view.dtype))
 
 
@@ -62,7 +62,7 @@ def axis_loops(shape: Sequence[int]) -> dict[str, int]:
 
 
 def order_like(*views: View) -> tuple[int, ...]:
-    """The memory order of the view that moves along most axes; its other axes stay in place."""
+    """Return the memory order of the view that moves along most axes. Other axes stay in place."""
     layouts = (view.expand(view.shape).strides for view in views)
     strides = max(layouts, key=lambda layout: sum(map(bool, layout)))
     moving = iter(axis for axis in memory_order(strides) if strides[axis])
@@ -83,7 +83,7 @@ class Builder:
 
     @staticmethod
     def after(graph: Graph) -> "Builder":
-        """One whose new values can join `graph`."""
+        """Make a builder whose new values can join `graph`."""
         builder = Builder()
         values = (*graph.constants, *(port.view.value for port in graph.inputs))
         builder._names = {value.name for value in (*values, *(op.result for op in graph.ops()))}
@@ -92,7 +92,9 @@ class Builder:
     def new(
         self, shape: Sequence[int], dtype: DType, order: Sequence[int] | None = None, name: str = ""
     ) -> View:
-        """A new value for an op to write, its axes in memory in `order` (row-major by default)."""
+        """Return a new value for an op to write, its axes in memory in `order` (row-major by
+        default).
+        """
         name = self._unique_name(name)
         return View.laid_out(name, shape, dtype, range(len(shape)) if order is None else order)
 
@@ -119,7 +121,10 @@ class Builder:
         init: Value | None = None,
         is_contraction: bool = False,
     ) -> View:
-        """output = function(*operands) over the loops. An Affine operand is an i64 element."""
+        """Add the op output = function(*operands) over the loops.
+
+        An Affine operand is an i64 element.
+        """
         view = output.view
         if 0 in loops.values():
             return self._nothing_written(view, combiner, init)
@@ -173,7 +178,10 @@ class Builder:
         shape: Sequence[int] | None = None,
         order: Sequence[int] | None = None,
     ) -> View:
-        """function(*operands) for each element; operands broadcast, to `shape` if it is given."""
+        """Apply function(*operands) to each element.
+
+        Operands broadcast, to `shape` if it is given.
+        """
         shape, natural_order = _broadcast(operands, shape)
         order = natural_order if order is None else order
         loops = {f"i{axis}": shape[axis] for axis in order}
@@ -197,7 +205,10 @@ class Builder:
         return self.generic(loops, function, _over_axes(operands, shape), output, combiner)
 
     def contract(self, loops: Mapping[str, int], lhs: Access, rhs: Access, output: Access) -> View:
-        """output += lhs * rhs. The output has the accumulator type of the two sides' one type."""
+        """Add the op output += lhs * rhs.
+
+        The output has the accumulator type of the two sides' type.
+        """
         if lhs.view.dtype != rhs.view.dtype:
             raise Unsupported(f"of {lhs.view.dtype.label} by {rhs.view.dtype.label}")
         dtype = output.view.dtype
@@ -211,12 +222,14 @@ class Builder:
         return self.pointwise(lambda: number, dtype=dtype, shape=shape)
 
     def copy(self, view: View, order: Sequence[int] | None = None) -> View:
-        """The same elements in a value of their own, row-major unless `order` says otherwise."""
+        """Return the same elements in a value of their own, row-major unless `order` says
+        otherwise.
+        """
         order = range(view.rank) if order is None else order
         return self.pointwise(lambda x: x, view, dtype=view.dtype, order=order)
 
     def exchanged(self, view: View, pattern: isa.Pattern) -> View:
-        """A row-major copy, which all chips exchange before anything reads it."""
+        """Return a row-major copy, which all chips exchange before anything reads it."""
         result = self.copy(view)
         self.exchanges.append(Exchange(pattern, (result.value.name,)))
         del self._makers[result.value]
@@ -226,7 +239,7 @@ class Builder:
         return view if view.dtype is dtype else self.pointwise(lambda x: x, view, dtype=dtype)
 
     def reshape(self, view: View, shape: Sequence[int]) -> View:
-        """A view if strides can express it, else a view of a copy."""
+        """Return a view if strides can express it, else a view of a copy."""
         reshaped = view.reshape(shape) or self.copy(view).reshape(shape)
         assert reshaped is not None
         if reshaped.value != view.value:
@@ -234,7 +247,7 @@ class Builder:
         return reshaped
 
     def known_integers(self, view: View) -> np.ndarray | None:
-        """The elements of a small integer tensor that is made from ranges and numbers alone."""
+        """Return the elements of a small integer tensor made from ranges and numbers alone."""
         arrays: dict[Value, np.ndarray] = {}
 
         def is_known(value: Value, depth: int) -> bool:
@@ -252,7 +265,7 @@ class Builder:
         return view_array(view, arrays) if is_known(view.value, _MAX_KNOWN_DEPTH) else None
 
     def without_repeats(self, view: View, axis: int) -> View:
-        """If `view` was made by repeating each position along `axis`, what was repeated."""
+        """Return what was repeated, if `view` was made by repeating each position along `axis`."""
         source = self._reshaped.get(_plain(view), view)
         is_split = source.rank == view.rank + 1 and not source.strides[axis + 1]
         if is_split and source.shape[:axis] + source.shape[axis + 2 :] == (
@@ -262,7 +275,7 @@ class Builder:
         return view
 
     def padded(self, view: View, axis: int, length: int, fill: Number) -> View:
-        """`view`, with `fill` after it to make `axis` as long as `length`."""
+        """Return `view`, with `fill` after it to make `axis` as long as `length`."""
         if view.shape[axis] == length:
             return view
         shape = (*view.shape[:axis], length, *view.shape[axis + 1 :])
@@ -272,9 +285,9 @@ class Builder:
         )
 
     def assembled(
-        self, shape: Sequence[int], dtype: DType, order: Sequence[int], parts: Iterable[Part]
+        self, shape: Sequence[int], dtype: DType, order: Sequence[int], parts: Iterable[Region]
     ) -> View:
-        """A new tensor from parts that cover it. Each is written straight to its place."""
+        """Return a new tensor from parts that cover it. Each is written straight to its place."""
         whole, init = None, None
         for positions, source in parts:
             target = whole = self.new(shape, dtype, order)
@@ -284,7 +297,7 @@ class Builder:
         return replace(whole, value=init) if whole and init else self.full(shape, 0, dtype)
 
     def joined(self, views: Sequence[View], axis: int, dtype: DType) -> View:
-        """The views one after another along `axis`."""
+        """Return the views one after another along `axis`."""
         edges = list(accumulate((view.shape[axis] for view in views), initial=0))
         shape = (*views[0].shape[:axis], edges[-1], *views[0].shape[axis + 1 :])
         places = ({axis: range(*pair)} for pair in pairwise(edges))
@@ -296,7 +309,10 @@ class Builder:
         return self.generic(loops, lambda x: x, [at(source, loops)], at(target, loops), init=init)
 
     def edit(self, base: View, write: Write) -> View:
-        """`base` with the elements that `write` writes. It costs no more, if done in place."""
+        """Return `base` with the elements that `write` writes.
+
+        It costs no more, if done in place.
+        """
         order = order_like(base)
         start = base if base.is_dense(order) else self.copy(base, order)
         target = replace(start, value=self.new(start.value.shape, start.dtype).value)
@@ -305,7 +321,7 @@ class Builder:
         return edited
 
     def replace_part(self, base: View, part: Callable[[View], View], source: View) -> View:
-        """`base` with `part(base)` replaced by `source`.
+        """Return `base` with `part(base)` replaced by `source`.
 
         PyTorch spells `cache[layer][:, position] = x` as an edit of the part, which then replaces
         the part. Making that edit in the whole keeps its cost from growing with the part.
@@ -322,14 +338,14 @@ class Builder:
 
 
 def _plain(view: View) -> View:
-    """The view with no stride on axes of size 1, so that equal views compare equal."""
+    """Return the view with no stride on axes of size 1, so that equal views compare equal."""
     return view.expand(view.shape)
 
 
 def _broadcast(
     operands: Sequence[Operand], shape: Sequence[int] | None
 ) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    """The result's shape, and the memory order of the operand that spans most of it."""
+    """Return the result's shape, and the memory order of the operand that spans most of it."""
     views = [operand for operand in operands if isinstance(operand, View)]
     shape = np.broadcast_shapes(*(view.shape for view in views)) if shape is None else tuple(shape)
     order = order_like(*(view.expand(shape) for view in views)) if views else range(len(shape))

@@ -20,7 +20,10 @@ _LAYERS = ("GCNConv", "GATConv", "GATv2Conv")
 
 @contextmanager
 def fixed_self_loops() -> Iterator[None]:
-    """For the time of a trace. A model that has these layers has imported them."""
+    """Give torch_geometric's layers self-loops of a fixed shape.
+
+    For the time of a trace. A model that has these layers has imported them.
+    """
     layers = sys.modules.get("torch_geometric.nn")
     with ExitStack() as stack:
         for kind in (getattr(layers, name) for name in _LAYERS if layers):

@@ -195,7 +195,10 @@ class _Importer:
         return map_arg(module.graph.output_node().args[0], self._argument)
 
     def _argument(self, node: Node) -> Any:
-        """What `node` gave. A refused one gets a stand-in, so that later refusals are found too."""
+        """Return what `node` gave.
+
+        A refused one gets a stand-in, so that later refusals are found too.
+        """
         if node not in self._results:
             try:
                 self._results[node] = self._stand_in(node.meta.get("val"))
@@ -209,7 +212,7 @@ class _Importer:
         return self._builder.new(_shape_of(example), from_torch(example.dtype))
 
     def _output(self, node: Node) -> Any:
-        """The result, laid out as PyTorch would have it."""
+        """Return the result, laid out as PyTorch would have it."""
         result = self._results[node]
         if not isinstance(result, View):
             return result
@@ -250,7 +253,7 @@ class _Importer:
 
 
 def _subject(node: Node) -> str:
-    """What a refusal calls the node."""
+    """Return what a refusal calls the node."""
     if node.op == "placeholder":
         return f"input '{node.name}'"
     if str(node.target).startswith("auto_functionalized"):

@@ -36,12 +36,12 @@ class Optimizer:
 
 
 def moment_name(moment: str, parameter: str) -> str:
-    """What the state is called that `torch.optim` keeps for a parameter under the key `moment`."""
+    """Name the state that `torch.optim` keeps for a parameter under the key `moment`."""
     return f"optimizer.{moment}.{parameter}"
 
 
 def with_update(graph: Graph, gradients: Mapping[str, View], optimizer: Optimizer) -> Graph:
-    """`graph`, followed by an update of the state that `gradients` names.
+    """Append an update of the state that `gradients` names.
 
     If it has the state `LOSS_SCALE`, the gradients are that many times too large, and a step in
     which any overflowed changes nothing.
@@ -136,7 +136,7 @@ class _Update:
         self._set(FINITE_STEPS, count, self._is_finite)
 
     def _effective(self, weight: View, gradient: View, decay: float) -> View:
-        """The gradient without the loss scale, and with that of the L2 penalty."""
+        """Return the gradient without the loss scale, and with that of the L2 penalty."""
 
         def effective(weight: Scalar | None, gradient: Scalar, unscale: Scalar | None) -> Scalar:
             gradient = gradient if unscale is None else gradient * unscale
@@ -172,7 +172,7 @@ class _Update:
         steps = self._set_if_finite(STEPS_TAKEN, lambda steps: steps + 1)
 
         def correction(beta: float, steps: Scalar) -> Scalar:
-            """1 - beta ** steps, without its cancellation."""
+            """Compute 1 - beta ** steps, without its cancellation."""
             return -apply("expm1", steps * (log(beta) if beta else -inf))
 
         rate = b.pointwise(lambda lr, t: lr / correction(first, t), lr, steps, dtype=DType.F32)

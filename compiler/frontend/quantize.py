@@ -55,7 +55,10 @@ def _attention(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Tensor:
-    """Divides last: the exponentials of every row then peak at 1, and use all of int8's range."""
+    """Compute attention in the form that suits int8.
+
+    Divides last: the exponentials of every row then peak at 1, and use all of int8's range.
+    """
 
     def product(lhs: Tensor, rhs: Tensor) -> Tensor:
         if not enable_gqa:
@@ -112,7 +115,7 @@ def quantize(exported: ExportedProgram, example: Sequence[Any] | None) -> None:
 
 
 def _weights(exported: ExportedProgram) -> set[Node]:
-    """The nodes that depend on the module's own, unchanging tensors and on nothing else."""
+    """Return the nodes that depend on the module's own, unchanging tensors and on nothing else."""
     signature = exported.graph_signature
     changed = {spec.target for spec in signature.output_specs}
     names = {
@@ -240,7 +243,9 @@ class _Rewriter:
         return self._call(aten.view.default, node, shape)
 
     def _call(self, target: Any, *args: Any, **kwargs: Any) -> Node:
-        """A new node, with the source line and the module of the one that it helps to replace."""
+        """Return a new node, with the source line and the module of the one that it helps to
+        replace.
+        """
         replaced = self._replaced
         with replaced.graph.inserting_before(replaced):
             node = replaced.graph.call_function(target, args, kwargs)
@@ -255,7 +260,7 @@ def _rank(node: Node) -> int:
 
 
 def _recipe(node: Any) -> Any:
-    """Equal for equal rearrangements of one tensor, so that a weight used twice is stored once."""
+    """Return a key that is equal for equal rearrangements of a tensor, to store them once."""
     if node.target not in _REARRANGEMENTS:
         return node
     return _recipe(node.args[0]), node.target, str(node.args[1:])

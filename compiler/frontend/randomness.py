@@ -22,12 +22,14 @@ def _signed(number: int) -> int:
 
 
 def _shifted(x: Tensor, bits: int) -> Tensor:
-    """A logical shift to the right."""
+    """Shift right, logically."""
     return x.bitwise_right_shift(bits) & (2 ** (32 - bits) - 1)
 
 
 def _mixed(x: Tensor, key: Tensor | int) -> Tensor:
-    """MurmurHash3's 32-bit finaliser, keyed in the middle so that streams are not permutations."""
+    """Apply MurmurHash3's 32-bit finaliser, keyed in the middle so that streams are not
+    permutations.
+    """
     x = (x ^ _shifted(x, 16)) * _signed(0x85EBCA6B) + key
     x = (x ^ _shifted(x, 13)) * _signed(0xC2B2AE35)
     return x ^ _shifted(x, 16)

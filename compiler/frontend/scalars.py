@@ -21,7 +21,7 @@ class Trace:
         return Scalar(self, self._positions.setdefault(step, len(self._positions)), dtype.compute)
 
     def lift(self, value: Scalar | Number, dtype: DType) -> Scalar:
-        """`value` in the type that the vector unit works on `dtype` in."""
+        """Return `value` in the type that the vector unit works on `dtype` in."""
         dtype = dtype.compute
         if not isinstance(value, Scalar):
             return self.step("constant", dtype, literal=to_literal(value, dtype))
@@ -72,7 +72,7 @@ class Scalar:
 
 
 def apply(name: str, *arguments: Scalar | Number) -> Scalar:
-    """The scalar operation `name`, on arguments of which at least one is a Scalar."""
+    """Apply the scalar operation `name`, to arguments of which at least one is a Scalar."""
     trace = next(argument.trace for argument in arguments if isinstance(argument, Scalar))
     dtype = _common_type(arguments)
     return trace.step(name, result_type(name, dtype), *(trace.lift(a, dtype) for a in arguments))

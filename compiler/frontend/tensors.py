@@ -21,7 +21,7 @@ def to_torch(dtype: DType) -> torch.dtype:
 
 
 def to_array(tensor: torch.Tensor | np.ndarray) -> np.ndarray:
-    """The tensor's elements, without a copy where possible."""
+    """Return the tensor's elements, without a copy where possible."""
     if isinstance(tensor, np.ndarray):
         return tensor
     if not isinstance(tensor, torch.Tensor):

@@ -30,7 +30,8 @@ def _pytorch_decompositions() -> Table:
 
 
 def decompositions() -> Table:
-    """PyTorch's decompositions, for `make_fx`, of all operators that npucc has nothing better for.
+    """Return PyTorch's decompositions, for `make_fx`, of all operators that npucc has nothing
+    better for.
 
     Passing them is only quicker: the importer decomposes whatever is left.
     """
@@ -40,7 +41,7 @@ def decompositions() -> Table:
 
 @contextmanager
 def quietly() -> Iterator[None]:
-    """Without the pages of logs and warnings that torch gives when it cannot trace something."""
+    """Silence the pages of logs and warnings that torch gives when it cannot trace something."""
     level = logging.root.manager.disable
     logging.disable(logging.CRITICAL)
     try:
@@ -51,7 +52,7 @@ def quietly() -> Iterator[None]:
 
 
 def trace(function: Callable[..., Any], examples: Sequence[torch.Tensor]) -> GraphModule:
-    """`function(*examples)` as a graph for the importer. Nothing is computed."""
+    """Trace `function(*examples)` to a graph for the importer. Nothing is computed."""
 
     def traced(function: Callable[..., Any], table: Table) -> GraphModule:
         tracer = make_fx(function, table, "fake", _allow_non_fake_inputs=True)
@@ -75,7 +76,10 @@ def as_when_tracing() -> Iterator[None]:
 
 @contextmanager
 def _resizing_kept_whole() -> Iterator[None]:
-    """The Python dispatcher would make gathers of it, whose gradients are scatters."""
+    """Keep resizing operators from being decomposed.
+
+    The Python dispatcher would make gathers of it, whose gradients are scatters.
+    """
     kernels = {op: op.py_kernels for op in _resizing_operators()}
     try:
         for op, own in kernels.items():
@@ -98,7 +102,7 @@ def _keeping_metadata(module: GraphModule) -> Callable[..., Any]:
 
 
 def expansion(node: Node) -> tuple[GraphModule, list[Node]]:
-    """The node's decomposition, and the node that each of its placeholders stands for."""
+    """Return the node's decomposition, and the node that each of its placeholders stands for."""
     function = DECOMPOSITIONS.get(node.target) or _pytorch_decompositions().get(node.target)
     if function is None:
         raise Unsupported("")
@@ -128,7 +132,7 @@ def expansion(node: Node) -> tuple[GraphModule, list[Node]]:
 
 
 def _described(value: Any, node: Node) -> str:
-    """The types and shapes of those of the node's results that are used."""
+    """Return the types and shapes of those of the node's results that are used."""
     if isinstance(value, tuple | list):
         unused = set(range(len(value)))
         unused -= {user.args[1] for user in node.users if user.target is getitem and user.users}

@@ -58,7 +58,7 @@ def _join(producer: Stages, consumer: Stages) -> tuple[Generic, ...] | None:
 
 
 def _match(producer: Stages, consumer: Stages) -> dict[str, str] | _Split | None:
-    """For the consumer's loops, the producer's that they are."""
+    """Map the consumer's loops to those of the producer that they are."""
     writers = {op.result: op for op in producer}
     names: dict[str, str] = {}
     reads = list(_reads(consumer))

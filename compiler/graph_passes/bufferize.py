@@ -27,7 +27,8 @@ class Bufferize:
 
 
 def _first_writers(graph: Graph, copied: frozenset[Value] = frozenset()) -> dict[Value, Generic]:
-    """For each updated input, the op at the start of the chain of `init`s that gives its content.
+    """Return, for each updated input, the op at the start of the chain of `init`s that gives its
+    content.
 
     A chain also starts at an op whose result is in `copied`.
     """
@@ -113,7 +114,7 @@ def _results_with_needed_inits(graph: Graph) -> set[Value]:
 
 
 def _copy_unsafe_updates(graph: Graph) -> Graph:
-    """New content that cannot be written over the old is written aside, and copied at the end."""
+    """Write aside the new content that cannot overwrite the old, and copy it at the end."""
     positions = {op.result: n for n, kernel in enumerate(graph.kernels) for op in kernel.stages}
     last_reads = {value: n for n, kernel in enumerate(graph.kernels) for value in kernel.operands}
     firsts, updates = _first_writers(graph), graph.updates

@@ -75,7 +75,10 @@ class _Chooser:
         self._builder = Builder.after(graph)  # for trials
 
     def choose(self, candidates: Sequence[Indexed]) -> dict[Value, Indexed]:
-        """Those to multiply, by their results. Ops that share a matrix share its cost too."""
+        """Choose the ops to multiply, by their results.
+
+        Ops that share a matrix share its cost too.
+        """
         sharing: dict[Selection, list[Indexed]] = defaultdict(list)
         for each in candidates:
             sharing[each.selection].append(each)
@@ -92,7 +95,7 @@ class _Chooser:
         return {each.op.result: each for each in chosen}
 
     def _way(self, indexed: Indexed) -> str:
-        """The last rule that covers it decides."""
+        """Return the way of the last rule that covers the op."""
         context, module = self._context, indexed.op.location.module
         ways = [AUTO, *(rule.way for rule in context.gather_scatter if rule.covers(module))]
         can_multiply = indexed.selection.dtype.label in map(str, context.config.array.rates)
@@ -100,7 +103,7 @@ class _Chooser:
         return DMA if ways[-1] == AUTO and not may_pick else ways[-1]
 
     def _gain_cycles(self, indexed: Indexed) -> float:
-        """How much sooner it is done as a product, once the matrix is there."""
+        """Return how much sooner it is done as a product, once the matrix is there."""
         op, config, selection = indexed.op, self._context.config, indexed.selection
         by_dma = self._scheduler.cycles(Kernel.of(op))
         least_steps = bounds.unpadded_steps(Stage.of(op, True), config) * selection.rows
@@ -115,7 +118,10 @@ class _Chooser:
         return by_dma - by_product - self._lost_fusion_cycles(indexed)
 
     def _lost_fusion_cycles(self, indexed: Indexed) -> float:
-        """A kernel holds one product, so rows that a DMA hands on now go through memory."""
+        """Estimate what a product loses in fusion.
+
+        A kernel holds one product, so rows that a DMA hands on now go through memory.
+        """
         op = indexed.op
         rows = op.inputs[0].value if indexed.is_scatter else op.result
         neighbours = {rows} if indexed.is_scatter else self._readers[rows]
@@ -126,7 +132,7 @@ class _Chooser:
         return 2 * rows.size_bytes / estimates.dram_bytes_per_cycle(self._context.config)
 
     def _ends_at_product(self, neighbour: Generic, indexed: Indexed) -> bool:
-        """Whether `neighbour` is a product, or joins the rows to those of another gather."""
+        """Return whether `neighbour` is a product, or joins the rows to those of another gather."""
         others = (self._writers.get(value) for value in neighbour.reads())
         return neighbour.is_contraction or any(
             other
@@ -136,7 +142,7 @@ class _Chooser:
         )
 
     def _trial(self, build: Callable[[Builder], object]) -> float:
-        """The cycles of the ops that `build` makes, joined as far as they can be."""
+        """Return the cycles of the ops that `build` makes, joined as far as they can be."""
         self._builder.ops.clear()
         build(self._builder)
         graph = Graph((), (), {}, tuple(map(Kernel.of, self._builder.ops)))

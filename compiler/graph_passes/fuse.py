@@ -67,7 +67,7 @@ class _Cutter:
         return self._cuts.rewritten(ops, lambda: self.best(ops)[0], facts)
 
     def best(self, ops: Ops) -> tuple[list[Kernel], float]:
-        """The ops as one kernel or several, and the cycles that this takes."""
+        """Return the ops as one kernel or several, and the cycles that this takes."""
         kernel = inline_stages(Kernel(tuple(ops), self._results(ops)))
         if Optimization.LAYOUT in self._enabled:
             kernel = with_quickest_layouts(kernel, self._config)
@@ -90,7 +90,9 @@ class _Cutter:
         return tuple(v for v in made if v in self._outputs or not self._readers[v] <= inside)
 
     def _cut_cost(self, ops: Ops, at: int) -> tuple[bool, int, int]:
-        """Whether a cut here parts an op from its epilogue, the bytes it adds, the ops after."""
+        """Return whether a cut here parts an op from its epilogue, the bytes it adds, the ops
+        after.
+        """
         after, op = {op.result for op in ops[at:]}, ops[at]
         crossing = [each.result for each in ops[:at] if self._readers[each.result] & after]
         parts_epilogue = not op.combiner and any(

@@ -13,7 +13,7 @@ _MAX_OPS = 40
 
 
 def readers_of(graph: Graph) -> Mapping[Value, set[Value]]:
-    """For each value, the results of the ops that read it."""
+    """Return, for each value, the results of the ops that read it."""
     readers: dict[Value, set[Value]] = defaultdict(set)
     for op in graph.ops():
         for value in op.reads():
@@ -55,7 +55,7 @@ class _Grouper:
         self._group_of.update((op.result, group) for op in group.stages)
 
     def _producers(self, stages: tuple[Generic, ...]) -> list[FusionGroup]:
-        """The other groups that feed these stages, the latest first."""
+        """Return the other groups that feed these stages, the latest first."""
         operands = {value for op in stages for value in op.reads()} - {op.result for op in stages}
         found = {self._group_of[value] for value in operands if value in self._group_of}
         return sorted(found, key=lambda group: -group.position)
@@ -75,7 +75,7 @@ class _Grouper:
         return FusionGroup(stages, position) if stages else None
 
     def _position(self, producer: FusionGroup, consumer: FusionGroup) -> int | None:
-        """Where both can run, with every value still written before it is read."""
+        """Return where both can run, with every value still written before it is read."""
         # An exchange parts a value from its readers, and they do not come forward into it.
         awaited = self._exchanged.intersection(v for op in consumer.stages for v in op.reads())
         if any(op.result in awaited for op in producer.stages):
@@ -91,7 +91,7 @@ class _Grouper:
         return None
 
     def _is_one_layer(self, producer: FusionGroup, consumer: FusionGroup) -> bool:
-        """Contractions are joined only as the two around the softmax of an attention."""
+        """Say whether there is one contraction at most, or the two of an attention."""
         if not all(any(op.is_contraction for op in each.stages) for each in (producer, consumer)):
             return True
         stages = producer.stages + consumer.stages

@@ -44,7 +44,9 @@ def _long_loops(op: Generic) -> set[str]:
 
 
 def inline(source: Generic, reader: Generic) -> Generic | None:
-    """`reader`, computing for itself what pointwise `source` gives; None if too much for one op."""
+    """Return `reader`, computing for itself what pointwise `source` gives; None if too much for one
+    op.
+    """
     inputs: dict[Access, int] = {}
     indices: dict[Affine, int] = {}
     steps: dict[Step, int] = {}

@@ -51,7 +51,7 @@ class KeepOnChip:
 
 
 def tile_capacities(graph: Graph, config: Config) -> list[int]:
-    """For each kernel, the scratchpad that its schedule may use."""
+    """Return, for each kernel, the scratchpad that its schedule may use."""
     kept = [
         (graph.addresses[value], users[0], users[-1])
         for value, users in _users(graph).items()
@@ -74,7 +74,9 @@ def _users(graph: Graph) -> dict[Value, list[int]]:
 
 
 def activations(graph: Graph) -> list[tuple[Value, list[int]]]:
-    """The values that may stay on chip, with their kernels; those that save most traffic first."""
+    """Return the values that may stay on chip, with their kernels; those that save most traffic
+    first.
+    """
     in_place = {value for op in graph.ops() if op.init for value in (op.init, op.result)}
     made = {value for kernel in graph.kernels for value in kernel.results}
     movable = made - in_place - graph.lasting_values()
@@ -115,7 +117,7 @@ class Heap:
     taken: dict[int, list[tuple[int, int]]] = field(default_factory=lambda: defaultdict(list))
 
     def span_for(self, value: Value, layers: range) -> tuple[int, int]:
-        """Where the value would lie, as distances from the top."""
+        """Return where the value would lie, as distances from the top."""
         size_bytes = value.size_bytes + -value.size_bytes % SCRATCHPAD_ALIGNMENT_BYTES
         taken = (span for layer in layers for span in self.taken[layer])
         unaligned_bytes = (self.base_address + self.size_bytes) % SCRATCHPAD_ALIGNMENT_BYTES
@@ -201,7 +203,9 @@ class _Placer:
 
 
 def scheduled_bytes(kernel: Kernel, config: Config) -> int:
-    """The scratchpad to leave for the kernel's tiles: what its schedule needs, if it has one."""
+    """Return the scratchpad to leave for the kernel's tiles: what its schedule needs, if it has
+    one.
+    """
     if kernel.schedule is None:
         return config.scratchpad.size_bytes // _ROOM_STEPS
     return tile_bytes_used(place_tiles(emit_kernel(kernel, kernel.schedule, config.cores)))

@@ -31,7 +31,7 @@ class Selection:
     dtype: DType
 
     def matrix(self, b: Builder) -> View:
-        """The matrix, with the rows along a further, last axis."""
+        """Return the matrix, with the rows along a further, last axis."""
         loops = axis_loops(self.indices.shape)
         return b.generic(
             loops | {_ROW: self.rows},
@@ -41,7 +41,7 @@ class Selection:
         )
 
     def _checked_one(self, b: Builder) -> View:
-        """1, fetched by the worst index, so that one out of range faults as in any gather."""
+        """Fetch the number 1 by the worst index, so that a bad index faults as in any gather."""
 
         def if_outside(index: Scalar) -> Scalar:
             return select((index < 0) | (index >= self.rows), index, self.rows - 1)
@@ -69,7 +69,7 @@ class Indexed:
 
     @staticmethod
     def of(op: Generic) -> "Indexed | None":
-        """None if `op` has no one-hot form."""
+        """Return the one-hot form of `op`, or None if it has none."""
         if len(op.inputs) != 1 or not (dtype := op.inputs[0].value.dtype).is_float:
             return None
         results = (dtype, dtype.compute) if op.combiner else (dtype,)  # sums are kept wide

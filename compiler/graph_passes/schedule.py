@@ -42,7 +42,7 @@ class ChooseSchedules:
 
 
 def _alone(graph: Graph, kernel: Kernel, schedule: Schedule) -> Graph:
-    """A graph of just this kernel, with its tensors in the memories where they are."""
+    """Return a graph of just this kernel, with its tensors in the memories where they are."""
     given = [value for value in kernel.parameters if value not in kernel.results]
     inputs = [v for v in given if v.space is Space.DRAM and v not in graph.constants]
     return Graph(

@@ -49,7 +49,10 @@ def _leaves_cores_idle(kernel: Kernel, scheduler: Scheduler, context: Context) -
 
 
 def _split(kernel: Kernel, count: int) -> list[Kernel] | None:
-    """The first stage's longest reduced loop in `count` parts; what is left over joins part 0."""
+    """Cut the first stage's longest reduced loop into `count` parts.
+
+    What is left over joins part 0.
+    """
     op, *rest = kernel.stages
     stage, extents = Stage.of(op, False), dict(op.loops)
     loop = max(sorted(stage.reduced), key=extents.__getitem__, default=None)

@@ -14,7 +14,9 @@ def can_split(op: Generic) -> bool:
 
 
 def split(op: Generic, position: int, name: str) -> tuple[Generic, Generic]:
-    """An op that gives the body's step at `position` as the value `name`, and one for the rest."""
+    """Return an op that gives the body's step at `position` as the value `name`, and one for the
+    rest.
+    """
     between = replace(op.result, name=name, dtype=op.body.steps[position].dtype)
     access = op.output.rewrite({}, {op.result: between})
     first = replace(_computing(op, position, {}), output=access)
@@ -22,14 +24,14 @@ def split(op: Generic, position: int, name: str) -> tuple[Generic, Generic]:
 
 
 def converted(op: Generic, value: Value) -> Generic:
-    """The op that casts the result of `op` to `value`."""
+    """Return the op that casts the result of `op` to `value`."""
     steps = Step("input", op.result.dtype), Step("cast", value.dtype, (0,))
     output = op.output.rewrite({}, {op.result: value})
     return replace(op, inputs=(op.output,), output=output, indices=(), body=Body(steps, (1,)))
 
 
 def _computing(op: Generic, result: int, known: Mapping[int, Access]) -> Generic:
-    """`op` with only the steps that `result` needs, those that are `known` being read."""
+    """Return `op` with only the steps that `result` needs, those that are `known` being read."""
     needed = {result}
     for position in range(result, -1, -1):
         if position in needed and position not in known:

@@ -64,7 +64,9 @@ def _passes(ops: Ops, shared: set[Value], config: Config) -> Sequence[Ops]:
 
 
 def _statistics(ops: Ops) -> set[Value]:
-    """The results of reductions on the vector unit, and whatever is computed from them alone."""
+    """Return the results of reductions on the vector unit, and whatever is computed from them
+    alone.
+    """
     found: set[Value] = set()
     for op in ops:
         is_derived = any(v in found and v.size == op.result.size for v in op.reads())
@@ -74,7 +76,7 @@ def _statistics(ops: Ops) -> set[Value]:
 
 
 def _first_use(op: Generic, statistics: set[Value]) -> int | None:
-    """The first step that applies a statistic to a larger tensor."""
+    """Return the first step that applies a statistic to a larger tensor."""
     if not can_split(op) or op.result in statistics:
         return None
     steps = op.body.steps
@@ -90,7 +92,7 @@ def _first_use(op: Generic, statistics: set[Value]) -> int | None:
 
 
 def _one_statistic_each(op: Generic, statistics: set[Value]) -> Iterator[Generic]:
-    """Centring, dividing by the deviation, and scaling and shifting become an op each."""
+    """Make an op each of centring, dividing by the deviation, and scaling and shifting."""
     number = 0
     while (position := _first_use(op, statistics)) is not None:
         first, rest = split(op, position, f"{op.result.name}.pass{number}")
@@ -104,8 +106,9 @@ def _one_statistic_each(op: Generic, statistics: set[Value]) -> Iterator[Generic
 def _by_depth(
     pieces: Sequence[Ops], statistics: set[Value], early: Set[Value] = frozenset()
 ) -> list[list[Generic]]:
-    """Each op goes in the first pass that it can. The pieces of one op go in different ones.
+    """Divide ops among passes.
 
+    Each op goes in the first pass that it can. The pieces of one op go in different ones.
     A statistic is known in the pass after its own, except to the ops that give `early` values,
     which end their pass. A product comes a pass after the reductions of its operand.
     """
@@ -126,7 +129,7 @@ def _by_depth(
 
 
 def _spilling(passes: list[list[Generic]], product: Generic, shared: set[Value]) -> Sequence[Ops]:
-    """Scores go from pass to pass through DRAM, in the type that the `product` multiplies."""
+    """Send scores from pass to pass through DRAM, in the type that the `product` multiplies."""
     dtype = product.inputs[0].value.dtype
     for number, ops in enumerate(passes):
         for op in list(ops):

@@ -64,7 +64,9 @@ class WholeTensors:
 
 
 def _operands(graph: Graph) -> Iterator[tuple[Value, int]]:
-    """The inputs and weights that a product of two matrices reads whole, each with its kernel."""
+    """Yield the inputs and weights that a product of two matrices reads whole, each with its
+    kernel.
+    """
     given = {*graph.constants, *(port.view.value for port in graph.inputs)}
     given -= {op.init for op in graph.ops() if op.init}
     for number, kernel in enumerate(graph.kernels):

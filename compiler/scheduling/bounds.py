@@ -39,13 +39,13 @@ def array_steps(stage: Stage, config: Config) -> int:
 
 
 def unpadded_steps(stage: Stage, config: Config) -> int:
-    """The same with every processing element busy, which the vector unit cannot outrun either."""
+    """Count the array's steps with every processing element busy, which no unit can outrun."""
     return prod(extent for _, extent in stage.op.loops) // (config.array.rows * config.array.cols)
 
 
 @lru_cache(maxsize=16)
 def live_share(structure: Structure) -> float:
-    """The share of a kernel's points that its mask leaves, by a fixed sample.
+    """Return the share of a kernel's points that its mask leaves, by a fixed sample.
 
     The launch argument is taken to be anywhere along the loop that it bounds.
     """
@@ -60,7 +60,7 @@ def live_share(structure: Structure) -> float:
 
 
 def argument_loops(structure: Structure) -> set[str]:
-    """The loops of which the launch argument decides how much is needed."""
+    """Return the loops of which the launch argument decides how much is needed."""
     return {
         group.loops[0]
         for group in structure.groups

@@ -16,14 +16,14 @@ _VECTOR_GRANULE = 32  # elements; keeps the rows of a tile in whole DRAM bursts
 
 @dataclass(frozen=True)
 class Tilings:
-    """Many tilings at once: each array has one element for each."""
+    """A batch of tilings: each array has one element for each."""
 
     sizes: dict[str, Any]  # tile size by loop; a plain int for a loop that cannot be tiled
     counts: list[np.ndarray]  # tiles, for each group
     fullness: list[np.ndarray]  # the mean tile's share of a full one's work, for each group
 
     def pick(self, index: Any) -> "Tilings":
-        """Some of the tilings, from arrays that broadcast against each other."""
+        """Return some of the tilings, from arrays that broadcast against each other."""
         shape = np.broadcast_shapes(*(count.shape for count in self.counts))
         where = np.unravel_index(index, shape) if shape else ()
 
@@ -44,7 +44,7 @@ class Tilings:
 
 
 def all_tilings(structure: Structure, config: Config) -> Tilings:
-    """Every combination of the groups' ladders, each group along an axis of its own."""
+    """Return every combination of the groups' ladders, each group along an axis of its own."""
     ladders = [_ladder(structure, group, config) for group in structure.groups]
     while prod(map(len, ladders)) > _MAX_TILINGS and len(longest := max(ladders, key=len)) > 2:
         longest[1:-1] = longest[2:-1:2]
@@ -76,7 +76,7 @@ def _ladder(structure: Structure, group: Group, config: Config) -> list[tuple[fl
 
 
 def _cuts(extent: int, granules: Sequence[int], cores: int) -> list[tuple[int, float]]:
-    """Sizes below `extent` that cut it evenly, in whole granules where they are that large."""
+    """Return sizes below `extent` that cut it evenly, in whole granules if they are that large."""
     powers = [2**power for power in range(extent.bit_length() + 1)]
     counts = {factor * power for factor in (1, 3, cores) for power in powers}
     cuts = {}
@@ -91,7 +91,7 @@ def _cuts(extent: int, granules: Sequence[int], cores: int) -> list[tuple[int, f
 
 
 def loop_orders(groups: Sequence[Group]) -> Iterator[tuple[int, ...]]:
-    """Each parallel group innermost in turn, which decides what is reused; reductions inside."""
+    """List orders with each parallel group innermost in turn, and the reductions inside."""
     parallel = [number for number, group in enumerate(groups) if not group.is_reduction]
     reductions = range(len(parallel), len(groups))
     for innermost in reversed(parallel):
@@ -101,7 +101,7 @@ def loop_orders(groups: Sequence[Group]) -> Iterator[tuple[int, ...]]:
 
 
 def core_splits(groups: Sequence[Group], cores: int) -> np.ndarray:
-    """One row for each way to give a factor of the cores to every group that can be split."""
+    """Return one row for each way to give a factor of the cores to each divisible group."""
     columns = [number for number, group in enumerate(groups) if group.can_split]
 
     def splits(count: int, available: int) -> list[tuple[int, ...]]:

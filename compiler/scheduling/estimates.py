@@ -25,7 +25,7 @@ Sizes = Mapping[str, Any]
 
 
 def dram_bytes_per_cycle(config: Config) -> float:
-    """What a long transfer gets."""
+    """Return the DRAM bandwidth that a long transfer gets."""
     efficiency = _BANKED_EFFICIENCY if config.dram.model == "banked" else 1
     return efficiency * config.dram.peak_bytes_per_second / config.clock_hz
 
@@ -46,7 +46,7 @@ def slot_bytes(box: Box, sizes: Sizes) -> Any:
 
 
 def product_shape(stage: Stage, sizes: Sizes, swapped: bool) -> list[Any]:
-    """A contraction's batch, M, N and K."""
+    """Return a contraction's batch, M, N and K."""
     return [
         prod(sizes[loop] for loop in stage.loops if stage.role(loop, swapped) is role)
         for role in Role
@@ -78,7 +78,7 @@ def vector_cycles(stage: Stage, sizes: Sizes, extents: Mapping[str, int], config
 
 
 def run_bytes(box: Box, sizes: Sizes) -> Any:
-    """How much of a tile lies in one piece in its tensor."""
+    """Return how much of a tile lies in one piece in its tensor."""
     run: Any = 1
     is_contiguous: Any = True
     dense_stride = 1
@@ -93,8 +93,9 @@ def run_bytes(box: Box, sizes: Sizes) -> Any:
 
 
 def _channel_share(box: Box, sizes: Sizes, config: Config) -> Any:
-    """A gather keeps going to the few channels that hold a small table, or its commonest rows.
+    """Estimate the share of the DRAM's channels that a gather uses.
 
+    A gather keeps going to the few channels that hold a small table, or its commonest rows.
     The indices are not known yet. By Zipf's law, the commonest of n makes up about 1 / ln(2n).
     """
     if not box.indices or config.dram.model != "banked":
@@ -110,7 +111,7 @@ def _channel_share(box: Box, sizes: Sizes, config: Config) -> Any:
 
 
 def move_cycles(box: Box, sizes: Sizes, config: Config, cores: Any, is_packed: bool) -> Any:
-    """The time for which one tile holds its queue, while `cores` cores each move one."""
+    """Return the time for which one tile holds its queue, while `cores` cores each move one."""
     inside = (np.minimum(axis.size(sizes), -(-axis.limit // axis.step)) for axis in box.axes)
     size_bytes = prod(inside) * box.value.dtype.size_bytes
     if box.value.space is not Space.DRAM:

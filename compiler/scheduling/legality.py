@@ -125,7 +125,10 @@ def _tile_count(structure: Structure, schedule: Schedule, nest: Nest) -> int:
 def _retention_faults(
     structure: Structure, schedule: Schedule, groups: Mapping[str, Group], box: Box
 ) -> Iterator[str]:
-    """The ring holds one round of tiles, so a round must be as long on every core."""
+    """Check the loads that a schedule retains.
+
+    The ring holds one round of tiles, so a round must be as long on every core.
+    """
     repeats = False
     for nest in schedule.nests:
         if structure.first_stage_using(box) not in groups[nest.loops[0]].scope:

@@ -29,7 +29,7 @@ def find_online(
     loops: Sequence[str],
     scope: range,
 ) -> Online | None:
-    """The way to tile `loops` although stages in `scope` read a reduction over them."""
+    """Return the way to tile `loops` although stages in `scope` read a reduction over them."""
 
     def readers_inside(number: int) -> list[int]:
         return [reader for reader in readers.get(stages[number].output, ()) if reader in scope]
@@ -74,7 +74,7 @@ def find_online(
 
 
 def _exponent(stage: Stage, peak: Box) -> tuple[Box, ...] | None:
-    """For a body exp(x - peak): x's tile if x is an input, else nothing. None for other bodies."""
+    """Return x's tile for a body exp(x - peak), nothing if x is no input, and else None."""
     steps = stage.op.body.steps
     result = steps[stage.op.body.results[0]]
     if result.operation != "exp" or (difference := steps[result.arguments[0]]).operation != "sub":

@@ -72,7 +72,9 @@ class Problem:
         return self.skew is not None and box in self.skew.carried
 
     def _suits_array(self, stage: Stage) -> bool:
-        """Contractions do, but for batches of narrow products that the vector unit does sooner."""
+        """Choose the array for a contraction, unless the vector unit does its narrow products
+        sooner.
+        """
         if not stage.op.is_contraction:
             return False
         config, extents = self.config, self.structure.extents
@@ -93,11 +95,13 @@ class Problem:
         return is_window and Optimization.SLIDE in self.enabled and not self.is_carried(box)
 
     def skipping(self, group: Group) -> tuple[Affine, ...]:
-        """The mask's conditions by which tiles of `group` are left out."""
+        """Return the mask's conditions by which tiles of `group` are left out."""
         return group.skippable if Optimization.SKIP_MASKED in self.enabled else ()
 
     def ring_depth(self, box: Box, tilings: Tilings, depth: int) -> Any:
-        """Slots for `box`: one, unless it is filled more than once while another queue uses it."""
+        """Return slots for `box`: one, unless it is filled more than once while another queue uses
+        it.
+        """
         slots: Any = 1
         if self.structure.crosses_queues(box, self.on_array):
             pairs = zip(self.structure.groups, tilings.counts, strict=True)
@@ -109,7 +113,7 @@ class Problem:
         return slots + (slots > 1) if is_load else np.maximum(slots, 2)
 
     def footprint_bytes(self, tilings: Tilings, depth: int) -> Any:
-        """The scratchpad that each tiling needs at most, with nothing retained."""
+        """Return the scratchpad that each tiling needs at most, with nothing retained."""
         structure, sizes = self.structure, tilings.sizes
         rings = sum(
             estimates.slot_bytes(box, sizes) * self.ring_depth(box, tilings, depth)

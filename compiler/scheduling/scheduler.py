@@ -27,7 +27,10 @@ class Scheduler:
         return tuple([value in self._own_weights for value in values])
 
     def problem(self, kernel: Kernel, capacity_bytes: int | None = None) -> Problem:
-        """`capacity_bytes` is the scratchpad that tensors kept on chip leave; all by default."""
+        """State a kernel as a scheduling problem.
+
+        `capacity_bytes` is the scratchpad that tensors kept on chip leave; all by default.
+        """
         config = self._context.config
         shared, names = anonymous(replace(kernel, schedule=None, prefetches=()))
         return Problem(
@@ -43,7 +46,7 @@ class Scheduler:
         )
 
     def choose(self, kernel: Kernel, capacity_bytes: int | None = None) -> Choice | None:
-        """The best schedule by the cost model, or None if nothing fits."""
+        """Return the best schedule by the cost model, or None if nothing fits."""
         if capacity_bytes is None:
             capacity_bytes = self._context.config.scratchpad.size_bytes
         signature, values = signature_of(kernel.stages, kernel.results)
@@ -64,7 +67,7 @@ class Scheduler:
         return best
 
     def cycles(self, kernel: Kernel, capacity_bytes: int | None = None) -> float:
-        """The estimate for the kernel and its barrier; infinite if nothing fits."""
+        """Return the estimate for the kernel and its barrier; infinite if nothing fits."""
         choice = self.choose(kernel, capacity_bytes)
         return choice.cycles + self._context.config.barrier_cycles if choice else inf
 

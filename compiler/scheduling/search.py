@@ -31,7 +31,7 @@ class Choice:
 
 
 def ranked(problem: Problem, count: int = 1, with_terms: bool = False) -> list[Choice]:
-    """The best `count` schedules, best first; none if even the smallest tiles do not fit."""
+    """Return the best `count` schedules, best first; none if even the smallest tiles do not fit."""
     every_tiling = all_tilings(problem.structure, problem.config)
     splits = core_splits(problem.structure.groups, problem.config.cores)
     depths = _DEPTHS if Optimization.DOUBLE_BUFFER in problem.enabled else ()

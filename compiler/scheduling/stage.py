@@ -35,7 +35,7 @@ class Stage:
         return (*indices, *self.sources)
 
     def role(self, loop: str, swapped: bool = False) -> Role:
-        """What `loop` is to this contraction."""
+        """Return what `loop` is to this contraction."""
         lhs, rhs = self.inputs[::-1] if swapped else self.inputs
         if loop in self.reduced:
             return Role.K

@@ -18,7 +18,10 @@ from npucc.ir.view import Value
 
 @dataclass(frozen=True)
 class Group:
-    """Loops that every tile treats alike, so that they can be tiled as one. The last is fastest."""
+    """A group of loops that every tile treats alike, which are tiled as one.
+
+    The last is fastest.
+    """
 
     loops: tuple[str, ...]
     scope: range  # the stages that run inside it
@@ -95,7 +98,7 @@ class Structure:
         return replace(group, online=online, live=online.live) if online else None
 
     def _may_collide(self, loop: str) -> bool:
-        """Whether only scattered indices keep the writes along `loop` apart."""
+        """Return whether only scattered indices keep the writes along `loop` apart."""
         axes = (axis for stage in self.stages for axis in stage.output.axes)
         return any(not axis.stride and loop in axis.coord.variables for axis in axes)
 
@@ -138,7 +141,7 @@ class Structure:
         }
 
     def crosses_queues(self, box: Box, on_array: Sequence[bool]) -> bool:
-        """Whether one queue fills this tile and another uses it, so that it is worth a ring."""
+        """Return whether one queue fills this tile and another uses it, which is worth a ring."""
         if box not in self.producers or self.stages[self.producers[box]].is_stored:
             return True
         return any(on_array[r] != on_array[self.producers[box]] for r in self.readers.get(box, ()))
@@ -148,7 +151,7 @@ class Structure:
 
 
 def anonymous(kernel: Kernel) -> tuple[Kernel, Mapping[Value, Value]]:
-    """The kernel without its names and locations, so that equal layers compare equal.
+    """Return the kernel without its names and locations, so that equal layers compare equal.
 
     Also gives each of its values' new names.
     """

@@ -17,7 +17,7 @@ DRAM_ALIGNMENT_BYTES = 256
 
 
 def first_fit(size_bytes: int, taken: Iterable[tuple[int, int]], lowest: int = 0) -> int:
-    """The lowest address at which `size_bytes` miss every (start, stop) range."""
+    """Return the lowest address at which `size_bytes` miss every (start, stop) range."""
     address = lowest
     for start, stop in sorted(taken):
         if address + size_bytes <= start:
@@ -60,7 +60,7 @@ def tile_bytes_used(block: Block) -> int:
 
 
 def room_for_tiles(program: TileProgram, config: Config) -> list[int]:
-    """For each launch, the scratchpad below the tensors that are kept there meanwhile."""
+    """Return, for each launch, the scratchpad below the tensors that are kept there meanwhile."""
     lives = buffer_lifetimes(program)
     kept = [b for b in program.buffers if b.value.space is Space.SCRATCHPADS]
     return room_below(
@@ -69,7 +69,7 @@ def room_for_tiles(program: TileProgram, config: Config) -> list[int]:
 
 
 def room_below(kept: Iterable[tuple[int, int, int]], layer_count: int, config: Config) -> list[int]:
-    """The same, given each kept tensor's address and its first and last layer."""
+    """Return the room for tiles, given each kept tensor's address and its first and last layer."""
     size_bytes = config.scratchpad.size_bytes
     rooms = [size_bytes] * layer_count
     for address, first, last in kept:
@@ -164,7 +164,7 @@ class AllocateDram:
 
 
 def buffer_lifetimes(program: TileProgram) -> dict[str, tuple[int, int]]:
-    """The first and last launch during which each buffer holds something that is needed."""
+    """Return the first and last launch during which each buffer holds something that is needed."""
     end = len(program.launches)
     firsts = {value.name: -1 for value in program.constants}
     lasts: dict[str, int] = {}

@@ -25,7 +25,7 @@ Loops = Sequence[Loop]
 
 
 def emit_kernel(kernel: Kernel, schedule: Schedule, cores: int) -> tuple[Statement, ...]:
-    """The body of the kernel's function, with no synchronisation and no addresses yet."""
+    """Return the body of the kernel's function, with no synchronisation and no addresses yet."""
     return _Emitter(Structure(kernel), schedule).emit(cores)
 
 
@@ -60,7 +60,9 @@ class _Emitter:
         return (For(PART, Affine.of(CORE), Affine(self._grid.parts), cores, tuple(block)),)
 
     def _stages(self, numbers: range, outer: Loops, inner: Loops) -> Block:
-        """Code for some stages, inside the `outer` loops, with the `inner` ones still to open."""
+        """Return code for some stages, inside the `outer` loops, with the `inner` ones still to
+        open.
+        """
         block: Block = []
         number = numbers.start
         while number < numbers.stop:
@@ -123,7 +125,7 @@ class _Emitter:
         return taken
 
     def _hoisted(self, stage: Stage, outer: Loops, unopened: Loops) -> Iterator[Statement]:
-        """The stage's buffers and loads that no loop further in would change."""
+        """Yield the stage's buffers and loads that no loop further in would change."""
         for box in stage.reads:
             is_due = box in self._structure.loads and box not in self._buffers
             if is_due and not any(loop.moves(box) for loop in unopened):
@@ -156,7 +158,7 @@ class _Emitter:
         return [alloc, self._names.if_zero(rounds_done, loads)]
 
     def _overlaps(self, box: Box, loop: Loop) -> bool:
-        """Whether each of the loop's tiles begins with a fixed part of the one before."""
+        """Return whether each of the loop's tiles begins with a fixed part of the one before."""
         name, tiles = loop.nest.loops[-1], self._grid.tiles
         if loop.group.is_reduction or not (sliding := box.sliding_axis(name)):
             return False
@@ -228,7 +230,7 @@ class _Emitter:
                 yield self._window.store(stage)
 
     def _prefetches(self) -> Iterator[Statement]:
-        """The first core copies a slice of each prefetched constant after each step's loads."""
+        """Have the first core copy a slice of each prefetched constant after each step's loads."""
         step, steps = Affine(), 1
         for loop in self._pacing:
             fewest = loop.steps - (not loop.is_uniform)  # which is the first core's share

@@ -107,7 +107,7 @@ class Grid:
         return loops
 
     def without_masked(self, block: Block, loop: Loop) -> Loop:
-        """The loop over just the tiles that have a live point, or over one if none has."""
+        """Return the loop over just the tiles that have a live point, or over one if none has."""
         if not self._schedule.skips_masked or not loop.group.skippable:
             return loop
         (name,), define = loop.nest.loops, self._names.define

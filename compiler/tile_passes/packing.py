@@ -42,7 +42,10 @@ class Packer:
 def _packed(
     name: str, box: Box, tiles: Mapping[str, int], data: LazyArray
 ) -> tuple[Value, LazyArray]:
-    """A constant with the axes (tile numbers..., places in a tile...). Ragged tiles are padded."""
+    """Return a constant with the axes (tile numbers..., places in a tile...).
+
+    Ragged tiles are padded.
+    """
     extents, sizes = [axis.limit for axis in box.axes], [axis.size(tiles) for axis in box.axes]
     counts = [-(-extent // size) for extent, size in zip(extents, sizes, strict=True)]
     packed = replace(box.value, name=name, shape=(*counts, *sizes))

@@ -19,7 +19,7 @@ _LOWEST = Step("constant", _F32, literal=to_literal(float(np.finfo(np.float32).m
 
 
 class Rescaler:
-    """Commands over the running maximum `peak`, and `factor`, a tile of the same shape."""
+    """The commands over the running maximum `peak`, and `factor`, a tile of the same shape."""
 
     def __init__(self, window: Window, peak: Box, factor: str) -> None:
         self._window, self._peak, self._factor = window, peak, factor
@@ -44,7 +44,7 @@ class Rescaler:
     def _vector(
         self, over: Box, output: Box | None, inputs: Sequence[Box | None], steps: Sequence[Step]
     ) -> isa.Vector:
-        """A pointwise command over the loops of `over`. None stands for the factor."""
+        """Return a pointwise command over the loops of `over`. None stands for the factor."""
         window = self._window
         loops = [
             loop for axis in over.axes for loop in axis.coord.variables if window.tiles[loop] > 1

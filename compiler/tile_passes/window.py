@@ -28,7 +28,7 @@ class Window:
         return isa.Load(*self._transfer(box), fill=box.fill, space=box.value.space)
 
     def packed_load(self, box: Box) -> isa.Load:
-        """From a constant that the `Packer` has laid out tile by tile."""
+        """Load from a constant that the `Packer` has laid out tile by tile."""
         load, strides = self.load(box), box.tile_strides(self.tiles)
         tile_number = Affine()
         for axis in box.axes:
@@ -41,7 +41,7 @@ class Window:
         return replace(load, axes=tuple(axes), tensor=tensor)
 
     def sliding_loads(self, box: Box, loop: str, follows: Affine, before: str) -> list[isa.Load]:
-        """If `follows` is 1, take the overlap from the tile `before`, and the rest from DRAM."""
+        """Take the overlap from the tile `before` if `follows` is 1, and the rest from DRAM."""
         load, sliding = self.load(box), box.sliding_axis(loop)
         assert sliding is not None
         number, shift = sliding[0], sliding[1] * self.tiles[loop]
@@ -134,7 +134,7 @@ class Window:
         return isa.Operand(self.buffers[source], first * dtype.size_bytes, dtype, loop_strides)
 
     def _reach(self, axis: BoxAxis, backwards_only: bool = False) -> Affine:
-        """How many steps along `axis` the tile's loops can move."""
+        """Return how many steps along `axis` the tile's loops can move."""
         return Affine.sum(
             (self.sizes[loop] - 1) * (abs(coefficient) // axis.step)
             for loop, coefficient in axis.coord.terms

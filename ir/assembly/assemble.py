@@ -18,7 +18,10 @@ from npucc.ir.verify_code import CodeError, verify_code
 
 
 def assemble(source: Source, overrides: Mapping[str, Any] | None = None) -> Binary:
-    """`overrides` sets keys of the chip. A compiled program's weights are not in its text."""
+    """Assemble text to a verified binary.
+
+    `overrides` sets keys of the chip. A compiled program's weights are not in its text.
+    """
     reader = ValueReader(source)
     directives, statements, labels = _sorted_lines(reader)
     declared = Directives(reader, directives, labels, overrides or {})
@@ -38,7 +41,7 @@ def assemble(source: Source, overrides: Mapping[str, Any] | None = None) -> Bina
 
 
 def with_weights(binary: Binary, donor: Binary, donor_name: str) -> Binary:
-    """`binary`, with the constants, state and example indices of the one it was dumped from."""
+    """Give `binary` the constants, state and example indices of the one it was dumped from."""
     if donor.constants is None:
         raise Error(f"{donor_name} has no weights. Compile it again with them.")
     if len(donor.constants) != binary.manifest.constant_bytes:
@@ -66,7 +69,10 @@ def _summary(tensors: Sequence[Tensor]) -> dict[str, object]:
 
 
 def _sorted_lines(reader: ValueReader) -> tuple[list[Node], list[Node], dict[str, int]]:
-    """The directives, the instructions, and where the labels point. Numbers are for people."""
+    """Return the directives, the instructions, and where the labels point.
+
+    Numbers are for people.
+    """
     directives: list[Node] = []
     statements: list[Node] = []
     labels: dict[str, int] = {}

@@ -33,7 +33,7 @@ def _obvious_dtype(
 
 
 def spell_body(body: Body, inputs: Sequence[DType]) -> list[str]:
-    """The entries between the braces."""
+    """Return the entries between the braces."""
     uses = Counter([*(a for step in body.steps for a in step.arguments), *body.results])
     entries: list[str] = []
     pending: dict[int, str] = {}  # steps that may still go inside their only user

@@ -26,7 +26,7 @@ _CALLERS_SHOWN = 4
 
 
 def disassemble(binary: Binary, layers: Collection[int] | None = None) -> str:
-    """The whole program; or, for reading only, the code that the numbered `layers` run."""
+    """Spell the whole program; or, for reading only, the code that the numbered `layers` run."""
     listing = _Listing(binary)
     parts = [listing.lines(layers)]
     if layers is None:

@@ -39,7 +39,7 @@ def defaults(record: type) -> dict[str, Any]:
 
 
 def spell_fields(instruction: isa.Instruction, labels: Mapping[int, str]) -> list[str]:
-    """A command's fields by name; a control instruction's in order, up to its options."""
+    """Spell a command's fields by name, and a control instruction's in order up to its options."""
     record: type = type(instruction)
     options = {field.name for field in fields(record) if field.default is not MISSING}
     is_keyed, spelt = isinstance(instruction, isa.Command), []
@@ -168,5 +168,5 @@ class InstructionReader:
 
 
 def _end(axis: Mapping[str, Any]) -> Affine:
-    """The limit at which an axis has no padding at its end."""
+    """Return the limit at which an axis has no padding at its end."""
     return axis["start"] + (axis["extent"] - 1) * axis["step"] + 1

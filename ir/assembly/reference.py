@@ -61,7 +61,7 @@ def _table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 
 
 def _comment(source: str, start: str) -> str:
-    """The remark at the end of the line that starts so."""
+    """Return the remark at the end of the line that starts so."""
     found = re.search(rf"^ *{re.escape(start)}.*  # (.*)$", source, re.MULTILINE)
     return found[1] if found else ""
 
@@ -107,7 +107,7 @@ def _type_name(field_type: Any) -> str:
 
 
 def _parts(records: Iterable[type]) -> list[type]:
-    """The records and enumerations that these are made of."""
+    """Return the records and enumerations that these are made of."""
     found: dict[type, None] = {}
     for record in records:
         for _, each in field_types(record):

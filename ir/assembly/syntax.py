@@ -48,7 +48,7 @@ def _parser() -> Lark:
 
 
 def kind(node: Node) -> str:
-    """The name of a node's rule or terminal."""
+    """Return the name of a node's rule or terminal."""
     return str(node.data) if isinstance(node, Tree) else node.type
 
 
@@ -57,7 +57,7 @@ def spell_name(name: str) -> str:
 
 
 def spell_data(value: Any) -> str:
-    """What JSON can hold, as `Reader.data` reads it."""
+    """Spell what JSON can hold, as `Reader.data` reads it."""
     if isinstance(value, dict):
         return f"{{{', '.join(f'{spell_name(k)}={spell_data(v)}' for k, v in value.items())}}}"
     if isinstance(value, list):
@@ -88,7 +88,7 @@ class Reader:
         return self.error(node, f"there is no {what} {name[:40]!r}{hint and '.'}{hint}")
 
     def arguments(self, node: Node, names: Sequence[str]) -> dict[str, Node]:
-        """The values of a statement or record, given in order or by name."""
+        """Return the values of a statement or record, given in order or by name."""
         given: dict[str, Node] = {}
         for position, argument in enumerate(node.children[1:]):
             if kind(argument) == "keyed":
@@ -124,7 +124,7 @@ class Reader:
         return text
 
     def number(self, node: Node) -> int | float | None:
-        """A literal number with its sign, or None if the node is something else."""
+        """Return a literal number with its sign, or None if the node is something else."""
         if kind(node) == "signed":
             sign, number = node.children[0], self.number(node.children[1])
             return -number if number is not None and sign == "-" else number
@@ -137,7 +137,7 @@ class Reader:
         return int(node, 10 if node.isdigit() else 16)
 
     def data(self, node: Node) -> Any:
-        """A value of the kinds that JSON has. A bare name is a string."""
+        """Return a value of the kinds that JSON has. A bare name is a string."""
         match kind(node):
             case "NAME" if node in _WORDS:
                 return _WORDS[node]

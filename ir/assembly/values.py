@@ -20,7 +20,7 @@ def spell_enum(member: Enum) -> str:
 
 
 def spell_literal(literal: int, dtype: DType) -> str:
-    """The number, or its bits if no number reads back as just these."""
+    """Spell a number, or its bits if no number reads back as just these."""
     number = scalar.from_literal(literal, DType.F64).item() if dtype.is_float else literal
     is_exact = (
         scalar.to_literal(float(repr(number)) if dtype.is_float else number, dtype) == literal

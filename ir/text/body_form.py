@@ -69,7 +69,7 @@ def write_body(
 
 
 def read_body(op: Op, feeds: Sequence[Feed], reader: Reader) -> dict[str, Any]:
-    """The `body` field of the op's record, and the field of each feed."""
+    """Return the `body` field of the op's record, and the field of each feed."""
     *inner, last = op.body or [op]
     if last.name != "yield":
         raise Misread(last.offset, f"the body of npu.{op.name} must end with npu.yield")

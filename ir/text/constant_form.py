@@ -46,7 +46,10 @@ def constant_term(value: Value, load: LazyArray) -> Term:
 
 
 def read_constant(op: Op, value: Value, reader: Reader, references: dict[Value, str]) -> LazyArray:
-    """The elements, if the text has them. If it names an array, that goes into `references`."""
+    """Return the elements, if the text has them.
+
+    If it names an array, that goes into `references`.
+    """
     term = op.arguments.items.pop(0) if op.arguments.items else Atom(value.name)
     if isinstance(term, Atom) and isinstance(term.value, str):
         references[value] = str(term.value)

@@ -41,7 +41,7 @@ class Document:
     references: Mapping[Value, str] = field(default_factory=dict)
 
     def error(self, subject: object, cause: str) -> SourceError:
-        """An error that marks the op which spells `subject`."""
+        """Return an error that marks the op which spells `subject`."""
         return self.source.error(self.places.get(id(subject), self.places[id(self.program)]), cause)
 
 
@@ -66,7 +66,7 @@ def print_tree(tree: Op, generic: bool = False) -> str:
 
 
 def printed(program: Graph | TileProgram, name: str) -> Document:
-    """`program` with the text that it prints as, so that an error can show its place."""
+    """Pair `program` with the text that it prints as, so that an error can show its place."""
     printer = Printer()
     printer.op(syntax_tree(program))
     return Document(program, Header(), Source(name, printer.text), printer.places)

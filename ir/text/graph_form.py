@@ -24,7 +24,7 @@ _CONTRACTION: dict[str, Any] = {"combiner": Combiner.ADD, "is_contraction": True
 
 
 def product_body(operands: DType, result: DType) -> Body:
-    """What `npu.contract` stands for."""
+    """Return what `npu.contract` stands for."""
     steps = [Step("input", operands, (), 0), Step("input", operands, (), 1)]
     if operands.compute is not result:
         steps += [Step("cast", result, (0,)), Step("cast", result, (1,))]
@@ -47,7 +47,7 @@ def read_output(op: Op, reader: Reader) -> Port:
 
 
 def write_properties(program: object, written: tuple[str, ...]) -> Iterator[Op]:
-    """The fields of a whole program that have no op of their own."""
+    """Yield the fields of a whole program that have no op of their own."""
     if (rest := Writer().record(program, written)).named:
         yield Op("properties", rest)
 

@@ -93,7 +93,7 @@ class Printer:
 
 
 def _custom_parts(op: Op) -> tuple[list[str], list[str]]:
-    """The pieces before the body, between which a line may break; and those after it."""
+    """Return the pieces before the body, between which a line may break; and those after it."""
     items, named = op.arguments.items, op.arguments.named
     if op.name == "for":
         step = f" step {spell(named['step'])}" if named else ""
@@ -110,7 +110,7 @@ def _custom_parts(op: Op) -> tuple[list[str], list[str]]:
 
 
 def _pieces(term: Term, key: str = "") -> list[str]:
-    """A term in one piece if it is short, and otherwise cut at its commas."""
+    """Return a term in one piece if it is short, and otherwise cut at its commas."""
     whole = key + spell(term)
     if isinstance(term, Product):
         return [spell(term.result), f"+= {spell(term.lhs)}", f"* {spell(term.rhs)}"]
@@ -137,7 +137,7 @@ def _keyed(group: Group) -> Iterator[tuple[str, Term]]:
 
 
 def spell(term: Term | None) -> str:
-    """A term on one line."""
+    """Spell a term on one line."""
     match term:
         case Atom(Symbol() as name):
             return f"@{name if _PLAIN_SYMBOL.fullmatch(name) else _quoted(name)}"
@@ -156,7 +156,7 @@ def spell(term: Term | None) -> str:
 
 
 def _attribute(term: Term) -> str:
-    """One of MLIR's own attributes where there is one, and otherwise an opaque one of ours."""
+    """Return one of MLIR's own attributes if there is one, and else an opaque one of ours."""
     match term:
         case Atom(str() | Affine(_, ())):
             return spell(term)

@@ -172,7 +172,7 @@ class Reader:
 
     @contextmanager
     def defining(self, value: Value) -> Iterator[None]:
-        """Within this, `out` stands for `value`."""
+        """Let `out` stand for `value` within the block."""
         with self.scope():
             self.define(Name(OWN_RESULT), value)
             yield

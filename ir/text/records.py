@@ -87,7 +87,7 @@ def _default(field: dataclasses.Field) -> Any:
 
 
 def without_none(hint: Any) -> Any:
-    """X, for `X | None`."""
+    """Return X for the hint `X | None`."""
     if get_origin(hint) not in (UnionType, Union):
         return hint
     return next(each for each in get_args(hint) if each is not NoneType)

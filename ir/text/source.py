@@ -22,7 +22,7 @@ _STRING_COMMENT_OR_BRACKET = re.compile(r'"(?:[^"\\\n]|\\.)*"|(?://|;)[^\n]*|[][
 
 
 class SourceError(Error):
-    """`name:line:column: cause`, above the line itself with the place marked."""
+    """An error that shows `name:line:column: cause` above the line, with the place marked."""
 
     def __init__(self, name: str, line: int, column: int, cause: str, excerpt: str) -> None:
         super().__init__(f"{name}:{line}:{column}: {cause}\n{excerpt}")
@@ -36,7 +36,7 @@ class Source:
 
     @staticmethod
     def read(path: files.PathLike) -> "Source":
-        """A file, or standard input if `path` is -."""
+        """Read a file, or standard input if `path` is -."""
         if path != "-":
             return Source(str(path), files.read_text(path, limit_bytes=MAX_SOURCE_BYTES))
         data = sys.stdin.buffer.read(MAX_SOURCE_BYTES + 1)
@@ -45,7 +45,9 @@ class Source:
         return Source("<stdin>", files.decode_text(data, "Standard input"))
 
     def error(self, offset: int, cause: str, width: int | None = None) -> SourceError:
-        """An error at character `offset`, marking `width` characters or the rest of the line."""
+        """Return an error at character `offset`, marking `width` characters or the rest of the
+        line.
+        """
         start = self.text.rfind("\n", 0, offset) + 1
         stop = self.text.find("\n", offset)
         shown = self.text[start : stop if stop >= 0 else None].rstrip()
@@ -57,7 +59,7 @@ class Source:
         return self.error(token.start_pos or 0, cause, len(token))
 
     def integer(self, token: Token) -> int:
-        """A decimal or hexadecimal number that fits in 64 bits, signed."""
+        """Read a decimal or hexadecimal number that fits in 64 bits, signed."""
         if len(token) <= _MAX_DIGITS:
             number = int(token, 16 if "x" in token.lower() else 10)
             if -(2**63) <= number < 2**63:
@@ -118,7 +120,7 @@ def _shortened(text: str) -> str:
 
 
 def _excerpt(number: int, line: str, start: int, width: int) -> str:
-    """A line, cut down to the part around `start`, with carets below."""
+    """Return a line, cut down to the part around `start`, with carets below."""
     skipped = start - _EXCERPT_WIDTH // 2 if start > _EXCERPT_WIDTH - 20 else 0
     shown = "".join(c if c.isprintable() else " " for c in line[skipped:][:_EXCERPT_WIDTH])
     lead = "... " if skipped else ""

@@ -15,7 +15,7 @@ INDEX_TYPE = "index"
 
 
 class Misread(Exception):
-    """Text that cannot be made into IR, at a character offset."""
+    """An error for text that cannot be made into IR, at a character offset."""
 
     def __init__(self, offset: int, cause: str, width: int | None = None) -> None:
         super().__init__(cause)
@@ -107,7 +107,7 @@ class Op:
 
 
 def atoms(term: Term) -> Iterator[Atom]:
-    """Every atom in `term`, from left to right."""
+    """Yield every atom in `term`, from left to right."""
     pending: list[Term | None] = [term]
     while pending:
         match pending.pop():

@@ -51,14 +51,17 @@ def literal_term(literal: int, dtype: DType) -> Term:
 
 
 class Writer:
-    """`sigil` begins the variables of sums. `own` is the value that is spelled `out`."""
+    """Turns records into terms.
+
+    `sigil` begins the variables of sums. `own` is the value that is spelled `out`.
+    """
 
     def __init__(self, sigil: str = "", own: Value | None = None, bare: bool = False) -> None:
         self._sigil, self._own = sigil, own
         self._bare = bare  # whether strings are loop names, which take no quotes
 
     def record(self, record: Any, skip: Collection[str] = (), opening: str = "") -> Group:
-        """The positional fields, then every other one that differs from its default."""
+        """Return the positional fields, then every other one that differs from its default."""
         kind: Any = type(record)
         group, positional = Group(opening), POSITIONAL.get(kind, ())
         writer = Writer(bare=True) if isinstance(record, Schedule) else self
@@ -131,7 +134,7 @@ class Writer:
 
 
 def _permutation(view: View) -> list[int] | None:
-    """The axes for which the view is its whole value permuted, if there are any."""
+    """Return the axes for which the view is its whole value permuted, if there are any."""
     whole = View.of(view.value)
     unused = dict(enumerate(zip(whole.shape, whole.strides, strict=True)))
     axes = []

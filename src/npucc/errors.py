@@ -5,17 +5,17 @@ from difflib import get_close_matches
 
 
 class Error(Exception):
-    """Something the user can put right. The message says what, where and what to do."""
+    """An error that the user can put right. The message says what, where and what to do."""
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:
-    """A sentence naming the closest choice, with a leading blank; empty if none is close."""
+    """Return a sentence naming the closest choice, with a leading blank; empty if none is close."""
     matches = get_close_matches(word, list(choices), n=1)
     return f" Did you mean '{matches[0]}'?" if matches else ""
 
 
 def version_fault(version: object, newest: int) -> str | None:
-    """Why a stored format of this version cannot be read; None if it can."""
+    """Say why a stored format of this version cannot be read, or return None if it can."""
     if str(version) in map(str, range(1, newest + 1)):
         return None
     advice = "Upgrade npucc" if str(version).isdigit() and str(version) != "0" else "Correct it"

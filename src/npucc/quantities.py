@@ -8,7 +8,7 @@ def duration(seconds: float) -> str:
 
 
 def size(size_bytes: float) -> str:
-    """In powers of ten, like the bandwidths beside it."""
+    """Spell a size in powers of ten, like the bandwidths beside it."""
     return _scaled(size_bytes, ("B", "kB", "MB", "GB", "TB", "PB"))
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from npucc import Error
-from npucc.configs.tables import Row, read_table
+from npucc.configs.tables import TableRow, read_table
 
 SPELLINGS = {
     "plain": b"name,size\na,1\nb,2\n",
@@ -41,13 +41,13 @@ def test_rows_know_their_line_and_need_no_header(tmp_path):
     "text", ["1024", "1,024", "1 024", "1'024", "1024.0", "1024,00", "1.024e3"]
 )
 def test_whole_numbers(text):
-    assert Row("here", (text,)).whole_number(0, "the size", 1, 2000) == 1024
+    assert TableRow("here", (text,)).whole_number(0, "the size", 1, 2000) == 1024
 
 
 @pytest.mark.parametrize("text", ["", "B", "0", "-3", "1.5", "1.000", "2001", "1e999", "nan"])
 def test_other_cells_are_refused_with_their_place(text):
     with pytest.raises(Error, match=r"here: the size is .* from 1 to 2,000"):
-        Row("here", (text,)).whole_number(0, "the size", 1, 2000)
+        TableRow("here", (text,)).whole_number(0, "the size", 1, 2000)
 
 
 @pytest.mark.parametrize("error", ["#N/A", "#DIV/0!", "#REF!", "#NAME?"])
@@ -62,4 +62,4 @@ def test_a_failed_formula_is_a_cell_and_not_a_comment(tmp_path, error):
     [("0,5", "0.5"), ("1,200.5", "1200.5"), ("1.200,5", "1200.5"), ("1,200", "1,200")],
 )
 def test_decimals_lose_their_commas_only_where_that_is_certain(text, plain):
-    assert Row("here", (text,)).decimal(0) == plain
+    assert TableRow("here", (text,)).decimal(0) == plain

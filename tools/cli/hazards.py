@@ -10,7 +10,7 @@ from npucc.tools.cli.options import Handler
 
 
 def hazards_option(handler: Handler) -> Handler:
-    """Gives the handler `check_hazards`. A finding takes the place of its report."""
+    """Give the handler `check_hazards`. A finding takes the place of its report."""
 
     @wraps(handler)
     def guarded(**arguments: Any) -> Any:

@@ -36,7 +36,7 @@ class Interrupted(BaseException):
 
 @contextmanager
 def interruptible() -> Iterator[None]:
-    """After a signal the block raises Interrupted, whatever a library turned the signal into."""
+    """Raise Interrupted after a signal, whatever a library in the block turned it into."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return
@@ -102,4 +102,7 @@ class _Watch:
 
 
 class _Unwind(BaseException):
-    """Unlike KeyboardInterrupt, no library takes it for a request to do something else."""
+    """Unwinds the work after a signal.
+
+    Unlike KeyboardInterrupt, no library takes it for a request to do something else.
+    """

@@ -9,7 +9,7 @@ import click
 from npucc.tools.cli import options as shared
 
 if TYPE_CHECKING:
-    from npucc.compiler.pipeline import Program
+    from npucc.compiler.pipeline import IR
     from npucc.configs.schema import Config
     from npucc.tools.workloads.ir_text.storage import Examples
 
@@ -51,7 +51,7 @@ def write(path: str, text: str, color: bool | None) -> None:
 
 def write_program(
     path: str,
-    program: "Program",
+    program: "IR",
     config: "Config",
     examples: "Examples",
     generic: bool,

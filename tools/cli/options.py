@@ -42,7 +42,7 @@ class OutputFile(click.ParamType):
 
 
 class Percent(click.ParamType):
-    """5 or 5%, as the number 5."""
+    """Reads 5 or 5% as the number 5."""
 
     name = "percent"
 
@@ -83,7 +83,7 @@ json_option = click.option(
 
 
 def config_options(default: str = DEFAULT_CONFIG) -> Callable[[Handler], Handler]:
-    """Gives the handler `config_name` and `settings`, for `resolve_config`."""
+    """Give the handler `config_name` and `settings`, for `resolve_config`."""
     help_text = f"The chip: a preset, a YAML file or a SCALE-Sim .cfg.  [default: {default}]"
     name = click.option("-c", "--config", "config_name", metavar="NAME|FILE", help=help_text)
     return stacked(name, set_option)

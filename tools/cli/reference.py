@@ -22,13 +22,13 @@ messages go to standard error. [Models](models.md) says what a MODEL can be.
 _SHARED_FROM_COMMANDS = 3
 _VERBATIM = re.compile("\b\n(.+(?:\n.+)*)")  # click leaves such a paragraph as it is
 
-Row = tuple[str, str]
+OptionRow = tuple[str, str]
 
 
 def commands_page() -> str:
-    """Every command's help. Options that several commands share stand once, at the end."""
+    """Return every command's help. Options that several commands share stand once, at the end."""
     rows = {name: _rows(command) for name, command in npucc.commands.items()}
-    groups: dict[tuple[str, ...], list[Row]] = defaultdict(list)
+    groups: dict[tuple[str, ...], list[OptionRow]] = defaultdict(list)
     for row in dict.fromkeys(row for each in rows.values() for row in each):
         users = tuple(name for name in rows if row in rows[name])
         if len(users) >= _SHARED_FROM_COMMANDS:
@@ -48,13 +48,13 @@ def commands_page() -> str:
     return "\n".join(lines)
 
 
-def _rows(command: click.Command) -> list[Row]:
+def _rows(command: click.Command) -> list[OptionRow]:
     context = click.Context(command)
     options = (each for each in command.params if isinstance(each, click.Option))
     return [row for each in options if (row := each.get_help_record(context))]
 
 
-def _table(rows: Iterable[Row]) -> Iterator[str]:
+def _table(rows: Iterable[OptionRow]) -> Iterator[str]:
     cells = [
         [" ".join(cell.split()).replace("|", r"\|") for cell in (f"`{flags}`", meaning)]
         for flags, meaning in rows

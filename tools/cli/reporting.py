@@ -38,7 +38,7 @@ what_if_option = click.option(
 
 
 def report_options(row: str) -> Any:
-    """Gives the handler `destinations`. Its CSV has a line for each `row`."""
+    """Give the handler `destinations`. Its CSV has a line for each `row`."""
     options = stacked(
         json_option,
         click.option(

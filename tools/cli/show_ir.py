@@ -8,7 +8,7 @@ from npucc.tools.cli import options as shared
 from npucc.tools.run.options import Options
 
 if TYPE_CHECKING:
-    from npucc.compiler.pipeline import Program
+    from npucc.compiler.pipeline import IR
     from npucc.configs.schema import Config
     from npucc.ir.binary import Binary
 
@@ -78,7 +78,7 @@ def command(
         ir_output.write_program(path, program, config, examples, generic, color)
 
 
-def _text(program: "Program | Binary", config: "Config", pattern: str | None, generic: bool) -> str:
+def _text(program: "IR | Binary", config: "Config", pattern: str | None, generic: bool) -> str:
     from npucc.ir.assembly.disassemble import disassemble
     from npucc.ir.binary import Binary
     from npucc.ir.text.document import print_ir

@@ -21,7 +21,7 @@ class Panel:
 def bar_chart(
     title: str, rows: Sequence[str], series: Sequence[str], panels: Sequence[Panel]
 ) -> str:
-    """Panels side by side, each with its own scale from 0."""
+    """Draw panels side by side, each with its own scale from 0."""
     left = 2 * _MARGIN + _LETTER_WIDTH * min(max(map(len, rows)), _MAX_LETTERS)
     row_height = len(series) * _BAR + _GAP
     width, height = left + len(panels) * _PANEL_WIDTH, _TOP + len(rows) * row_height + _MARGIN

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 def events(counts: "Counts") -> dict[str, Any]:
-    """What costs energy, beside the bytes on the DRAM's bus."""
+    """Return what costs energy, beside the bytes on the DRAM's bus."""
     return {
         "macs": {dtype.label: macs for dtype, macs in counts.macs_by_dtype.items()},
         "vector_operations": counts.vector_operations,

@@ -35,7 +35,10 @@ _WORTH_A_WORD = 0.1  # of the time, or of the traffic
 
 
 def limit(report: Mapping[str, Any]) -> dict[str, Any]:
-    """The resource whose layers take the most time. It is read off the rest of the report."""
+    """Return the resource whose layers take the most time.
+
+    It is read off the rest of the report.
+    """
     cycles: Counter[str] = Counter()
     for layer in report["layers"]:
         cycles[layer["bound_by"]] += layer["cycles"]

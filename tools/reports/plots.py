@@ -9,7 +9,7 @@ from typing import ClassVar, Literal, NamedTuple
 TONES = ("blue", "orange", "green", "purple", "red", "teal")
 
 
-class Point(NamedTuple):
+class Marker(NamedTuple):
     x: float
     y: float
     label: str = ""
@@ -19,7 +19,7 @@ class Point(NamedTuple):
 class Series(NamedTuple):
     name: str  # empty for one that is not in the legend
     tone: str
-    points: Sequence[Point]
+    points: Sequence[Marker]
     style: Literal["dots", "faint", "line", "guide"] = "dots"
 
 

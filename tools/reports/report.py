@@ -60,7 +60,7 @@ class Report:
 
     @property
     def passed(self) -> bool:
-        """False if a check or a target failed."""
+        """Whether no check or target failed."""
         return self._kind.passed(self._data)
 
     @property

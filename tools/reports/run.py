@@ -106,7 +106,7 @@ def figures(counts: "Counts", config: Config) -> dict[str, Any]:
 
 
 def _peak_cycles(counts: "Counts", config: Config) -> float:
-    """What the MACs would take on one core with every PE at work."""
+    """Return what the MACs would take on one core with every PE at work."""
     elements = config.array.rows * config.array.cols * config.array.count
     return sum(
         macs / (elements * cycles.array_rate(config, dtype))
@@ -115,7 +115,7 @@ def _peak_cycles(counts: "Counts", config: Config) -> float:
 
 
 def _peak(counts: "Counts", config: Config) -> dict[str, float]:
-    """The roofline, for the program's mix of types."""
+    """Return the roofline, for the program's mix of types."""
     macs_per_cycle = config.cores * _ratio(counts.macs, _peak_cycles(counts, config))
     return {
         "macs_per_s": macs_per_cycle * config.clock_hz,

@@ -7,7 +7,7 @@ from typing import Any
 
 
 def flat(data: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """The leaves of nested dicts, under dotted keys."""
+    """Yield the leaves of nested dicts, under dotted keys."""
     for key, value in data.items():
         if isinstance(value, Mapping):
             yield from flat(value, f"{prefix}{key}.")
@@ -16,7 +16,7 @@ def flat(data: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]
 
 
 def csv_text(records: Iterable[Mapping[str, Any]]) -> str:
-    """A row for each record, and a column for each leaf that any of them has."""
+    """Write a row for each record, and a column for each leaf that any of them has."""
     rows = [{key: _cell(value) for key, value in flat(record)} for record in records]
     text = StringIO()
     headings = dict.fromkeys(key for row in rows for key in row)
@@ -27,7 +27,7 @@ def csv_text(records: Iterable[Mapping[str, Any]]) -> str:
 
 
 def _cell(value: object) -> object:
-    """No spreadsheet takes the result for a formula, or finds the end of a row in it."""
+    """Escape a value so that no spreadsheet takes it for a formula or for the end of a row."""
     if isinstance(value, list):
         value = " ".join(map(str, value))
     if not isinstance(value, str):

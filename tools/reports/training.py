@@ -46,7 +46,10 @@ def _totals(layers: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
 
 
 def _live_bytes(manifest: Manifest) -> list[int]:
-    """The DRAM in use during each layer. An update in place shares its address with its input."""
+    """Return the DRAM in use during each layer.
+
+    An update in place shares its address with its input.
+    """
     count = len(manifest.layers)
     changes = [0] * (count + 1)
     counted_until: dict[int, int] = {}  # by address

@@ -30,7 +30,7 @@ def read_arrays(
 def by_tensor(
     path: files.PathLike, stored: Mapping[str, np.ndarray], tensors: Sequence[Tensor], kind: str
 ) -> dict[str, np.ndarray]:
-    """A file's arrays, each under the name of the tensor that it is."""
+    """Return a file's arrays, each under the name of the tensor that it is."""
     names = {f"arr_{position}": tensor.name for position, tensor in enumerate(tensors)}
     names |= {tensor.name: tensor.name for tensor in tensors}
     is_bf16 = {tensor.name for tensor in tensors if tensor.dtype is DType.BF16}
@@ -72,7 +72,7 @@ def write_arrays(path: files.PathLike, arrays: Mapping[str, np.ndarray]) -> None
 
 
 def open_arrays(path: files.PathLike, limit_bytes: int | None = None) -> dict[str, np.ndarray]:
-    """Refuses a file that unpacks to more than `limit_bytes`, or than this computer can hold."""
+    """Read a `.npz` file, unless it unpacks to more than `limit_bytes` or the host's memory."""
     limit_bytes = limit_bytes or psutil.virtual_memory().total
     with files.os_errors("read", path), open(path, "rb") as file:
         try:

@@ -12,7 +12,7 @@ from npucc.compiler.graph_passes.schedule import ChooseSchedules
 from npucc.compiler.mapping import mapping_text, read_mapping
 from npucc.compiler.mimic.switches import enabled_switches
 from npucc.compiler.mimic.xla import with_heuristics
-from npucc.compiler.pipeline import Observer, Program, compile_graph
+from npucc.compiler.pipeline import IR, PassObserver, compile_graph
 from npucc.configs.schema import Config
 from npucc.errors import Error
 from npucc.ir.graph import Graph
@@ -38,13 +38,13 @@ def _measure(config: Config, graph: Graph) -> int:
         return simulate(System(config), [Job(Launch(binary))]).cycles
 
 
-def mapping_saver(path: files.PathLike | None) -> Observer | None:
+def mapping_saver(path: files.PathLike | None) -> PassObserver | None:
     """Give an observer that writes the schedules to `path` once they are chosen."""
     if path is None:
         return None
     is_saved = False
 
-    def save(done: Pass, program: Program) -> None:
+    def save(done: Pass, program: IR) -> None:
         nonlocal is_saved
         if isinstance(done, ChooseSchedules) and isinstance(program, Graph):
             files.write_text(path, mapping_text(program))

@@ -68,7 +68,7 @@ class Concern:
 
 @dataclass(frozen=True, kw_only=True)
 class ModelOptions(Concern):
-    """Which model is built, in which shapes and types."""
+    """The options that say which model is built, in which shapes and types."""
 
     batch: int | None = option("Batch size.", limits=(1, _MAX_SIZE))
     seq: int | None = option("Sequence length.", limits=(1, _MAX_SIZE))
@@ -197,7 +197,7 @@ class Caching(Concern):
 
 @dataclass(frozen=True, kw_only=True)
 class Options(Caching, Training, Parallelism, CompileOptions, ModelOptions):
-    """Every concern together. Code that needs only one of them asks for that one's type."""
+    """The options of every concern. Code that needs only one asks for that one's type."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -72,7 +72,7 @@ class Workload:
     def compile(
         self,
         chip: Config,
-        observe: pipeline.Observer | None = None,
+        observe: pipeline.PassObserver | None = None,
         choices: dict[Any, Any] | None = None,
     ) -> Program:
         """Compile for a system of such chips, showing `observe` what each pass makes.

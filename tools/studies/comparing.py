@@ -112,7 +112,7 @@ def _reduced(path: PathLike) -> tuple[ReportKind, list[Row], Mapping[str, Any]]:
 
 
 def _settings(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:
-    """All the plain ones; of the nested ones that both have, those that differ."""
+    """Pair all plain settings of two reports, and those nested ones that differ."""
     settings: dict[str, tuple[Any, Any]] = {}
     for key in sorted({*ours, *theirs}):
         values = ours.get(key), theirs.get(key)

@@ -53,7 +53,7 @@ def read_report(path: files.PathLike) -> dict[str, Any]:
 
 @contextmanager
 def using_report(path: files.PathLike) -> Iterator[None]:
-    """A field that is missing or of the wrong type becomes an error about the file."""
+    """Turn a field that is missing or of the wrong type into an error about the file."""
     try:
         yield
     except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:

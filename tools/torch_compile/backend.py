@@ -172,6 +172,6 @@ def _apart(tensor: Tensor) -> Tensor:
 
 
 def _module_path(path: str) -> str:
-    """`L['self']._modules['layers'][0].linear` as `layers.0.linear`."""
+    """Spell `L['self']._modules['layers'][0].linear` as `layers.0.linear`."""
     parts = re.findall(r"\w+", re.sub(r"^(getattr\()*[LG]\[('args'\]\[0|'\w+')\]", "", path))
     return ".".join(part for part in parts if part not in ("_modules", "_orig_mod"))

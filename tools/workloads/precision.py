@@ -56,7 +56,10 @@ def with_types(holder: T, types: Mapping[int, torch.dtype]) -> T:
 
 
 def export_int8(model: Model, has_values: bool) -> ExportedProgram:
-    """An fp32 model with its contractions in int8. Without values, the scales are arbitrary."""
+    """Export an fp32 model with its contractions in int8.
+
+    Without values, the scales are arbitrary.
+    """
     exported = export(model.module, model.inputs, model.kwargs, quantize.DECOMPOSITIONS)
     example = tree_leaves((model.inputs, dict(model.kwargs))) if has_values else None
     quantize.quantize(exported, example)
@@ -64,7 +67,7 @@ def export_int8(model: Model, has_values: bool) -> ExportedProgram:
 
 
 def refuse_unquantized(graph: Graph) -> None:
-    """An operator whose lowering multiplies floats by itself would not be int8."""
+    """Refuse an operator whose lowering multiplies floats by itself, and so would not be int8."""
     places = {
         str(op.location): None
         for op in graph.ops()

@@ -11,7 +11,7 @@ from npucc.tools.run.options import OptionNotTaken
 
 @dataclass(frozen=True)
 class Request:
-    """MODEL with its options."""
+    """A MODEL with its options."""
 
     spec: str
     options: Mapping[str, Any]

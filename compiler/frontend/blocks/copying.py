@@ -28,7 +28,7 @@ from npucc.compiler.frontend.blocks.markers import (
     block_call,
     block_input,
 )
-from npucc.compiler.frontend.blocks.shrinking import Earlier, Removed, Run, Source
+from npucc.compiler.frontend.blocks.shrinking import BlockRun, Earlier, Removed, Source
 from npucc.compiler.frontend.locations import ANNOTATION
 
 _NUMBER = re.compile(r"_\d+$")
@@ -74,7 +74,7 @@ def write_out(exported: ExportedProgram, removed: Removed) -> None:
 
 
 class _Writer:
-    def __init__(self, runs: Sequence[Run]) -> None:
+    def __init__(self, runs: Sequence[BlockRun]) -> None:
         self._graph, self._runs = Graph(), dict(enumerate(runs))
         self._copies: dict[Node, Any] = {}
         self._bodies: dict[int, list[Node]] = defaultdict(list)
@@ -128,7 +128,7 @@ class _Writer:
             self._graph.eliminate_dead_code()
         return self._graph
 
-    def _run(self, run: Run, listed: Sequence[Node]) -> list[Node]:
+    def _run(self, run: BlockRun, listed: Sequence[Node]) -> list[Node]:
         """Copy the body of each of a run's calls, and return the results that the node gives."""
         made: list[list[Node]] = []
 

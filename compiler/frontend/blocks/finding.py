@@ -40,7 +40,10 @@ def _children(path: str, module: nn.Module) -> Iterator[tuple[str, nn.Module]]:
 
 
 def _may_do_much(module: nn.Module) -> bool:
-    """A container has no `forward`, and one of PyTorch's own leaves is about one operator."""
+    """Say whether a module may be worth exporting only once.
+
+    A container has no `forward`, and one of PyTorch's own leaves is about one operator.
+    """
     kind = type(module)
     is_leaf = not module._modules and kind.__module__.startswith("torch.nn.")
     return kind.forward is not nn.Module.forward and not is_leaf

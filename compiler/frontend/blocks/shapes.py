@@ -51,7 +51,7 @@ class Layout(NamedTuple):
     requires_grad: bool  # last, since comparisons leave it out
 
 
-class Result(NamedTuple):
+class ReturnedTensor(NamedTuple):
     """A result describes one tensor that a call returns."""
 
     layout: Layout
@@ -67,7 +67,7 @@ class Call:
     work: int  # equal for calls that differ only in which tensors require gradients
     function: Callable[..., Any]
     arguments: Any  # positional and named, with a `_Hole` for each tensor
-    results: tuple[Result, ...]
+    results: tuple[ReturnedTensor, ...]
     nesting: Any  # of the results
     changed: tuple[int, ...]  # the numbers of the tensors that it writes to
 
@@ -148,7 +148,7 @@ class Calls:
             return None
         storages = [storage_of(tensor) for tensor in (*tensors, *leaves)]
         results = tuple(
-            Result(after[n], storages.index(storages[n]), any(leaf is t for t in tensors))
+            ReturnedTensor(after[n], storages.index(storages[n]), any(leaf is t for t in tensors))
             for n, leaf in enumerate(leaves, len(tensors))
         )
         is_nested = returned is not None and not nesting.is_leaf()

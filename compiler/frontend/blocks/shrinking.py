@@ -31,7 +31,7 @@ Source = str | int | Earlier
 
 
 @dataclass(frozen=True)
-class Run:
+class BlockRun:
     """A run is the calls that one `block_call` node stands for."""
 
     calls: Sequence[tuple[Site, Sequence[Source]]]
@@ -42,7 +42,7 @@ class Run:
 class Removed:
     """This is what must go back into the program once it is decomposed."""
 
-    runs: Sequence[Run]  # by the number that each `block_call` now has
+    runs: Sequence[BlockRun]  # by the number that each `block_call` now has
     inputs: Sequence[tuple[InputSpec, Node]]
     constants: Mapping[str, Any]  # the contents of those that are not in the state dict
     order: Mapping[str | None, int]  # the position that each parameter and buffer had
@@ -99,7 +99,7 @@ def _adjacent_calls(graph: Graph) -> Iterator[list[Node]]:
 
 def _merge(
     nodes: Sequence[Any], number: int, sites: Sequence[Site], paths: Mapping[Node, str]
-) -> Run:
+) -> BlockRun:
     """Replace adjacent calls by one node."""
     graph, inside = nodes[0].graph, set(nodes)
     items = {i: Earlier(n, i.args[1]) for n, node in enumerate(nodes) for i in node.users}
@@ -121,4 +121,4 @@ def _merge(
         for item in list(node.users):
             graph.erase_node(item)
         graph.erase_node(node)
-    return Run(calls, [items[item] for item in used])
+    return BlockRun(calls, [items[item] for item in used])

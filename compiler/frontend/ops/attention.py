@@ -7,7 +7,7 @@ import numpy as np
 
 from npucc.compiler.frontend.builder import Builder, Position, Unsupported, order_like
 from npucc.compiler.frontend.ops.contraction import product
-from npucc.compiler.frontend.ops.registry import Result, aten, lowers
+from npucc.compiler.frontend.ops.registry import ResultType, aten, lowers
 from npucc.compiler.frontend.scalars import Scalar, apply, select
 from npucc.ir.dtypes import DType
 from npucc.ir.scalar import Combiner
@@ -17,7 +17,7 @@ from npucc.ir.view import View
 @lowers(aten.scaled_dot_product_attention.default)
 def attention(
     b: Builder,
-    result: Result,
+    result: ResultType,
     query: View,
     key: View,
     value: View,
@@ -41,7 +41,7 @@ def attention(
 @lowers(aten._scaled_dot_product_flash_attention_for_cpu.default)
 def attention_for_training(
     b: Builder,
-    result: Result,
+    result: ResultType,
     query: View,
     key: View,
     value: View,
@@ -51,7 +51,7 @@ def attention_for_training(
     attn_mask: View | None,
     scale: float | None,
 ) -> tuple[View, View]:
-    """Also gives each query's log-sum-exp, from which the backward pass makes the weights again."""
+    """Compute attention, and each query's log-sum-exp, from which the backward pass starts."""
     if dropout:
         raise Unsupported("with dropout")
     output, peak, total = _attend(b, result, query, key, value, attn_mask, is_causal, scale, True)
@@ -64,7 +64,7 @@ def attention_for_training(
 
 @lowers(aten._scaled_dot_product_flash_attention_for_cpu_backward.default)
 def attention_gradients(
-    b: Builder, _: Result, *arguments: Any, attn_mask: View | None, scale: float | None
+    b: Builder, _: ResultType, *arguments: Any, attn_mask: View | None, scale: float | None
 ) -> list[View]:
     gradient, query, key, value, output, log_sums, _, is_causal = arguments
     originals, dtype, factor = (query, key, value), query.dtype, _factor(query, scale)
@@ -93,9 +93,15 @@ def attention_gradients(
 
 
 def _attend(
-    b: Builder, result: Result, query: View, key: View, value: View, mask: View | None, *rest: Any
+    b: Builder,
+    result: ResultType,
+    query: View,
+    key: View,
+    value: View,
+    mask: View | None,
+    *rest: Any,
 ) -> tuple[View, View, View]:
-    """The output; and each query's greatest score, and its sum of weights."""
+    """Return the output; and each query's greatest score, and its sum of weights."""
     is_causal, scale, may_share_heads = rest
     if may_share_heads:
         query, key, value, mask = _in_groups(query, key, value, mask)
@@ -107,7 +113,7 @@ def _attend(
 def _in_groups(
     query: View, key: View, value: View, mask: View | None
 ) -> tuple[View, View, View, View | None]:
-    """Query heads that share a key head get an axis of their own, over which the key broadcasts."""
+    """Give query heads that share a key head an axis of their own, for the key to broadcast on."""
     if key.shape[-3] != query.shape[-3]:
         head_axis, key_heads = query.rank - 3, key.shape[-3]
         if mask and mask.rank > 2:
@@ -139,7 +145,7 @@ def _masked(b: Builder, scores: View, factor: float, mask: View | None, is_causa
 def _weighted_mean(
     b: Builder, scores: View, value: View, query: View, may_be_empty: bool
 ) -> tuple[View, View, View]:
-    """softmax(scores) @ value, dividing last, where it costs least; and its peaks and totals."""
+    """Compute softmax(scores) @ value, dividing last, with its peaks and totals."""
     keys, inner = [scores.rank - 1], scores.dtype
     # PyTorch gives zeros for a query that may attend to no key.
     lowest = float(np.finfo(inner.numpy).min)

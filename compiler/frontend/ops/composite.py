@@ -75,7 +75,7 @@ def embedding_bag(
     has_last_offset: bool = False,
     padding_id: int = -1,
 ) -> tuple[Tensor | None, ...]:
-    """Rows are gathered and merged into their bags. A spare bag takes those in none."""
+    """Gather rows and merge them into their bags. A spare bag takes those in none."""
     count = len(offsets) - has_last_offset
     bags = bags_of(ids, offsets)
     targets = bags if padding_id < 0 else torch.where(ids == padding_id, count, bags)
@@ -101,7 +101,7 @@ def embedding_bag(
 
 
 def bags_of(ids: Tensor, offsets: Tensor) -> Tensor:
-    """The bag that each id is in."""
+    """Return the bag that each id is in."""
     ones = torch.ones_like(offsets, dtype=ids.dtype)
     return ids.new_zeros(len(ids) + 1).index_add(0, offsets, ones)[:-1].cumsum(0) - 1
 
@@ -209,7 +209,7 @@ def kthvalue(x: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> tuple[T
 
 @decomposes(aten.median.dim)
 def median(x: Tensor, dim: int, keepdim: bool = False) -> tuple[Tensor, ...]:
-    """The lower middle element, or the first NaN, which sorts just after the numbers."""
+    """Return the lower middle element, or the first NaN, which sorts just after the numbers."""
     length, numbers = x.shape[dim] if x.dim() else 1, (x == x).sum(dim, keepdim=True)
     return _at_rank(x, dim, torch.where(numbers < length, numbers, (length - 1) // 2), keepdim)
 

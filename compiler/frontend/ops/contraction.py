@@ -5,14 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from npucc.compiler.frontend.builder import Builder, at
-from npucc.compiler.frontend.ops.registry import Result, aten, lowers
+from npucc.compiler.frontend.ops.registry import ResultType, aten, lowers
 from npucc.compiler.frontend.scalars import Number, Scalar
 from npucc.ir.dtypes import DType
 from npucc.ir.view import View
 
 
 def product(b: Builder, lhs: View, rhs: View, order: Sequence[int] | None = None) -> View:
-    """lhs @ rhs over the last two axes, the others broadcast, in the accumulator type."""
+    """Compute lhs @ rhs over the last two axes, the others broadcast, in the accumulator type."""
     batch_shape = np.broadcast_shapes(lhs.shape[:-2], rhs.shape[:-2])
     batch = {f"b{axis}": size for axis, size in enumerate(batch_shape)}
     (m, k), n = lhs.shape[-2:], rhs.shape[-1]
@@ -50,19 +50,19 @@ def _vectors_as_matrices(b: Builder, lhs: View, rhs: View, shape: Sequence[int])
     aten.dot.default,
     aten._int_mm.default,
 )
-def matmul(b: Builder, result: Result, lhs: View, rhs: View) -> View:
+def matmul(b: Builder, result: ResultType, lhs: View, rhs: View) -> View:
     return b.cast(_vectors_as_matrices(b, lhs, rhs, result.shape), result.dtype)
 
 
 @lowers(aten.linear.default)
-def linear(b: Builder, result: Result, x: View, weight: View, bias: View | None) -> View:
+def linear(b: Builder, result: ResultType, x: View, weight: View, bias: View | None) -> View:
     transposed = weight.permute(range(weight.rank)[::-1])
     return with_bias(b, _vectors_as_matrices(b, x, transposed, result.shape), bias, result.dtype)
 
 
 @lowers(aten.addmm.default)
 def addmm(
-    b: Builder, result: Result, bias: View, lhs: View, rhs: View, *, beta: Number, alpha: Number
+    b: Builder, result: ResultType, bias: View, lhs: View, rhs: View, *, beta: Number, alpha: Number
 ) -> View:
     def scaled_sum(total: Scalar, bias: Scalar) -> Scalar:
         total = total if alpha == 1 else total * alpha

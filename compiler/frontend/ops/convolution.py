@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from itertools import product
 from math import gcd
 
-from npucc.compiler.frontend.builder import Builder, Part, at
+from npucc.compiler.frontend.builder import Builder, Region, at
 from npucc.compiler.frontend.ops.contraction import with_bias
-from npucc.compiler.frontend.ops.registry import Result, aten, lowers, per_axis
+from npucc.compiler.frontend.ops.registry import ResultType, aten, lowers, per_axis
 from npucc.ir.affine import Affine
 from npucc.ir.view import View
 
@@ -18,7 +18,7 @@ _PLACES, _TAPS = "dhw", "qrs"
 def window_loops(
     sizes: Ints, taps: Ints, stride: Ints, padding: Ints, dilation: Ints
 ) -> tuple[dict[str, int], dict[str, int], list[Affine]]:
-    """For a window that slides: the output's loops, the taps' loops, the input's coordinates."""
+    """Return a sliding window's output loops, tap loops and input coordinates."""
     rank = len(sizes)
     places = dict(zip(_PLACES[-rank:], sizes, strict=True))
     window = dict(zip(_TAPS[-rank:], per_axis(taps, rank), strict=True))
@@ -35,7 +35,7 @@ def _channels_last(rank: int) -> list[int]:
 
 
 def per_channel(b: Builder, values: View | None, rank: int) -> View | None:
-    """One value for each channel, to broadcast over a tensor whose second axis is channels."""
+    """Return one value for each channel, to broadcast along a tensor's second axis."""
     return values and b.reshape(values, (values.size, *[1] * (rank - 2)))
 
 
@@ -46,7 +46,7 @@ def grouped(loop: str, size: int) -> Affine:
 @lowers(aten.convolution.default)
 def convolution(
     b: Builder,
-    result: Result,
+    result: ResultType,
     x: View,
     weight: View,
     bias: View | None,
@@ -74,7 +74,7 @@ def convolution(
 
 @dataclass(frozen=True)
 class Phase:
-    """Along one axis, the outputs of a transposed convolution that the same taps reach."""
+    """The outputs of a transposed convolution that the same taps reach along one axis."""
 
     outputs: range
     loops: dict[str, int]
@@ -106,7 +106,7 @@ def stride_phases(
 
 def transposed_convolution(
     b: Builder,
-    result: Result,
+    result: ResultType,
     x: View,
     weight: View,
     bias: View | None,
@@ -115,7 +115,7 @@ def transposed_convolution(
     dilation: Ints,
     groups: int,
 ) -> View:
-    """One plain convolution for each phase of the stride, so that no inserted zero is multiplied.
+    """Run a plain convolution for each phase of the stride, so that no inserted zero is multiplied.
 
     This is also a convolution's gradient with respect to its input.
     """
@@ -124,7 +124,7 @@ def transposed_convolution(
     geometry = (per_axis(each, rank) for each in (stride, padding, dilation))
     axes = map(stride_phases, range(-rank, 0), sizes, weight.shape[2:], *geometry)
 
-    def part(phases: Sequence[Phase]) -> Part:
+    def part(phases: Sequence[Phase]) -> Region:
         shape = (batch, channels, *(len(phase.outputs) for phase in phases))
         loops = {loop: extent for phase in phases for loop, extent in phase.loops.items()}
         output = b.new(shape, x.dtype.accumulator, _channels_last(x.rank))

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from npucc.compiler.frontend.builder import Builder, Part, Unsupported, at, axis_loops, order_like
+from npucc.compiler.frontend.builder import Builder, Region, Unsupported, at, axis_loops, order_like
 from npucc.compiler.frontend.ops.composite import bags_of
 from npucc.compiler.frontend.ops.convolution import (
     Phase,
@@ -20,7 +20,7 @@ from npucc.compiler.frontend.ops.convolution import (
     window_loops,
 )
 from npucc.compiler.frontend.ops.pooling import window_average
-from npucc.compiler.frontend.ops.registry import Result, aten, decomposes, lowers, per_axis
+from npucc.compiler.frontend.ops.registry import ResultType, aten, decomposes, lowers, per_axis
 from npucc.compiler.frontend.scalars import Scalar, apply, select
 from npucc.ir.affine import Affine
 from npucc.ir.scalar import Combiner
@@ -32,10 +32,10 @@ _MEAN = 1  # as ATen numbers the reductions of a loss
 
 @lowers(aten.convolution_backward.default)
 def convolution_gradients(
-    b: Builder, _: Result | None, gradient: View, x: View, weight: View, *settings: Any
+    b: Builder, _: ResultType | None, gradient: View, x: View, weight: View, *settings: Any
 ) -> list[View | None]:
     _, *geometry, is_transposed, _, groups, wanted = settings
-    like_x, of_x, of_weight, of_bias = Result(x.shape, x.dtype), None, None, None
+    like_x, of_x, of_weight, of_bias = ResultType(x.shape, x.dtype), None, None, None
     if wanted[0] and is_transposed:
         of_x = convolution(b, like_x, gradient, weight, None, *geometry, False, [0], groups)  # type: ignore[call-arg]
     elif wanted[0]:
@@ -51,7 +51,7 @@ def convolution_gradients(
 def _weight_gradient(
     b: Builder, small: View, large: View, weight: View, groups: int, *geometry: Ints
 ) -> View:
-    """The convolution's own loops, summed over places. `small` has one element for each window."""
+    """Sum the convolution's own loops over places. `small` has one element for each window."""
     batch, channels, *sizes = small.shape
     places, taps, coords = window_loops(sizes, weight.shape[2:], *geometry)
     inputs, outputs = weight.shape[1], channels // groups
@@ -76,9 +76,9 @@ def _as_parameter(b: Builder, sums: View, like: View) -> View:
 
 @lowers(aten.native_batch_norm_backward.default)
 def batch_norm_gradients(
-    b: Builder, _: Result | None, gradient: View, x: View, weight: View | None, *rest: Any
+    b: Builder, _: ResultType | None, gradient: View, x: View, weight: View | None, *rest: Any
 ) -> list[View | None]:
-    """Two passes: the sums that are also the parameters' gradients, then the input's gradient."""
+    """Compute the sums that are also the parameters' gradients, and then the input's gradient."""
     running_mean, running_variance, mean, inverse_std, is_training, eps, wanted = rest
     if not is_training:
         mean, inner = running_mean, x.dtype.compute
@@ -107,14 +107,14 @@ def batch_norm_gradients(
 def _from_windows(
     b: Builder, gradient: View, x: View, peaks: View | None, rank: int, *geometry: Ints
 ) -> View:
-    """For each element of `x`, the sum over the windows that cover it, or that peak at it.
+    """Return, for each element of `x`, the sum over the windows that cover it, or that peak at it.
 
     It gathers, one phase of the stride at a time, so no address depends on the data.
     """
     leading, plane, order = axis_loops(x.shape[:-rank]), x.shape[-rank:], order_like(x)
     axes = map(stride_phases, range(-rank, 0), plane, *(per_axis(g, rank) for g in geometry))
 
-    def part(phases: Sequence[Phase]) -> Part:
+    def part(phases: Sequence[Phase]) -> Region:
         shape = (*x.shape[:-rank], *(len(phase.outputs) for phase in phases))
         loops = {loop: extent for phase in phases for loop, extent in phase.loops.items()}
         window: list[Affine | str] = [*leading, *(phase.source for phase in phases)]
@@ -139,12 +139,12 @@ def _from_windows(
 
 def pooling_gradients(rank: int, of_maximum: Any, of_average: Any) -> None:
     @lowers(of_maximum)
-    def maximum(b: Builder, _: Result, gradient: View, x: View, *settings: Any) -> View:
+    def maximum(b: Builder, _: ResultType, gradient: View, x: View, *settings: Any) -> View:
         size, stride, padding, dilation, _, peaks = settings
         return _from_windows(b, gradient, x, peaks, rank, size, stride or size, padding, dilation)
 
     @lowers(of_average)
-    def average(b: Builder, _: Result, gradient: View, x: View, *settings: Any) -> View:
+    def average(b: Builder, _: ResultType, gradient: View, x: View, *settings: Any) -> View:
         size, stride, padding = settings[:3]
         shares = window_average(b, gradient, x.shape, x.dtype.compute, rank, *settings)
         return _from_windows(b, shares, x, None, rank, size, stride or size, padding, [1])
@@ -199,7 +199,7 @@ def likelihood_gradient(gradient: Tensor, x: Tensor, labels: Tensor, *rest: Any)
 
 @decomposes(aten._embedding_bag_backward.default)
 def embedding_bag_gradient(gradient: Tensor, ids: Tensor, offsets: Tensor, *rest: Any) -> Tensor:
-    """Each id's row gets the gradient of its bag."""
+    """Give each id's row the gradient of its bag."""
     _, sizes, _, rows, scales_gradients, mode, is_sparse, weights, *padding_id = rest
     if mode == 2 or scales_gradients or is_sparse:
         raise Unsupported("with mode='max', scale_grad_by_freq or sparse")

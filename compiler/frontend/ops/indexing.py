@@ -7,7 +7,7 @@ from math import gcd, prod
 import numpy as np
 
 from npucc.compiler.frontend.builder import Builder, Position, Unsupported, at, axis_loops
-from npucc.compiler.frontend.ops.registry import Result, aten, axis_of, lowers
+from npucc.compiler.frontend.ops.registry import ResultType, aten, axis_of, lowers
 from npucc.compiler.frontend.scalars import Number, Scalar, select
 from npucc.ir.dtypes import DType
 from npucc.ir.graph import Access, Lookup
@@ -31,7 +31,8 @@ def at_least_1d(view: View) -> View:
 
 @dataclass(frozen=True)
 class Picks:
-    """Elements of a table, chosen by index tensors along some axes and by position along the rest.
+    """The elements of a table that index tensors choose along some axes, and positions along the
+    rest.
 
     Each index tensor has the shape of what is picked, which it may reach by broadcasting.
     """
@@ -43,14 +44,14 @@ class Picks:
 
     @staticmethod
     def along(table: View, axis: int, indices: View) -> "Picks":
-        """table[i0, ..., indices[i0, i1, ...], ...]"""
+        """Pick table[i0, ..., indices[i0, i1, ...], ...]."""
         indices = at_least_1d(indices)
         follows = {other: other for other in range(table.rank) if other != axis}
         return Picks(indices.shape, {axis: indices}, follows)
 
     @staticmethod
     def slices(b: Builder, table: View, axis: int, indices: View) -> "Picks":
-        """table[..., indices, ...], for a list of indices."""
+        """Pick table[..., indices, ...], for a list of indices."""
         shape = at_least_1d(table).shape
         column = b.reshape(indices, (indices.size, *[1] * (len(shape) - axis - 1)))
         return Picks.along(
@@ -59,7 +60,7 @@ class Picks:
 
     @staticmethod
     def advanced(table: View, indices: Sequence[View | None]) -> "Picks":
-        """table[indices[0], indices[1], ...], by numpy's rules."""
+        """Pick table[indices[0], indices[1], ...], by numpy's rules."""
         given = {axis: index for axis, index in enumerate(indices) if index is not None}
         if any(index.dtype in (DType.BOOL, DType.U8) for index in given.values()):
             raise Unsupported("with a mask as an index")
@@ -84,7 +85,7 @@ class Picks:
         return replace(access, lookup=Lookup(at(indices, loops), stride, limit))
 
     def _flat_indices(self, b: Builder, table: View) -> tuple[View, int, int]:
-        """One index tensor for all axes, with its stride and limit."""
+        """Return one index tensor for all axes, with its stride and limit."""
         sizes = [table.shape[axis] for axis in self.indices]
         strides = [table.strides[axis] for axis in self.indices]
         if len(sizes) == 1 and not self.wraps:
@@ -107,7 +108,10 @@ class Picks:
         return indices, unit, 1 + sum(w * (n - 1) for w, n in zip(weights, sizes, strict=True))
 
     def as_view(self, b: Builder, table: View) -> View | None:
-        """Indices that are ranges, as in the masks of transformers, need no gather."""
+        """Express the picks as a view, if they allow it.
+
+        Indices that are ranges, as in the masks of transformers, need no gather.
+        """
         offset, strides = table.offset, [0] * len(self.shape)
         for axis, followed in self.follows.items():
             strides[followed] = table.strides[axis]
@@ -161,12 +165,15 @@ class Picks:
         return count > 1
 
     def spread(self, b: Builder, number: View | Number, dtype: DType) -> View:
-        """One number for every picked element."""
+        """Return one number for every picked element."""
         return b.pointwise(lambda x: x, number, dtype=dtype).expand(self.shape)
 
 
 def _from_the_end(index: Scalar, size: int) -> Scalar:
-    """An index that is out of range stays as it is, for the error to name it."""
+    """Let negative indices count from the end.
+
+    An index that is out of range stays as it is, for the error to name it.
+    """
     return select((index < 0) & (index >= -size), index + size, index)
 
 
@@ -178,15 +185,23 @@ def _without_broadcast(view: View) -> View:
 
 
 @lowers(aten.embedding.default)
-def embedding(b: Builder, result: Result, table: View, ids: View, *for_gradients: object) -> View:
+def embedding(
+    b: Builder, result: ResultType, table: View, ids: View, *for_gradients: object
+) -> View:
     return replace(Picks.advanced(table, [ids]), wraps=False).read(b, table)
 
 
 @lowers(aten.embedding_dense_backward.default)
 def embedding_gradient(
-    b: Builder, result: Result, gradient: View, ids: View, rows: int, padding_id: int, scales: bool
+    b: Builder,
+    result: ResultType,
+    gradient: View,
+    ids: View,
+    rows: int,
+    padding_id: int,
+    scales: bool,
 ) -> View:
-    """One scatter by the ids themselves, which can share the forward pass's one-hot matrix."""
+    """Scatter by the ids themselves, which can share the forward pass's one-hot matrix."""
     inner = gradient.dtype.compute
     zeros, shares = b.full(result.shape, 0, inner), b.cast(gradient, inner)
     picks = replace(Picks.advanced(zeros, [ids]), wraps=False)
@@ -205,13 +220,13 @@ def embedding_gradient(
 
 
 @lowers(aten.index_select.default)
-def index_select(b: Builder, result: Result, x: View, dim: int, indices: View) -> View:
+def index_select(b: Builder, result: ResultType, x: View, dim: int, indices: View) -> View:
     return b.reshape(Picks.slices(b, x, axis_of(dim, x.rank), indices).read(b, x), result.shape)
 
 
 @lowers(aten.gather.default)
 def gather(
-    b: Builder, result: Result, x: View, dim: int, indices: View, *, sparse_grad: bool
+    b: Builder, result: ResultType, x: View, dim: int, indices: View, *, sparse_grad: bool
 ) -> View:
     if indices.size == 0:
         return b.full(result.shape, 0, result.dtype)
@@ -219,14 +234,19 @@ def gather(
 
 
 @lowers(aten.index.Tensor, aten._unsafe_index.Tensor)
-def index(b: Builder, result: Result, x: View, indices: Sequence[View | None]) -> View:
+def index(b: Builder, result: ResultType, x: View, indices: Sequence[View | None]) -> View:
     picks = Picks.advanced(x, indices)
     return picks.as_view(b, x) or picks.read(b, x)
 
 
 @lowers(aten.index_put.default, aten._unsafe_index_put.default)
 def index_put(
-    b: Builder, result: Result, x: View, indices: Sequence[View | None], values: View, adds: bool
+    b: Builder,
+    result: ResultType,
+    x: View,
+    indices: Sequence[View | None],
+    values: View,
+    adds: bool,
 ) -> View:
     given = [(axis, index) for axis, index in enumerate(indices) if index is not None]
     if len(given) == 1 and given[0][1].dtype is DType.BOOL:
@@ -238,7 +258,7 @@ def index_put(
 
 
 def _put_by_mask(b: Builder, x: View, axis: int, mask: View, values: View, adds: bool) -> View:
-    """x[..., mask, ...] = values, where all chosen places get the same values."""
+    """Lower x[..., mask, ...] = values, where all chosen places get the same values."""
     after = x.rank - axis - mask.rank
     if values.rank > after:
         here = values.rank - after - 1
@@ -256,7 +276,7 @@ def _put_by_mask(b: Builder, x: View, axis: int, mask: View, values: View, adds:
 @lowers(aten.scatter.src, aten.scatter.value, aten.scatter.reduce, aten.scatter.value_reduce)
 def scatter(
     b: Builder,
-    result: Result,
+    result: ResultType,
     x: View,
     dim: int,
     indices: View,
@@ -270,13 +290,15 @@ def scatter(
 
 
 @lowers(aten.scatter_add.default)
-def scatter_add(b: Builder, result: Result, x: View, dim: int, indices: View, source: View) -> View:
+def scatter_add(
+    b: Builder, result: ResultType, x: View, dim: int, indices: View, source: View
+) -> View:
     return scatter(b, result, x, dim, indices, source, reduce="add")
 
 
 @lowers(aten.index_add.default)
 def index_add(
-    b: Builder, result: Result, x: View, dim: int, indices: View, source: View, *, alpha: Number
+    b: Builder, result: ResultType, x: View, dim: int, indices: View, source: View, *, alpha: Number
 ) -> View:
     if alpha != 1:
         source = b.pointwise(lambda element: element * alpha, source, dtype=source.dtype)
@@ -285,21 +307,23 @@ def index_add(
 
 
 @lowers(aten.index_copy.default)
-def index_copy(b: Builder, result: Result, x: View, dim: int, indices: View, source: View) -> View:
+def index_copy(
+    b: Builder, result: ResultType, x: View, dim: int, indices: View, source: View
+) -> View:
     return Picks.slices(b, x, axis_of(dim, x.rank), indices).write(b, x, at_least_1d(source), None)
 
 
 @lowers(aten.index_fill.int_Scalar, aten.index_fill.int_Tensor)
 def index_fill(
-    b: Builder, result: Result, x: View, dim: int, indices: View, value: View | Number
+    b: Builder, result: ResultType, x: View, dim: int, indices: View, value: View | Number
 ) -> View:
     picks = replace(Picks.slices(b, x, axis_of(dim, x.rank), indices), wraps=True)
     return picks.write(b, x, picks.spread(b, value, x.dtype), None)
 
 
 @lowers(aten.one_hot.default)
-def one_hot(b: Builder, result: Result, ids: View, classes: int) -> View:
-    """A scatter, not a comparison, so that an id out of range is an error."""
+def one_hot(b: Builder, result: ResultType, ids: View, classes: int) -> View:
+    """Make one-hot rows by a scatter, so that an id out of range is an error."""
     zeros = b.full(result.shape, 0, result.dtype)
     return scatter(b, result, zeros, -1, ids.unsqueeze(ids.rank), 1)
 
@@ -307,7 +331,7 @@ def one_hot(b: Builder, result: Result, ids: View, classes: int) -> View:
 @lowers(aten.scatter_reduce.two)
 def scatter_reduce(
     b: Builder,
-    result: Result,
+    result: ResultType,
     x: View,
     dim: int,
     indices: View,
@@ -323,7 +347,7 @@ def scatter_reduce(
 @lowers(aten.index_reduce.default)
 def index_reduce(
     b: Builder,
-    result: Result,
+    result: ResultType,
     x: View,
     dim: int,
     indices: View,

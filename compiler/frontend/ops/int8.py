@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from npucc.compiler.frontend.builder import Builder
-from npucc.compiler.frontend.ops.registry import LOWERINGS, Result, aten, lowers, own_operator
+from npucc.compiler.frontend.ops.registry import LOWERINGS, ResultType, aten, lowers, own_operator
 from npucc.compiler.frontend.scalars import Scalar, apply
 from npucc.ir.dtypes import DType
 from npucc.ir.scalar import Combiner
@@ -32,7 +32,7 @@ def _wrapped(sums: Tensor) -> Tensor:
 
 @own_operator("(float scale, Device device) -> Tensor")
 def stored_scale(scale: float, device: torch.device) -> Tensor:
-    """A scale that lies among the weights, so that equal layers still share one kernel."""
+    """Return a scale that lies among the weights, so that equal layers still share one kernel."""
     return torch.full((), scale, dtype=torch.float32, device=device)
 
 
@@ -43,7 +43,7 @@ def quantize(x: Tensor, inverse_scale: Tensor) -> Tensor:
 
 @own_operator("(Tensor weight, int[] axes) -> (Tensor, Tensor)")
 def quantize_channels(weight: Tensor, axes: list[int]) -> tuple[Tensor, Tensor]:
-    """The integers and their scales, which have size 1 along `axes`."""
+    """Return the integers and their scales, which have size 1 along `axes`."""
     scale = weight.abs().amax(axes, keepdim=True).clamp(min=SMALLEST_PEAK) / LIMIT
     return (weight / scale).round().to(torch.int8), scale
 
@@ -62,12 +62,12 @@ def int8_convolution(x: Tensor, weight: Tensor, *window: Any) -> Tensor:
 
 
 @lowers(stored_scale)
-def _stored_scale(b: Builder, result: Result, scale: float, device: torch.device) -> View:
+def _stored_scale(b: Builder, result: ResultType, scale: float, device: torch.device) -> View:
     return b.constant((), DType.F32, lambda: np.asarray(scale, np.float32))
 
 
 @lowers(quantize)
-def _quantize(b: Builder, result: Result, x: View, inverse_scale: View) -> View:
+def _quantize(b: Builder, result: ResultType, x: View, inverse_scale: View) -> View:
     def integer(x: Scalar, inverse_scale: Scalar) -> Scalar:
         return apply("min", apply("max", apply("round", x * inverse_scale), -LIMIT), LIMIT)
 
@@ -76,7 +76,7 @@ def _quantize(b: Builder, result: Result, x: View, inverse_scale: View) -> View:
 
 @lowers(quantize_channels)
 def _quantize_channels(
-    b: Builder, result: Result, weight: View, axes: Sequence[int]
+    b: Builder, result: ResultType, weight: View, axes: Sequence[int]
 ) -> tuple[View, View]:
     peak = b.reduce(Combiner.MAX, lambda w: apply("abs", w), weight, axes=axes, dtype=DType.F32)
     scale = b.pointwise(lambda p: apply("max", p, SMALLEST_PEAK) / LIMIT, peak, dtype=DType.F32)
@@ -84,18 +84,18 @@ def _quantize_channels(
 
 
 @lowers(int8_matmul)
-def _int8_matmul(b: Builder, result: Result, lhs: View, rhs: View) -> View:
+def _int8_matmul(b: Builder, result: ResultType, lhs: View, rhs: View) -> View:
     return LOWERINGS[aten.matmul.default](b, result, lhs, rhs)
 
 
 @lowers(int8_convolution)
-def _int8_convolution(b: Builder, result: Result, x: View, weight: View, *window: Any) -> View:
+def _int8_convolution(b: Builder, result: ResultType, x: View, weight: View, *window: Any) -> View:
     return LOWERINGS[aten.convolution.default](b, result, x, weight, None, *window)
 
 
 @own_operator("(Tensor codes, Tensor scales, int bits) -> Tensor")
 def expand_groups(codes: Tensor, scales: Tensor, bits: int) -> Tensor:
-    """Weights from int8 `codes` (..., groups, bytes) and `scales` (..., groups).
+    """Expand int8 `codes` (..., groups, bytes) and `scales` (..., groups) into weights.
 
     With 4 bits, the low halves of a group's bytes come first, then the high halves.
     """
@@ -105,7 +105,7 @@ def expand_groups(codes: Tensor, scales: Tensor, bits: int) -> Tensor:
 
 
 @lowers(expand_groups)
-def _expand_groups(b: Builder, result: Result, codes: View, scales: View, bits: int) -> View:
+def _expand_groups(b: Builder, result: ResultType, codes: View, scales: View, bits: int) -> View:
     def weight(code: Scalar, scale: Scalar, shift: Scalar | None) -> Scalar:
         if shift is not None:
             code = apply("shr", apply("shl", code, shift), 4)

@@ -6,12 +6,12 @@ from itertools import accumulate
 from typing import Any
 
 from npucc.compiler.frontend.builder import Builder, Unsupported
-from npucc.compiler.frontend.ops.registry import Result, aten, axes_of, axis_of, lowers
+from npucc.compiler.frontend.ops.registry import ResultType, aten, axes_of, axis_of, lowers
 from npucc.ir.view import View, memory_order
 
 
 @lowers(aten.clone.default, aten.alias.default, aten.detach.default, aten.lift_fresh_copy.default)
-def same(b: Builder, result: Result, x: View) -> View:
+def same(b: Builder, result: ResultType, x: View) -> View:
     return x
 
 
@@ -28,23 +28,23 @@ def checked_by_export(b: Builder, result: None, *arguments: object) -> None:
     aten.squeeze.dim,
     aten.squeeze.dims,
 )
-def reshape(b: Builder, result: Result, x: View, _: object) -> View:
+def reshape(b: Builder, result: ResultType, x: View, _: object) -> View:
     return b.reshape(x, result.shape)
 
 
 @lowers(aten.permute.default, aten.permute_copy.default)
-def permute(b: Builder, result: Result, x: View, dims: Sequence[int]) -> View:
+def permute(b: Builder, result: ResultType, x: View, dims: Sequence[int]) -> View:
     return x.permute([axis_of(dim, x.rank) for dim in dims])
 
 
 @lowers(aten.expand.default)
-def expand(b: Builder, result: Result, x: View, size: object) -> View:
+def expand(b: Builder, result: ResultType, x: View, size: object) -> View:
     return x.expand(result.shape)
 
 
 @lowers(aten.slice.Tensor)
 def slice_(
-    b: Builder, result: Result, x: View, dim: int, start: int | None, end: int | None, step: int
+    b: Builder, result: ResultType, x: View, dim: int, start: int | None, end: int | None, step: int
 ) -> View:
     axis = axis_of(dim, x.rank)
     positions = range(x.shape[axis])[start:end:step]
@@ -52,33 +52,33 @@ def slice_(
 
 
 @lowers(aten.select.int)
-def select(b: Builder, result: Result, x: View, dim: int, index: int) -> View:
+def select(b: Builder, result: ResultType, x: View, dim: int, index: int) -> View:
     axis = axis_of(dim, x.rank)
     return x.select(axis, index % x.shape[axis])
 
 
 @lowers(aten.split_with_sizes.default)
-def split(b: Builder, result: Result, x: View, sizes: Sequence[int], dim: int) -> list[View]:
+def split(b: Builder, result: ResultType, x: View, sizes: Sequence[int], dim: int) -> list[View]:
     starts = accumulate(sizes, initial=0)
     return [x.slice(axis_of(dim, x.rank), *part) for part in zip(starts, sizes, strict=False)]
 
 
 @lowers(aten.flip.default)
-def flip(b: Builder, result: Result, x: View, dims: Sequence[int]) -> View:
+def flip(b: Builder, result: ResultType, x: View, dims: Sequence[int]) -> View:
     for axis in axes_of(dims, x.rank) if dims else ():
         x = x.slice(axis, x.shape[axis] - 1, x.shape[axis], -1)
     return x
 
 
 @lowers(aten.cat.default)
-def cat(b: Builder, result: Result, tensors: Sequence[View], dim: int) -> View:
+def cat(b: Builder, result: ResultType, tensors: Sequence[View], dim: int) -> View:
     if parts := [tensor for tensor in tensors if tensor.size]:
         return b.joined(parts, axis_of(dim, len(result.shape)), result.dtype)
     return b.full(result.shape, 0, result.dtype)
 
 
 @lowers(aten.repeat.default)
-def repeat(b: Builder, result: Result, x: View, counts: Sequence[int]) -> View:
+def repeat(b: Builder, result: ResultType, x: View, counts: Sequence[int]) -> View:
     x = x.expand((*[1] * (len(counts) - x.rank), *x.shape))
     shape = [size for pair in zip(counts, x.shape, strict=True) for size in pair]
     for axis in range(0, len(shape), 2):
@@ -87,7 +87,7 @@ def repeat(b: Builder, result: Result, x: View, counts: Sequence[int]) -> View:
 
 
 @lowers(aten.unfold.default)
-def unfold(b: Builder, result: Result, x: View, dim: int, size: int, step: int) -> View:
+def unfold(b: Builder, result: ResultType, x: View, dim: int, size: int, step: int) -> View:
     axis, strides = axis_of(dim, x.rank), list(x.strides)
     if not strides:
         return x.expand(result.shape)
@@ -97,7 +97,7 @@ def unfold(b: Builder, result: Result, x: View, dim: int, size: int, step: int) 
 
 
 @lowers(aten.diagonal.default)
-def diagonal(b: Builder, result: Result, x: View, offset: int, dim1: int, dim2: int) -> View:
+def diagonal(b: Builder, result: ResultType, x: View, offset: int, dim1: int, dim2: int) -> View:
     down, across = axis_of(dim1, x.rank), axis_of(dim2, x.rank)
     x = x.permute([*(axis for axis in range(x.rank) if axis not in (down, across)), down, across])
     rows, columns = x.shape[-2] - max(-offset, 0), x.shape[-1] - max(offset, 0)
@@ -107,22 +107,29 @@ def diagonal(b: Builder, result: Result, x: View, offset: int, dim1: int, dim2: 
 
 
 @lowers(aten.as_strided.default, aten.as_strided_copy.default)
-def strided(b: Builder, result: Result, x: View, *where: Any) -> View:
+def strided(b: Builder, result: ResultType, x: View, *where: Any) -> View:
     flat, _, part = _as_stored(b, result, x, *where)
     return part(flat)
 
 
 @lowers(aten.as_strided_scatter.default)
-def strided_scatter(b: Builder, result: Result, x: View, source: View, *where: Any) -> View:
+def strided_scatter(b: Builder, result: ResultType, x: View, source: View, *where: Any) -> View:
     flat, order, part = _as_stored(b, result, x, *where)
     stored = b.reshape(b.replace_part(flat, part, source), x.permute(order).shape)
     return stored.permute([order.index(axis) for axis in range(x.rank)])
 
 
 def _as_stored(
-    b: Builder, result: Result, x: View, size: Sequence[int], strides: Sequence[int], at: int | None
+    b: Builder,
+    result: ResultType,
+    x: View,
+    size: Sequence[int],
+    strides: Sequence[int],
+    at: int | None,
 ) -> tuple[View, Sequence[int], Callable[[View], View]]:
-    """`x` as one axis in PyTorch's memory order, that order, and the part that the strides pick."""
+    """Return `x` as one axis in PyTorch's memory order, that order, and the part that the strides
+    pick.
+    """
     example = result.arguments[0]
     order = memory_order(example.stride())
     start = 0 if at is None else at - example.storage_offset()
@@ -144,7 +151,7 @@ def replacement(part: Callable[..., View], operator: Any) -> None:
     """Register an operator that gives its tensor with the view `part` of it replaced."""
 
     @lowers(operator)
-    def lowering(b: Builder, result: Result, x: View, source: View, *where: Any) -> View:
+    def lowering(b: Builder, result: ResultType, x: View, source: View, *where: Any) -> View:
         return b.replace_part(x, lambda whole: part(b, result, whole, *where), source)
 
 

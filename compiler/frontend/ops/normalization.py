@@ -6,7 +6,7 @@ from typing import Any
 from npucc.compiler.frontend.builder import Builder
 from npucc.compiler.frontend.ops.convolution import per_channel
 from npucc.compiler.frontend.ops.reduction import spread_of
-from npucc.compiler.frontend.ops.registry import Result, aten, axes_of, lowers
+from npucc.compiler.frontend.ops.registry import ResultType, aten, axes_of, lowers
 from npucc.compiler.frontend.scalars import Scalar, apply
 from npucc.ir.scalar import Combiner
 from npucc.ir.view import View
@@ -18,7 +18,7 @@ def _affine(x: Scalar, scale: Scalar | None, shift: Scalar | None) -> Scalar:
 
 
 @lowers(aten._softmax.default)
-def softmax(b: Builder, result: Result, x: View, dim: int, half_to_float: bool) -> View:
+def softmax(b: Builder, result: ResultType, x: View, dim: int, half_to_float: bool) -> View:
     axes, inner = axes_of(dim, x.rank), result.dtype.compute
     peak = b.reduce(Combiner.MAX, lambda x: x, x, axes=axes, dtype=inner)
     powers = b.pointwise(lambda x, peak: apply("exp", x - peak), x, peak, dtype=inner)
@@ -28,7 +28,7 @@ def softmax(b: Builder, result: Result, x: View, dim: int, half_to_float: bool) 
 
 
 @lowers(aten._log_softmax.default)
-def log_softmax(b: Builder, result: Result, x: View, dim: int, half_to_float: bool) -> View:
+def log_softmax(b: Builder, result: ResultType, x: View, dim: int, half_to_float: bool) -> View:
     axes, inner = axes_of(dim, x.rank), result.dtype.compute
     peak = b.reduce(Combiner.MAX, lambda x: x, x, axes=axes, dtype=inner)
     total = b.reduce(
@@ -39,7 +39,7 @@ def log_softmax(b: Builder, result: Result, x: View, dim: int, half_to_float: bo
 
 
 def moments(b: Builder, x: View, axes: Sequence[int], eps: float) -> tuple[View, View]:
-    """The mean and 1 / standard deviation along `axes`."""
+    """Return the mean and 1 / standard deviation along `axes`."""
     mean, squares, count = spread_of(b, x, axes)
     return mean, _inverse_std(b, squares, count, eps)
 
@@ -62,7 +62,7 @@ def normalized(
 @lowers(aten.native_layer_norm.default)
 def layer_norm(
     b: Builder,
-    result: Result,
+    result: ResultType,
     x: View,
     shape: Sequence[int],
     weight: View | None,
@@ -76,7 +76,7 @@ def layer_norm(
 @lowers(aten._native_batch_norm_legit_no_training.default)
 def batch_norm(
     b: Builder,
-    result: Result,
+    result: ResultType,
     x: View,
     weight: View | None,
     bias: View | None,
@@ -98,7 +98,7 @@ def batch_norm(
 @lowers(aten._native_batch_norm_legit_functional.default)
 def batch_norm_with_update(
     b: Builder,
-    result: Result,
+    result: ResultType,
     x: View,
     weight: View | None,
     bias: View | None,
@@ -129,14 +129,19 @@ def batch_norm_with_update(
 
 @lowers(aten._native_batch_norm_legit.no_stats)
 def batch_norm_without_statistics(
-    b: Builder, result: Result, x: View, weight: View | None, bias: View | None, *settings: float
+    b: Builder,
+    result: ResultType,
+    x: View,
+    weight: View | None,
+    bias: View | None,
+    *settings: float,
 ) -> tuple[View, ...]:
     mean, inverse_std, _ = _batch_statistics(b, x, eps=settings[-1])
     return _by_channel(b, x, mean, inverse_std, weight, bias), mean, inverse_std
 
 
 def _batch_statistics(b: Builder, x: View, eps: float) -> list[View]:
-    """Each channel's mean, 1 / deviation and sum of squares."""
+    """Return each channel's mean, 1 / deviation and sum of squares."""
     mean, squares, count = spread_of(b, x, [0, *range(2, x.rank)])
     inverse_std = _inverse_std(b, squares, count, eps)
     return [b.reshape(each, x.shape[1:2]) for each in (mean, inverse_std, squares)]
@@ -149,7 +154,7 @@ def _by_channel(b: Builder, x: View, *statistics_and_affine: View | None) -> Vie
 
 @lowers(aten.native_group_norm.default)
 def group_norm(
-    b: Builder, result: Result, x: View, weight: View | None, bias: View | None, *settings: Any
+    b: Builder, result: ResultType, x: View, weight: View | None, bias: View | None, *settings: Any
 ) -> tuple[View, ...]:
     batch, channels, _, groups, eps = settings
     grouped = x.split_axis(1, groups)

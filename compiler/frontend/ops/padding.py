@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from npucc.compiler.frontend.builder import Builder, Part, Unsupported, at, axis_loops, order_like
-from npucc.compiler.frontend.ops.registry import Result, aten, axis_of, lowers
+from npucc.compiler.frontend.builder import Builder, Region, Unsupported, at, axis_loops, order_like
+from npucc.compiler.frontend.ops.registry import ResultType, aten, axis_of, lowers
 from npucc.compiler.frontend.scalars import Number
 from npucc.ir.affine import Affine
 from npucc.ir.view import View
@@ -20,7 +20,7 @@ def _widths_before(widths: Ints, rank: int) -> list[int]:
 
 
 @lowers(aten.constant_pad_nd.default)
-def constant_pad(b: Builder, result: Result, x: View, widths: Ints, value: Number) -> View:
+def constant_pad(b: Builder, result: ResultType, x: View, widths: Ints, value: Number) -> View:
     if x.size == 0:
         return b.full(result.shape, value, result.dtype)
     loops, before = axis_loops(result.shape), _widths_before(widths, x.rank)
@@ -30,7 +30,9 @@ def constant_pad(b: Builder, result: Result, x: View, widths: Ints, value: Numbe
 
 
 def _runs(positions: np.ndarray, start: int = 0) -> Iterator[tuple[int, int, int, int]]:
-    """Evenly spaced stretches, the longest first: where each starts, and its first, count, step."""
+    """Yield evenly spaced stretches, the longest first: where each starts, and its first, count,
+    step.
+    """
     if len(positions) > 1:
         steps = np.diff(positions)
         edges = np.flatnonzero(np.diff(steps, prepend=steps[0] + 1, append=steps[-1] + 1))
@@ -44,9 +46,9 @@ def _runs(positions: np.ndarray, start: int = 0) -> Iterator[tuple[int, int, int
 
 
 def _rearranged(b: Builder, x: View, shape: Ints, positions: Mapping[int, np.ndarray]) -> View:
-    """`x` at the given positions along some axes, where those are a few straight runs."""
+    """Return `x` at the given positions along some axes, where those are a few straight runs."""
 
-    def part(runs: Sequence[tuple[int, int, int, int]]) -> Part:
+    def part(runs: Sequence[tuple[int, int, int, int]]) -> Region:
         places, source = {}, x
         for axis, (start, first, count, step) in zip(positions, runs, strict=True):
             places[axis], source = (
@@ -63,7 +65,7 @@ def border(fold: Callable[[np.ndarray, int], np.ndarray], *operators: Any) -> No
     """Register paddings, by how they fold a position back into 0..last."""
 
     @lowers(*(operator.default for operator in operators))
-    def lowering(b: Builder, result: Result, x: View, widths: Ints) -> View:
+    def lowering(b: Builder, result: ResultType, x: View, widths: Ints) -> View:
         positions = {
             axis: fold(np.arange(result.shape[axis]) - before, x.shape[axis] - 1)
             for axis, before in enumerate(_widths_before(widths, x.rank))
@@ -82,8 +84,8 @@ border(
 
 
 @lowers(aten._pad_circular.default)
-def circular_pad(b: Builder, result: Result, x: View, widths: Ints) -> View:
-    """Negative widths crop first, and what is left wraps around."""
+def circular_pad(b: Builder, result: ResultType, x: View, widths: Ints) -> View:
+    """Crop by the negative widths first, and then wrap what is left around."""
     positions = {}
     for axis, before, after in zip(range(x.rank)[::-1], widths[::2], widths[1::2], strict=False):
         kept = np.arange(max(-before, 0), x.shape[axis] + min(after, 0))
@@ -94,7 +96,7 @@ def circular_pad(b: Builder, result: Result, x: View, widths: Ints) -> View:
 
 
 @lowers(aten.roll.default)
-def roll(b: Builder, result: Result, x: View, shifts: Ints, dims: Ints | None) -> View:
+def roll(b: Builder, result: ResultType, x: View, shifts: Ints, dims: Ints | None) -> View:
     if not dims or not x.rank:
         x, dims = b.reshape(x, [x.size]), [0]
     positions: dict[int, np.ndarray] = {}

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from npucc.compiler.frontend.builder import Builder
-from npucc.compiler.frontend.ops.registry import Result, aten, lowers
+from npucc.compiler.frontend.ops.registry import ResultType, aten, lowers
 from npucc.compiler.frontend.scalars import Number, Scalar, apply, select
 from npucc.compiler.frontend.tensors import from_torch, to_torch
 from npucc.ir.dtypes import DType
@@ -20,7 +20,7 @@ Element = Scalar | Number
 def elementwise(
     b: Builder, function: Callable[..., Element], operands: Any, inner: DType, dtype: DType
 ) -> View:
-    """function(*operands), with the tensors among them converted to `inner` first."""
+    """Apply function(*operands), with the tensors among them converted to `inner` first."""
 
     def converted(*elements: Any) -> Element:
         return function(*(e.to(inner) if isinstance(e, Scalar) else e for e in elements))
@@ -32,13 +32,13 @@ def arithmetic(function: Callable[..., Element], *operators: Any) -> None:
     """Register operators that compute in their result's type."""
 
     @lowers(*operators)
-    def lowering(b: Builder, result: Result, *operands: Any) -> View:
+    def lowering(b: Builder, result: ResultType, *operands: Any) -> View:
         return elementwise(b, function, operands, result.dtype, result.dtype)
 
 
 def comparison(function: Callable[..., Element], operator: Any) -> None:
     @lowers(operator.Tensor, operator.Scalar)
-    def lowering(b: Builder, result: Result, *operands: View | Number) -> View:
+    def lowering(b: Builder, result: ResultType, *operands: View | Number) -> View:
         stand_ins: list[Any] = [
             torch.empty([1] * min(each.rank, 1), dtype=to_torch(each.dtype), device="meta")
             if isinstance(each, View)
@@ -105,7 +105,7 @@ def sign(x: Scalar) -> Scalar:
 
 def predicate(function: Callable[[Scalar], Element], operator: Any) -> None:
     @lowers(operator)
-    def lowering(b: Builder, result: Result, x: View) -> View:
+    def lowering(b: Builder, result: ResultType, x: View) -> View:
         return b.pointwise(function, x, dtype=DType.BOOL)
 
 
@@ -184,7 +184,9 @@ comparison(Scalar.__gt__, aten.gt)
 comparison(Scalar.__ge__, aten.ge)
 
 
-def _scaled_sum(operation: str, b: Builder, result: Result, x: Any, y: Any, alpha: Number) -> View:
+def _scaled_sum(
+    operation: str, b: Builder, result: ResultType, x: Any, y: Any, alpha: Number
+) -> View:
     def total(x: Any, y: Any) -> Scalar:
         return apply(operation, x, y if alpha == 1 else y * alpha)
 
@@ -193,20 +195,20 @@ def _scaled_sum(operation: str, b: Builder, result: Result, x: Any, y: Any, alph
 
 @lowers(aten.add.Tensor, aten.add.Scalar)
 def add(
-    b: Builder, result: Result, x: Any, y: Any, factor: Number = 1, *, alpha: Number = 1
+    b: Builder, result: ResultType, x: Any, y: Any, factor: Number = 1, *, alpha: Number = 1
 ) -> View:
     return _scaled_sum("add", b, result, x, y, factor * alpha)
 
 
 @lowers(aten.sub.Tensor, aten.sub.Scalar)
 def sub(
-    b: Builder, result: Result, x: Any, y: Any, factor: Number = 1, *, alpha: Number = 1
+    b: Builder, result: ResultType, x: Any, y: Any, factor: Number = 1, *, alpha: Number = 1
 ) -> View:
     return _scaled_sum("sub", b, result, x, y, factor * alpha)
 
 
 @lowers(aten.div.Tensor_mode, aten.div.Scalar_mode)
-def divide(b: Builder, result: Result, x: Any, y: Any, *, rounding_mode: str | None) -> View:
+def divide(b: Builder, result: ResultType, x: Any, y: Any, *, rounding_mode: str | None) -> View:
     def quotient(x: Element, y: Element) -> Scalar:
         if rounding_mode == "trunc" and not result.dtype.is_float:
             return apply("floordiv", x - apply("fmod", x, y), y)
@@ -217,7 +219,7 @@ def divide(b: Builder, result: Result, x: Any, y: Any, *, rounding_mode: str | N
 
 
 @lowers(aten.round.decimals)
-def round_to(b: Builder, result: Result, x: View, *, decimals: int) -> View:
+def round_to(b: Builder, result: ResultType, x: View, *, decimals: int) -> View:
     def rounded(x: Scalar) -> Scalar:
         unit = 10.0 ** abs(decimals)
         return apply("round", x * unit) / unit if decimals > 0 else apply("round", x / unit) * unit
@@ -226,7 +228,7 @@ def round_to(b: Builder, result: Result, x: View, *, decimals: int) -> View:
 
 
 @lowers(aten.gelu.default)
-def gelu(b: Builder, result: Result, x: View, *, approximate: str) -> View:
+def gelu(b: Builder, result: ResultType, x: View, *, approximate: str) -> View:
     def activation(x: Scalar) -> Scalar:
         if approximate == "tanh":
             return 0.5 * x * (1 + apply("tanh", sqrt(2 / pi) * (x + 0.044715 * x * x * x)))
@@ -236,7 +238,7 @@ def gelu(b: Builder, result: Result, x: View, *, approximate: str) -> View:
 
 
 @lowers(aten.where.self)
-def where(b: Builder, result: Result, condition: View, then: View, otherwise: View) -> View:
+def where(b: Builder, result: ResultType, condition: View, then: View, otherwise: View) -> View:
     def choose(then: Scalar, otherwise: Scalar, condition: Scalar) -> Scalar:
         return select(condition, then.to(result.dtype), otherwise.to(result.dtype))
 
@@ -244,7 +246,7 @@ def where(b: Builder, result: Result, condition: View, then: View, otherwise: Vi
 
 
 @lowers(aten._to_copy.default)
-def convert(b: Builder, result: Result, x: View) -> View:
+def convert(b: Builder, result: ResultType, x: View) -> View:
     if x.dtype is result.dtype:
         return x
     # A half-precision gradient must overflow whether or not fusion keeps it from being stored.
@@ -255,10 +257,10 @@ def convert(b: Builder, result: Result, x: View) -> View:
 
 
 @lowers(torch.ops.prims.convert_element_type.default)
-def convert_to(b: Builder, result: Result, x: View, dtype: torch.dtype) -> View:
+def convert_to(b: Builder, result: ResultType, x: View, dtype: torch.dtype) -> View:
     return convert(b, result, x)
 
 
 @lowers(aten.copy.default)
-def copy(b: Builder, result: Result, target: View, source: View, non_blocking: bool) -> View:
+def copy(b: Builder, result: ResultType, target: View, source: View, non_blocking: bool) -> View:
     return convert(b, result, source).expand(result.shape)

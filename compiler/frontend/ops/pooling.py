@@ -7,7 +7,7 @@ from typing import Any
 from npucc.compiler.frontend.builder import Builder, Position, at, axis_loops, order_like
 from npucc.compiler.frontend.ops.convolution import window_loops
 from npucc.compiler.frontend.ops.pointwise import is_nan
-from npucc.compiler.frontend.ops.registry import Result, aten, lowers, per_axis
+from npucc.compiler.frontend.ops.registry import ResultType, aten, lowers, per_axis
 from npucc.compiler.frontend.scalars import Scalar, apply, select
 from npucc.ir.affine import Affine
 from npucc.ir.dtypes import DType
@@ -28,20 +28,22 @@ def _pool(b: Builder, combiner: Combiner, x: View, shape: Ints, rank: int, *geom
 
 def max_pool(rank: int, plain: Any, with_indices: Any) -> None:
     @lowers(plain)
-    def peaks(b: Builder, result: Result, x: View, size: Ints, stride: Ints, *rest: Any) -> View:
+    def peaks(
+        b: Builder, result: ResultType, x: View, size: Ints, stride: Ints, *rest: Any
+    ) -> View:
         found = _pool(b, Combiner.MAX, x, result.shape, rank, size, stride or size, *rest[:2])
         return b.cast(found, result.dtype)
 
     @lowers(with_indices)
     def both(
-        b: Builder, result: Result, x: View, size: Ints, stride: Ints, *rest: Any
+        b: Builder, result: ResultType, x: View, size: Ints, stride: Ints, *rest: Any
     ) -> list[View]:
         found = peaks(b, result, x, size, stride, *rest)
         return [found, _peak_places(b, x, found, rank, size, stride or size, *rest[:2])]
 
 
 def _peak_places(b: Builder, x: View, peaks: View, rank: int, *geometry: Ints) -> View:
-    """Where in its plane each window's first greatest element stands."""
+    """Return where in its plane each window's first greatest element stands."""
     places, taps, coords = window_loops(peaks.shape[-rank:], *geometry)
     leading, plane = axis_loops(peaks.shape[:-rank]), x.shape[-rank:]
     loops = leading | places | taps
@@ -63,7 +65,7 @@ def _peak_places(b: Builder, x: View, peaks: View, rank: int, *geometry: Ints) -
 
 def average_pool(rank: int, operator: Any) -> None:
     @lowers(operator)
-    def lowering(b: Builder, result: Result, x: View, *settings: Any) -> View:
+    def lowering(b: Builder, result: ResultType, x: View, *settings: Any) -> View:
         size, stride, padding, *_ = settings
         totals = _pool(b, Combiner.ADD, x, result.shape, rank, size, stride or size, padding, [1])
         return window_average(b, totals, x.shape, result.dtype, rank, *settings)
@@ -72,7 +74,7 @@ def average_pool(rank: int, operator: Any) -> None:
 def window_average(
     b: Builder, totals: View, input_shape: Ints, dtype: DType, rank: int, *settings: Any
 ) -> View:
-    """Each element over the size of its window, for average pooling with these settings."""
+    """Divide each element by the size of its window, for average pooling with these settings."""
     size, stride, padding, _, counts_padding, divisor = settings
     sizes, steps, pads = (per_axis(each, rank) for each in (size, stride or size, padding))
 

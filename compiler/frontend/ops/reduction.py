@@ -5,7 +5,7 @@ from math import nan, prod
 from typing import Any
 
 from npucc.compiler.frontend.builder import Builder
-from npucc.compiler.frontend.ops.registry import Result, aten, axes_of, lowers
+from npucc.compiler.frontend.ops.registry import ResultType, aten, axes_of, lowers
 from npucc.ir.dtypes import DType
 from npucc.ir.scalar import Combiner
 from npucc.ir.view import View
@@ -16,7 +16,7 @@ Dims = int | Sequence[int] | None
 def reduction(combiner: Combiner, *operators: Any) -> None:
     @lowers(*operators)
     def lowering(
-        b: Builder, result: Result, x: View, dims: Dims = None, keep: bool = False
+        b: Builder, result: ResultType, x: View, dims: Dims = None, keep: bool = False
     ) -> View:
         merged = b.reduce(combiner, lambda e: e, x, axes=axes_of(dims, x.rank), dtype=result.dtype)
         return b.reshape(b.cast(merged, result.dtype), result.shape)
@@ -29,26 +29,29 @@ reduction(Combiner.MIN, aten.amin.default, aten.min.default)
 
 
 @lowers(aten.any.default, aten.any.dim, aten.any.dims)
-def any_(b: Builder, result: Result, x: View, dims: Dims = None, keep: bool = False) -> View:
+def any_(b: Builder, result: ResultType, x: View, dims: Dims = None, keep: bool = False) -> View:
     axes = [] if dims == [] else axes_of(dims, x.rank)
     found = b.reduce(Combiner.MAX, lambda element: element, x, axes=axes, dtype=DType.BOOL)
     return b.reshape(b.cast(found, result.dtype), result.shape)
 
 
 def mean_of(b: Builder, x: View, axes: Sequence[int], dtype: DType) -> View:
-    """The mean along `axes`, which stay with size 1."""
+    """Return the mean along `axes`, which stay with size 1."""
     count = prod(x.shape[axis] for axis in axes)
     total = b.reduce(Combiner.ADD, lambda element: element, x, axes=axes, dtype=dtype)
     return b.pointwise(lambda total: total / count if count else nan, total, dtype=dtype)
 
 
 @lowers(aten.mean.default, aten.mean.dim)
-def mean(b: Builder, result: Result, x: View, dims: Dims = None, keep: bool = False) -> View:
+def mean(b: Builder, result: ResultType, x: View, dims: Dims = None, keep: bool = False) -> View:
     return b.reshape(mean_of(b, x, axes_of(dims, x.rank), result.dtype), result.shape)
 
 
 def spread_of(b: Builder, x: View, axes: Sequence[int]) -> tuple[View, View, int]:
-    """The mean, the sum of squared distances from it, and the count. Two passes keep it exact."""
+    """Return the mean, the sum of squared distances from it, and the count.
+
+    Two passes keep it exact.
+    """
     inner = x.dtype.compute
     mean = mean_of(b, x, axes, inner)
     squares = b.reduce(
@@ -59,7 +62,7 @@ def spread_of(b: Builder, x: View, axes: Sequence[int]) -> tuple[View, View, int
 
 @lowers(aten.var_mean.correction)
 def variance_and_mean(
-    b: Builder, result: Result, x: View, dims: Dims, *, correction: float | None, keepdim: bool
+    b: Builder, result: ResultType, x: View, dims: Dims, *, correction: float | None, keepdim: bool
 ) -> list[View]:
     mean, squares, count = spread_of(b, x, axes_of(dims, x.rank))
     freedom = max(count - (1 if correction is None else correction), 0)
@@ -69,6 +72,6 @@ def variance_and_mean(
 
 @lowers(aten.var.correction)
 def variance(
-    b: Builder, result: Result, x: View, dims: Dims, *, correction: float | None, keepdim: bool
+    b: Builder, result: ResultType, x: View, dims: Dims, *, correction: float | None, keepdim: bool
 ) -> View:
     return variance_and_mean(b, result, x, dims, correction=correction, keepdim=keepdim)[0]

@@ -33,7 +33,7 @@ _IMMATERIAL = {"device", "layout", "pin_memory", "non_blocking", "memory_format"
 
 
 @dataclass(frozen=True)
-class Result:
+class ResultType:
     """What PyTorch says the operator's (first) result is."""
 
     shape: tuple[int, ...]
@@ -90,7 +90,7 @@ def lower(
     expected = _result(node.meta.get("val"), map_arg(node.args, lambda each: each.meta.get("val")))
     result = lowering(builder, expected, *positional, **keywords)
     if isinstance(result, View):
-        assert Result(result.shape, result.dtype) == expected, f"{operator} was lowered wrongly"
+        assert ResultType(result.shape, result.dtype) == expected, f"{operator} was lowered wrongly"
     return result
 
 
@@ -100,28 +100,28 @@ def _keywords(lowering: Callable[..., Any]) -> set[str]:
     return {parameter.name for parameter in parameters if parameter.kind is parameter.KEYWORD_ONLY}
 
 
-def _result(example: Any, arguments: Any) -> Result | None:
+def _result(example: Any, arguments: Any) -> ResultType | None:
     if isinstance(example, tuple | list):
         return _result(example[0], arguments) if example else None
     if not isinstance(example, torch.Tensor):
         return None
     if not all(isinstance(size, int) for size in example.shape):
         raise Unsupported("with a shape that depends on the data")
-    return Result(tuple(example.shape), from_torch(example.dtype), arguments)
+    return ResultType(tuple(example.shape), from_torch(example.dtype), arguments)
 
 
 def axis_of(dim: int, rank: int) -> int:
-    """PyTorch's `dim`, which may count from the end."""
+    """Convert PyTorch's `dim`, which may count from the end."""
     return dim % max(rank, 1)
 
 
 def axes_of(dims: int | Sequence[int] | None, rank: int) -> list[int]:
-    """PyTorch's list of dims, where none means all."""
+    """Convert PyTorch's list of dims, where none means all."""
     dims = [dims] if isinstance(dims, int) else dims or range(rank)
     return sorted({axis_of(dim, rank) for dim in dims}) if rank else []
 
 
 def per_axis(values: int | Sequence[int], count: int) -> list[int]:
-    """A stride, padding or size that may be given once for all axes."""
+    """Expand a stride, padding or size that may be given once for all axes."""
     values = [values] if isinstance(values, int) else list(values)
     return values * count if len(values) == 1 else values

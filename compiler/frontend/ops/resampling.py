@@ -12,7 +12,7 @@ from npucc.compiler.frontend.builder import Builder, Unsupported, at, axis_loops
 from npucc.compiler.frontend.ops.indexing import Picks
 from npucc.compiler.frontend.ops.pointwise import is_nan
 from npucc.compiler.frontend.ops.reduction import mean_of
-from npucc.compiler.frontend.ops.registry import Result, aten, lowers
+from npucc.compiler.frontend.ops.registry import ResultType, aten, lowers
 from npucc.compiler.frontend.scalars import Scalar, select
 from npucc.ir.affine import Affine
 from npucc.ir.dtypes import DType
@@ -31,7 +31,7 @@ def _table(b: Builder, values: np.ndarray, dtype: DType) -> View:
 
 
 def _gathered(b: Builder, x: View, axis: int, positions: np.ndarray) -> View:
-    """`x` with `axis` replaced by the axes of `positions`."""
+    """Return `x` with `axis` replaced by the axes of `positions`."""
     picks = Picks.advanced(x, [*[None] * axis, _table(b, positions, DType.I32)])
     added = positions.ndim - 1
     order = [old + added * (old > axis) for old in order_like(x)]
@@ -41,7 +41,7 @@ def _gathered(b: Builder, x: View, axis: int, positions: np.ndarray) -> View:
 
 
 def resample(b: Builder, x: View, axis: int, taps: Taps) -> View:
-    """Weighted sums along `axis`: by a sliding window if the taps keep in step, else gathered."""
+    """Take weighted sums along `axis`: by a sliding window if the taps are even, else gathered."""
     positions, weights = taps
     length, (count, width) = x.shape[axis], positions.shape
     periods = gcd(length, count)
@@ -75,7 +75,7 @@ def resample(b: Builder, x: View, axis: int, taps: Taps) -> View:
 
 
 def _spacing(length: int, count: int, factor: float | None, aligns_corners: bool) -> float:
-    """The distance in the input between neighbouring outputs."""
+    """Return the distance in the input between neighbouring outputs."""
     if aligns_corners:
         return (length - 1) / (count - 1) if count > 1 else 0.0
     return 1 / factor if factor else length / count
@@ -92,7 +92,7 @@ def _triangle(distance: np.ndarray) -> np.ndarray:
 
 
 def _cubic(distance: np.ndarray, a: float) -> np.ndarray:
-    """Keys' cubic convolution kernel."""
+    """Evaluate Keys' cubic convolution kernel."""
     d = np.abs(distance)
     near, far = ((a + 2) * d - (a + 3)) * d * d + 1, (((d - 5) * d + 8) * d - 4) * a
     return np.where(d < 1, near, np.where(d < 2, far, 0))
@@ -111,7 +111,10 @@ def _cubic_taps(length: int, count: int, factor: float | None, aligns_corners: b
 
 
 def _antialiased(kernel: Callable[[np.ndarray], np.ndarray], radius: int) -> Filter:
-    """When shrinking, the kernel is stretched over all the inputs that an output stands for."""
+    """Compute the taps of an antialiased resize.
+
+    When shrinking, the kernel is stretched over all the inputs that an output stands for.
+    """
 
     def taps(length: int, count: int, factor: float | None, aligns_corners: bool) -> Taps:
         spacing = _spacing(length, count, factor, aligns_corners)
@@ -125,13 +128,13 @@ def _antialiased(kernel: Callable[[np.ndarray], np.ndarray], radius: int) -> Fil
 
 
 def _factors(rank: int, given: Sequence[Any]) -> list[float | None]:
-    """The scale factors, which `.vec` overloads give as one optional list."""
+    """Return the scale factors, which `.vec` overloads give as one optional list."""
     is_one_list = len(given) == 1 and not isinstance(given[0], float)
     return list(given[0] or [None] * rank) if is_one_list else list(given)
 
 
-def _spread_back(b: Builder, gradient: View, result: Result, taps: dict[int, Taps]) -> View:
-    """The gradient of resampling these axes: each input is a mix of the outputs that it fed."""
+def _spread_back(b: Builder, gradient: View, result: ResultType, taps: dict[int, Taps]) -> View:
+    """Return the gradient of resampling these axes: each input mixes the outputs that it fed."""
     for axis, (positions, weights) in taps.items():
         length = result.shape[axis]
         outputs, _ = np.nonzero(weights)
@@ -152,7 +155,7 @@ def _backward(operators: Sequence[Any]) -> list[Any]:
 
 def interpolation(taps: Filter, *operators: Any) -> None:
     @lowers(*_backward(operators))
-    def backward(b: Builder, result: Result, gradient: View, *settings: Any) -> View:
+    def backward(b: Builder, result: ResultType, gradient: View, *settings: Any) -> View:
         _, _, aligns, *factors = settings
         by_axis = {
             axis: taps(result.shape[axis], gradient.shape[axis], factor, aligns)
@@ -161,7 +164,9 @@ def interpolation(taps: Filter, *operators: Any) -> None:
         return _spread_back(b, gradient, result, by_axis)
 
     @lowers(*(overload for each in operators for overload in (each.default, each.vec)))
-    def lowering(b: Builder, result: Result, x: View, _: Any, aligns: bool, *factors: Any) -> View:
+    def lowering(
+        b: Builder, result: ResultType, x: View, _: Any, aligns: bool, *factors: Any
+    ) -> View:
         if not x.dtype.is_float:
             raise Unsupported("on integers")
         for axis, factor in reversed(list(enumerate(_factors(x.rank - 2, factors), 2))):
@@ -177,7 +182,7 @@ def nearest(offset: float, *operators: Any) -> None:
         return positions.clip(0, length - 1)
 
     @lowers(*_backward(operators))
-    def backward(b: Builder, result: Result, gradient: View, *settings: Any) -> View:
+    def backward(b: Builder, result: ResultType, gradient: View, *settings: Any) -> View:
         by_axis = {}
         for axis, factor in enumerate(settings[2:], 2):
             positions = neighbours(result.shape[axis], gradient.shape[axis], factor)[:, None]
@@ -185,7 +190,7 @@ def nearest(offset: float, *operators: Any) -> None:
         return _spread_back(b, gradient, result, by_axis)
 
     @lowers(*(overload for each in operators for overload in (each.default, each.vec)))
-    def lowering(b: Builder, result: Result, x: View, _: Any, *factors: Any) -> View:
+    def lowering(b: Builder, result: ResultType, x: View, _: Any, *factors: Any) -> View:
         order = order_like(x)
         repeats = [1] * x.rank
         for axis, factor in enumerate(_factors(x.rank - 2, factors), 2):
@@ -221,7 +226,10 @@ nearest(
 
 
 def _adaptive_taps(length: int, count: int) -> Taps:
-    """Windows that cover the axis as evenly as can be. A short one repeats its last position."""
+    """Return windows that cover the axis as evenly as can be.
+
+    A short one repeats its last position.
+    """
     starts = np.arange(count)[:, None] * length // count
     stops = -(np.arange(1, count + 1)[:, None] * -length // count)
     positions = starts + np.arange((stops - starts).max())
@@ -229,7 +237,7 @@ def _adaptive_taps(length: int, count: int) -> Taps:
 
 
 @lowers(aten._adaptive_avg_pool2d.default, aten._adaptive_avg_pool3d.default)
-def adaptive_average_pool(b: Builder, result: Result, x: View, sizes: Ints) -> View:
+def adaptive_average_pool(b: Builder, result: ResultType, x: View, sizes: Ints) -> View:
     if 0 in result.shape:
         return b.full(result.shape, 0, result.dtype)
     for axis in range(x.rank - len(sizes), x.rank):
@@ -243,14 +251,14 @@ def adaptive_average_pool(b: Builder, result: Result, x: View, sizes: Ints) -> V
 
 
 @lowers(aten._adaptive_avg_pool2d_backward.default, aten._adaptive_avg_pool3d_backward.default)
-def adaptive_average_pool_gradient(b: Builder, result: Result, gradient: View, x: View) -> View:
+def adaptive_average_pool_gradient(b: Builder, result: ResultType, gradient: View, x: View) -> View:
     sizes = enumerate(zip(x.shape, gradient.shape, strict=True))
     by_axis = {axis: _adaptive_taps(*pair) for axis, pair in sizes if pair[0] != pair[1]}
     return _spread_back(b, gradient, result, by_axis)
 
 
 @lowers(aten.adaptive_max_pool2d.default, aten.adaptive_max_pool3d.default)
-def adaptive_max_pool(b: Builder, result: Result, x: View, sizes: Ints) -> list[View]:
+def adaptive_max_pool(b: Builder, result: ResultType, x: View, sizes: Ints) -> list[View]:
     if 0 in result.shape:
         return [b.full(result.shape, 0, dtype) for dtype in (x.dtype, DType.I64)]
     first, places = x.rank - len(sizes), np.zeros((), int)

@@ -5,7 +5,7 @@ from typing import Any
 
 from npucc.compiler.frontend.builder import Builder, Position, Shifted, at, axis_loops, order_like
 from npucc.compiler.frontend.ops.pointwise import is_nan, log_add_exp
-from npucc.compiler.frontend.ops.registry import Result, aten, axis_of, lowers
+from npucc.compiler.frontend.ops.registry import ResultType, aten, axis_of, lowers
 from npucc.compiler.frontend.scalars import apply, select
 from npucc.ir.affine import Affine
 from npucc.ir.dtypes import DType
@@ -16,7 +16,10 @@ _BLOCK = 8  # each element costs about this many operations, and the depth is lo
 
 
 def scan(b: Builder, combiner: Combiner, x: View, axis: int) -> View:
-    """Scan within blocks, scan the blocks' totals, and merge the two. Gives x.dtype.compute."""
+    """Scan within blocks, scan the blocks' totals, and merge the two.
+
+    Gives x.dtype.compute.
+    """
     length = x.shape[axis] if x.rank else 1
     if length <= 1 or x.size == 0:
         return b.cast(x, x.dtype.compute)
@@ -44,14 +47,14 @@ def _scan_by_window(b: Builder, combiner: Combiner, x: View, axis: int) -> View:
 
 def running_total(combiner: Combiner, operator: Any) -> None:
     @lowers(operator)
-    def lowering(b: Builder, result: Result, x: View, dim: int) -> View:
+    def lowering(b: Builder, result: ResultType, x: View, dim: int) -> View:
         totals = scan(b, combiner, b.cast(x, result.dtype), axis_of(dim, x.rank))
         return b.cast(totals, result.dtype)
 
 
 def running_extreme(combiner: Combiner, operator: Any) -> None:
     @lowers(operator)
-    def lowering(b: Builder, result: Result, x: View, dim: int) -> tuple[View, View]:
+    def lowering(b: Builder, result: ResultType, x: View, dim: int) -> tuple[View, View]:
         axis = axis_of(dim, x.rank)
         extremes = scan(b, combiner, x, axis)
         records = b.pointwise(
@@ -69,8 +72,11 @@ running_extreme(Combiner.MIN, aten.cummin.default)
 
 
 @lowers(aten.logcumsumexp.default)
-def log_cumsum_exp(b: Builder, result: Result, x: View, dim: int) -> View:
-    """No combiner does this, so each step doubles how far back an element has looked."""
+def log_cumsum_exp(b: Builder, result: ResultType, x: View, dim: int) -> View:
+    """Lower logcumsumexp.
+
+    No combiner does this, so each step doubles how far back an element has looked.
+    """
     axis = axis_of(dim, x.rank)
     for step in range((x.shape[axis] - 1).bit_length() if x.rank else 0):
         x = b.pointwise(log_add_exp, x, Shifted(x, axis, -(2**step), -inf), dtype=x.dtype.compute)

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from npucc.compiler.frontend.builder import Builder
 from npucc.compiler.frontend.ops.indexing import Picks
-from npucc.compiler.frontend.ops.registry import Result, lowers, own_operator
+from npucc.compiler.frontend.ops.registry import ResultType, lowers, own_operator
 from npucc.ir.scalar import Combiner
 from npucc.ir.view import View
 
@@ -21,7 +21,7 @@ def segment_sums(rows: Tensor, segments: Tensor, count: int, starts: Tensor | No
 
 @lowers(segment_sums)
 def sum_segments(
-    b: Builder, result: Result, rows: View, segments: View, count: int, starts: View | None
+    b: Builder, result: ResultType, rows: View, segments: View, count: int, starts: View | None
 ) -> View:
     """Reduce segments that are known to be equally long, and scatter any others."""
     known = b.known_integers(starts) if starts and rows.size and count else None

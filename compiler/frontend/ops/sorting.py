@@ -6,7 +6,7 @@ from typing import Any
 from npucc.compiler.frontend.builder import Builder, Position, Shifted
 from npucc.compiler.frontend.ops.indexing import Picks, at_least_1d
 from npucc.compiler.frontend.ops.pointwise import is_nan
-from npucc.compiler.frontend.ops.registry import Result, aten, axis_of, lowers
+from npucc.compiler.frontend.ops.registry import ResultType, aten, axis_of, lowers
 from npucc.compiler.frontend.scalars import Scalar, select
 from npucc.ir.dtypes import DType
 from npucc.ir.scalar import Combiner
@@ -18,7 +18,9 @@ _PLACE = DType.I32
 
 
 def arg_extreme(b: Builder, combiner: Combiner, x: View, axis: int) -> tuple[View, View]:
-    """The greatest or least element along `axis` (NaN, if any is), and where it first stands."""
+    """Return the greatest or least element along `axis` (NaN, if any is), and where it first
+    stands.
+    """
     extreme = b.reduce(combiner, lambda element: element, x, axes=[axis], dtype=x.dtype)
 
     def place(element: Scalar, extreme: Scalar, place: Scalar) -> Scalar:
@@ -30,12 +32,12 @@ def arg_extreme(b: Builder, combiner: Combiner, x: View, axis: int) -> tuple[Vie
 
 def extreme_with_place(combiner: Combiner, with_values: Any, places_only: Any) -> None:
     @lowers(with_values)
-    def both(b: Builder, result: Result, x: View, dim: int, keep: bool) -> list[View]:
+    def both(b: Builder, result: ResultType, x: View, dim: int, keep: bool) -> list[View]:
         found = arg_extreme(b, combiner, at_least_1d(x), axis_of(dim, x.rank))
         return [b.reshape(each, result.shape) for each in found]
 
     @lowers(places_only)
-    def places(b: Builder, result: Result, x: View, dim: int | None, keep: bool) -> View:
+    def places(b: Builder, result: ResultType, x: View, dim: int | None, keep: bool) -> View:
         return both(b, result, b.reshape(x, [x.size]) if dim is None else x, dim or 0, keep)[1]
 
 
@@ -44,7 +46,7 @@ extreme_with_place(Combiner.MIN, aten.min.dim, aten.argmin.default)
 
 
 def first_in_order(b: Builder, x: View, axis: int, count: int, descending: bool) -> list[View]:
-    """The first `count` elements along `axis` once sorted, and where they stood."""
+    """Return the first `count` elements along `axis` once sorted, and where they stood."""
     x = at_least_1d(x)
     length = x.shape[axis]
     if x.size == 0 or count == 0:
@@ -75,7 +77,7 @@ def _places(b: Builder, x: View, axis: int) -> View:
 
 
 def _by_counting(b: Builder, x: View, axis: int, descending: bool) -> View:
-    """An element's rank is the number of elements that precede it."""
+    """Sort by counting, for each element, the elements that precede it."""
     ranks = b.reduce(
         Combiner.ADD,
         lambda *pair: _precedes(*pair, descending),  # type: ignore[call-arg]
@@ -99,7 +101,7 @@ def _block_length(count: int) -> int:
 
 
 def _by_blocks(b: Builder, x: View, axis: int, count: int, descending: bool) -> View:
-    """The first `count` elements lie in the `count` blocks whose own first elements come first."""
+    """Find the first `count` elements, among the `count` blocks whose own first come first."""
     length = x.shape[axis]
     size = _block_length(count)
     if length <= count * size:
@@ -166,7 +168,7 @@ def _first_places(
 
 
 def _by_network(b: Builder, x: View, axis: int, descending: bool) -> View:
-    """Batcher's bitonic network, over a power of two of elements whose padding sorts last."""
+    """Sort by Batcher's bitonic network, padded to a power of two with what sorts last."""
     levels = (x.shape[axis] - 1).bit_length()
     keys = _padded(b, x, axis, 2**levels, descending)
     places = _places(b, keys, axis)
@@ -216,7 +218,10 @@ def _by_selection(b: Builder, x: View, axis: int, count: int, descending: bool) 
         return select(is_left, element, combiner.identity(x.dtype))
 
     def claim(element: Scalar, is_left: Scalar, best: Scalar, place: Scalar) -> Scalar:
-        """A NaN claims its place too, but yields to an element that equals the best."""
+        """Give an element's position if it is the best.
+
+        A NaN claims its place too, but yields to an element that equals the best.
+        """
         as_nan = select(is_nan(element), place + length, 2 * length)
         return select(is_left, select(element.eq(best), place, as_nan), 2 * length)
 
@@ -236,7 +241,7 @@ def _by_selection(b: Builder, x: View, axis: int, count: int, descending: bool) 
 
 
 @lowers(aten.sort.default)
-def sort(b: Builder, result: Result, x: View, dim: int, descending: bool) -> list[View]:
+def sort(b: Builder, result: ResultType, x: View, dim: int, descending: bool) -> list[View]:
     axis = axis_of(dim, x.rank)
     found = first_in_order(b, x, axis, at_least_1d(x).shape[axis], descending)
     return [b.reshape(each, result.shape) for each in found]
@@ -244,14 +249,14 @@ def sort(b: Builder, result: Result, x: View, dim: int, descending: bool) -> lis
 
 @lowers(aten.sort.stable)
 def stable_sort(
-    b: Builder, result: Result, x: View, *, stable: bool | None, dim: int, descending: bool
+    b: Builder, result: ResultType, x: View, *, stable: bool | None, dim: int, descending: bool
 ) -> list[View]:
     return sort(b, result, x, dim, descending)
 
 
 @lowers(aten.topk.default)
 def topk(
-    b: Builder, result: Result, x: View, count: int, dim: int, largest: bool, is_sorted: bool
+    b: Builder, result: ResultType, x: View, count: int, dim: int, largest: bool, is_sorted: bool
 ) -> list[View]:
     found = first_in_order(b, x, axis_of(dim, x.rank), count if x.rank else 1, largest)
     return [b.reshape(each, result.shape) for each in found]

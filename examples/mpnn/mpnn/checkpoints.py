@@ -56,7 +56,7 @@ def latest_in(folder: Path) -> Path | None:
 
 
 def read_checkpoint(path: Path, settings: Mapping[str, Any]) -> Checkpoint:
-    """Refused unless it was saved with these settings."""
+    """Read a checkpoint, and refuse it unless it was saved with these settings."""
     arrays = archives.open_arrays(path)
     archives.require_version(path, arrays, FORMAT_VERSION, "a checkpoint")
     try:

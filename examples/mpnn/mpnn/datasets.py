@@ -57,7 +57,10 @@ def _checked(arrays: Mapping[str, np.ndarray]) -> Graphs:
 
 
 def _whole_numbers(array: np.ndarray, name: str) -> np.ndarray:
-    """Floats will do if they are whole: labels often come so, and so does an empty list."""
+    """Convert an array to integers.
+
+    Floats will do if they are whole: labels often come so, and so does an empty list.
+    """
     is_whole = array.dtype.kind in "biu" or (
         array.dtype.kind == "f" and np.all(np.isfinite(array) & (np.rint(array) == array))
     )
@@ -97,7 +100,10 @@ def _ends(
 def _features(
     arrays: Mapping[str, np.ndarray], each: str, count: int
 ) -> tuple[np.ndarray, tuple[int, ...]]:
-    """Without features, all are alike: one feature that has one value."""
+    """Read the features of the nodes or of the edges.
+
+    Without features, all are alike: one feature that has one value.
+    """
     name, sizes_name = f"{each}s", f"{each}_feature_sizes"
     given = arrays.get(name, np.broadcast_to(0, (count, 1)))
     given = given[:, None] if given.ndim == 1 else given

@@ -41,7 +41,7 @@ class Scores:
 
 
 def evaluate(network: Network, packs: Packs, config: Config, options: Options) -> Scores:
-    """Over all the labelled graphs, `options.batch` packs at a time."""
+    """Score a network on all the labelled graphs, `options.batch` packs at a time."""
     size = options.batch or 1
     example = tuple(map(torch.from_numpy, packs.batch(0, size).inputs))
     program = capture(Model(network.eval(), example), "network", options).compile(config)

@@ -128,7 +128,7 @@ def _option(name: str, kind: Any, default: Any, text: str) -> Any:
 
 
 def _idle_flags(flags: SimpleNamespace, given: Collection[str]) -> Iterator[str]:
-    """A sentence for each flag that was given and changes nothing."""
+    """Yield a sentence for each flag that was given and changes nothing."""
     reasons = dict.fromkeys(UNUSED[flags.model], f"{flags.model} has no such setting")
     if not flags.generated_data:
         generated = (name for name in _FLAGS if name.startswith("generated_"))

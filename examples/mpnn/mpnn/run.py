@@ -37,7 +37,7 @@ _POOL_PACKS = 8092  # of generated data, as in the benchmark
 
 
 class Run:
-    """Making one refuses bad data and bad checkpoints, before any long work."""
+    """One run of the script. Making it refuses bad data and checkpoints, before any long work."""
 
     def __init__(self, flags: SimpleNamespace, config: Config, destinations: Destinations) -> None:
         self._flags, self._config, self._destinations = flags, config, destinations
@@ -55,7 +55,7 @@ class Run:
             self._network = build_network(self._shape, self._size.graphs)
 
     def carry_out(self) -> int:
-        """Returns the exit status."""
+        """Train and evaluate, and return the exit status."""
         self._log(f"Total Parameters: {sum(p.numel() for p in self._network.parameters()):,}")
         if self._start:
             self._load_weights(self._start)
@@ -103,7 +103,7 @@ class Run:
         return flags.generated_batches_per_epoch // step_batches if flags.generated_data else None
 
     def _generated(self) -> Graphs:
-        """A pool to train on, and a step's worth for each of the other splits."""
+        """Generate a pool to train on, and a step's worth for each of the other splits."""
         flags, size = self._flags, self._size
         nodes, edges = flags.generated_data_n_nodes, flags.generated_data_n_edges
         in_a_pack = max(min(size.nodes // nodes, size.edges // max(edges, 1), size.graphs), 1)
@@ -137,7 +137,7 @@ class Run:
         return packed
 
     def _lasting_settings(self) -> dict[str, Any]:
-        """Those that a run must share with its checkpoint."""
+        """Return the settings that a run must share with its checkpoint."""
         shape = asdict(self._shape)
         settings = {name: value for name, value in shape.items() if not name.endswith("_dropout")}
         return settings | ({"opt": self._flags.opt} if self._flags.do_training else {})
@@ -167,7 +167,7 @@ class Run:
             parameter.detach().copy_(torch.tensor(checkpoint.array(name, tuple(parameter.shape))))
 
     def _train(self) -> bool:
-        """False if the loss stopped being finite."""
+        """Train for the remaining epochs, and return False if the loss stopped being finite."""
         flags, first = self._flags, self._start.epochs if self._start else 0
         if first >= flags.epochs:
             click.echo(f"npucc: note: all {flags.epochs} epochs are done already.", err=True)
@@ -207,12 +207,15 @@ class Run:
         return True
 
     def _state(self, training: Training) -> dict[str, np.ndarray]:
-        """With the parameters that the loss does not depend on, which the chip does not hold."""
+        """Read the chip's state, and add the parameters that the loss does not depend on."""
         state = self._network.state_dict() | training.program.read_state()
         return {name: tensor.numpy() for name, tensor in state.items()}
 
     def _restore(self, training: Training, checkpoint: Checkpoint) -> None:
-        """A fixed loss scale is this run's own, and so is a dynamic one unless both have it."""
+        """Write a checkpoint's optimizer state to the chip.
+
+        A fixed loss scale is this run's own, and so is a dynamic one unless both have it.
+        """
         is_dynamic = self._flags.loss_scaling == DYNAMIC and FINITE_STEPS in checkpoint.state
         training.program.write_state(
             {

@@ -13,7 +13,7 @@ from npucc.tools.run.options import Options
 from npucc.tools.studies.training.session import Session
 from npucc.tools.workloads.capture import capture
 from npucc.tools.workloads.graphs.networks import Network, weighted_loss
-from npucc.tools.workloads.graphs.packing import Batch, Packs
+from npucc.tools.workloads.graphs.packing import PackedGraphs, Packs
 from npucc.tools.workloads.request import Model, Objective
 
 
@@ -27,7 +27,7 @@ class Epoch:
 
 
 class Training:
-    """`options.batch` counts the packs of one pass on one chip.
+    """The training of a network. `options.batch` counts the packs of one pass on one chip.
 
     With `steps`, an epoch has that many and goes round the packs. Otherwise it visits each once.
     """
@@ -53,7 +53,10 @@ class Training:
         self._session = Session(self.program)
 
     def epoch(self, number: int, lr: float, executed_steps: int | None = None) -> Epoch:
-        """The order of the graphs depends only on the seed and on `number`. None executes all."""
+        """Train for one epoch, and execute so many of its steps.
+
+        The order of the graphs depends only on the seed and on `number`. None executes all.
+        """
         packs = self._packs.shuffled(np.random.default_rng([self._seed, number]))
         executed = min(executed_steps or self.steps, self.steps)
         counts: list[int] = []
@@ -74,13 +77,13 @@ class Training:
             timed_steps=self.steps - executed,
         )
 
-    def arrays_of(self, batch: Batch) -> list[np.ndarray]:
-        """The inputs of a step: its packs are dealt to the chips, and there to the passes."""
+    def arrays_of(self, batch: PackedGraphs) -> list[np.ndarray]:
+        """Return the inputs of a step: its packs are dealt to the chips, then to the passes."""
         arrays = (*batch.inputs, *batch.targets(self._shares))
         return [a.reshape(t.shape) for a, t in zip(arrays, self.program.input_tensors, strict=True)]
 
     def step_report(self) -> dict[str, Any]:
-        """The run report of the latest step."""
+        """Return the run report of the latest step."""
         report = self._session.report()
         for counting_packs in ("samples_per_step", "samples_per_second", "steps"):
             del report["training"][counting_packs]

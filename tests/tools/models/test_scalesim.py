@@ -6,7 +6,7 @@ import pytest
 
 from npucc import Error
 from npucc.configs.load import load_config
-from npucc.tools.workloads.models.layer_tables import Layer, read_topology
+from npucc.tools.workloads.models.layer_tables import TableLayer, read_topology
 
 HEADER = "Layer name, IFMAP Height, IFMAP Width, Filter Height, Filter Width, Channels, Num Filter, Strides,\n"  # noqa: E501
 CFG = """[general]
@@ -66,7 +66,7 @@ def test_a_topology_runs_on_a_cfg_with_scalesims_mac_counts(cli, dtype):
 
 
 def test_gemm_tables_are_told_from_convolutions(layers):
-    want = [Layer("up", (2, 5), (3, 5))]
+    want = [TableLayer("up", (2, 5), (3, 5))]
     assert layers("Layer,M,N,K,\nup,2,3,5,\n") == want
     assert layers("Layer,M,K,N\nup,2,5,3\n") == want
     assert layers("up,2,3,5\n") == want
@@ -79,7 +79,7 @@ def test_a_spreadsheets_total_is_no_layer(layers):
 
 def test_a_header_with_a_wrong_heading_goes_by_position(layers):
     text = HEADER.replace("IFMAP Height", "IFMAP Width") + "c,8,6,3,1,2,4,1,\n"
-    assert layers(text) == [Layer("c", (1, 8, 6, 2), (4, 3, 1, 2))]
+    assert layers(text) == [TableLayer("c", (1, 8, 6, 2), (4, 3, 1, 2))]
 
 
 def test_a_batch_column_counts_and_others_are_named_as_ignored(layers):

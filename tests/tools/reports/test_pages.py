@@ -11,7 +11,7 @@ import torch
 
 import npucc
 from npucc.tools.cli import main
-from npucc.tools.reports.plots import Point
+from npucc.tools.reports.plots import Marker
 from npucc.tools.reports.report import Report
 from npucc.tools.studies.saved import kind_of
 from npucc.tools.studies.sweep.page import pareto_front
@@ -103,7 +103,7 @@ def test_bad_reports(cli, text, words):
 
 
 def test_the_pareto_front():
-    points = [Point(*each) for each in ((3, 1), (1, 5), (2, 5), (2, 3), (4, 2), (1, 6))]
+    points = [Marker(*each) for each in ((3, 1), (1, 5), (2, 5), (2, 3), (4, 2), (1, 6))]
     assert [point[:2] for point in pareto_front(points)] == [(1, 5), (2, 3), (3, 1)]
 
 

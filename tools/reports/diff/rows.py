@@ -42,7 +42,7 @@ class Change(NamedTuple):
 
     @property
     def percent(self) -> float | None:
-        """With the sign of PyTorch's diff.py: negative if the test is worse."""
+        """The change, with the sign of PyTorch's diff.py: negative if the test is worse."""
         before, after = self.baseline.value, self.test.value
         if before is None or after is None or (before == 0 and after != 0):
             return None
@@ -54,7 +54,7 @@ class Change(NamedTuple):
         return self.baseline.is_judged and self.baseline.value is not None
 
     def regresses(self, threshold_percent: float) -> bool:
-        """So does a figure that the test has lost."""
+        """Say whether the test is worse by more than the threshold, or has lost the figure."""
         if not self.is_judged:
             return False
         if self.percent is None:
@@ -99,7 +99,7 @@ def number_rows(report: Mapping[str, Any]) -> Iterator[Row]:
 
 
 def paired(baseline: Iterable[Row], test: Iterable[Row]) -> Pairing:
-    """By section and name, in the baseline's order. Rows of one name pair in turn."""
+    """Pair rows by section and name, in the baseline's order. Rows of one name pair in turn."""
     ours, theirs, missing = _keyed(baseline), _keyed(test), Figure(None)
     pairs = []
     for key, row in ours.items():

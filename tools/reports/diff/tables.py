@@ -8,7 +8,7 @@ from npucc.tools.reports.terminal import literal, plain_text, table
 
 
 def tables(pairs: Sequence[Pair]) -> str:
-    """One for each section. Rows that are equal and judged by no threshold are only counted."""
+    """Lay out a table for each section. Equal rows that no threshold judges are only counted."""
     parts = []
     for section, group in groupby(pairs, lambda pair: pair.section):
         every = list(group)

@@ -27,7 +27,7 @@ def cell(number: float | None, form: Callable[[Any], str] = "{:,}".format) -> Ce
 
 @dataclass(frozen=True)
 class Table:
-    """It sorts by any column."""
+    """A table that the reader can sort by any column."""
 
     kind: ClassVar = "table"
     title: str
@@ -72,7 +72,7 @@ def plain_bars(
     tone: str,
     note: str = "",
 ) -> Bars:
-    """The largest first, without those that are 0."""
+    """Make bars of one series, the largest first, without those that are 0."""
     ordered = sorted(amounts.items(), key=lambda item: -item[1])
     bars = [Bar(label, {title: amount}, form(amount)) for label, amount in ordered if amount]
     return Bars(title, {title: tone}, bars, note)
@@ -98,6 +98,6 @@ class Page:
 
 
 def settings_of(report: Mapping[str, Any], keys: Iterable[str]) -> dict[str, str]:
-    """What it takes to run it again."""
+    """Return the settings that it takes to run a report again."""
     leaves = flat({key: report[key] for key in keys if key in report})
     return {key: str(value) for key, value in leaves if value not in (None, [], "")}

@@ -18,7 +18,7 @@ from npucc.tools.reports.pages.parts import (
     plain_bars,
     settings_of,
 )
-from npucc.tools.reports.plots import Axis, Plot, Point, Series
+from npucc.tools.reports.plots import Axis, Marker, Plot, Series
 from npucc.tools.reports.terminal import FAST_FORWARDED, run_title, verdict, what_if_note
 
 Data = Mapping[str, Any]
@@ -145,19 +145,19 @@ def _timeline(report: Data) -> Timeline:
 def _roofline(report: Data) -> Plot:
     shown = [x for x in report["layers"] if x["macs"] and x["cycles"] and _bus_bytes(x)]
     longest = max((layer["cycles"] for layer in shown), default=1)
-    points: dict[str, list[Point]] = {bound: [] for bound in BOUND_TONES}
+    points: dict[str, list[Marker]] = {bound: [] for bound in BOUND_TONES}
     for layer in shown:
         x, y = layer["macs"] / _bus_bytes(layer), layer["macs"] / layer["seconds"]
         label = f"{layer['name']}: {x:,.1f} MACs per byte, {count(y)} MACs per second"
         radius = round(2.5 + 5.5 * math.sqrt(layer["cycles"] / longest), 1)
-        points[layer["bound_by"]].append(Point(x, y, label, radius))
+        points[layer["bound_by"]].append(Marker(x, y, label, radius))
     series = [Series(f"bound by {b}", BOUND_TONES[b], each) for b, each in points.items() if each]
     if peak := report["peak"]["macs_per_s"]:
         bandwidth = report["peak"]["dram_gb_per_s"] * 1e9
         ridge = peak / bandwidth
         xs = [ridge / 2, ridge * 2, *(point.x for each in points.values() for point in each)]
         ends = 10.0 ** math.floor(math.log10(min(xs))), 10.0 ** math.ceil(math.log10(max(xs)))
-        roof = [Point(x, min(x * bandwidth, peak)) for x in (ends[0], ridge, ends[1])]
+        roof = [Marker(x, min(x * bandwidth, peak)) for x in (ends[0], ridge, ends[1])]
         series.insert(0, Series("", "ink", roof, "guide"))
     note = "Larger dots take more time."
     if left_out := len(report["layers"]) - len(shown):

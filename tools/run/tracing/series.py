@@ -19,7 +19,7 @@ def slices_of(events: np.ndarray, track: np.ndarray | int) -> np.ndarray:
 
 
 def merged(slices: np.ndarray) -> np.ndarray:
-    """In order of track and time, with like neighbours joined."""
+    """Sort slices by track and time, and join neighbours that are alike."""
     if not len(slices):
         return slices
     slices = slices[np.lexsort([slices[name] for name in ("start", "track", "site", "job")])]
@@ -33,7 +33,7 @@ def merged(slices: np.ndarray) -> np.ndarray:
 
 
 def bus_transfers(events: np.ndarray, bytes_per_cycle: float) -> np.ndarray:
-    """The DRAM requests, without their waiting: each ends in a transfer at the peak rate."""
+    """Return the DRAM requests, without their waiting: each ends in a transfer at the peak rate."""
     requests = events[events["kind"] == REQUEST]
     moving_cycles = np.ceil(requests["size_bytes"] / bytes_per_cycle).astype(np.int64)
     requests["start"] = np.maximum(requests["start"], requests["end"] - moving_cycles)
@@ -41,7 +41,7 @@ def bus_transfers(events: np.ndarray, bytes_per_cycle: float) -> np.ndarray:
 
 
 class Bins:
-    """Rows of amounts over time. The bins are made twice as wide whenever time outgrows them."""
+    """A histogram of rows of amounts over time, whose bins widen whenever time outgrows them."""
 
     def __init__(self, rows: int, count: int, origin: int = 0, width: int = 1) -> None:
         self.origin, self.width = origin, width
@@ -69,7 +69,7 @@ class Bins:
         self._amounts += (whole - missed)[:, :count]
 
     def rates(self, end: int) -> tuple[np.ndarray, np.ndarray]:
-        """The edges of the bins up to cycle `end`, and each row's amount per cycle in them."""
+        """Return the edges of the bins up to cycle `end`, and each row's rate in them."""
         used = min(max(-((self.origin - end) // self.width), 0), self._amounts.shape[1])
         edges = self.origin + self.width * np.arange(used + 1)
         edges[-1] = min(edges[-1], max(end, self.origin))

@@ -72,7 +72,10 @@ class Trace:
             self._keep_bound()
 
     def add_links(self, timing: ClusterTiming) -> None:
-        """Each chip's collectives. One that was not simulated gets the layers of the first."""
+        """Add each chip's collectives.
+
+        A chip that was not simulated gets the layers of the first.
+        """
         self._keep_bound()
         (slices,), self._processes = self._parts, len(timing.chips)
         for rank in range(len(self._jobs), self._processes):
@@ -207,7 +210,7 @@ class Trace:
                     yield from _label("thread", f"core {site} {unit}", pid, tid)
 
     def _counters(self, end: int) -> Iterator[Event]:
-        """Each chip's, and each tenant's if there are several."""
+        """Yield the bandwidth counters of each chip, and of each tenant if there are several."""
         if self._bins is None:
             return
         edges, rates = self._bins.rates(end)
@@ -224,7 +227,7 @@ class Trace:
                     yield {"ph": "C", "name": name, "pid": pid, "ts": when, "args": args}
 
     def _tid(self, job: int, site: int, track: int) -> int:
-        """Unique in the file, and above every process's number."""
+        """Number a track, uniquely in the file and above every process's number."""
         first = _pid(self._processes) + job * (self._config.cores * len(UNITS) + len(_CATEGORIES))
         if track in _CATEGORIES:
             return first + track - _LAYERS
@@ -245,5 +248,5 @@ def _label(kind: str, name: str, pid: int, tid: int | None = None) -> Iterator[E
 
 
 def _matches(name: str, pattern: str) -> bool:
-    """A module's path stands for the layers inside it too."""
+    """Match a layer's name, where a module's path stands for the layers inside it too."""
     return name == pattern or fnmatchcase(name, pattern) or fnmatchcase(name, f"{pattern}.*")

@@ -49,7 +49,10 @@ class Expression:
             raise ValueError(_ALLOWED) from None
 
     def value(self, values: Values) -> float:
-        """Raises ArithmeticError, TypeError or ValueError as Python's arithmetic would."""
+        """Evaluate the expression.
+
+        Raises ArithmeticError, TypeError or ValueError as Python's arithmetic would.
+        """
         return self._function(values)
 
     def _compile(self, node: ast.expr) -> Callable[[Values], float]:

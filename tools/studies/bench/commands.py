@@ -14,7 +14,7 @@ _DOUBLE = "Write {{ and }} for braces that are to stay"
 
 
 def fill(text: str, parameters: Mapping[str, str]) -> str:
-    """The command on one line, with each `{parameter}` filled in. Raises ValueError."""
+    """Return the command on one line, with each `{parameter}` filled in. Raises ValueError."""
     try:
         pieces = list(Formatter().parse(text))
     except ValueError:
@@ -38,7 +38,10 @@ def fill(text: str, parameters: Mapping[str, str]) -> str:
 
 
 def words_of(command: str, environment: Mapping[str, str], folder: Path) -> list[str]:
-    """The words, with variables expanded and this interpreter as Python. Raises ValueError."""
+    """Return the words, with variables expanded and this interpreter as Python.
+
+    Raises ValueError.
+    """
     template = Template(command)
     if unset := [name for name in template.get_identifiers() if name not in environment]:
         raise ValueError(f"the command uses ${unset[0]}, which is not set")
@@ -53,7 +56,7 @@ def words_of(command: str, environment: Mapping[str, str], folder: Path) -> list
 
 
 def mpi_processes(words: Sequence[str]) -> int:
-    """The N of `mpirun ... --np N`, or 1."""
+    """Return the N of `mpirun ... --np N`, or 1."""
     launched = False
     for word, following in pairwise(words):
         launched |= PurePath(word).name == "mpirun"

@@ -24,7 +24,7 @@ _EXPONENT = re.compile(r"[eE][+-]?\d")
 def measure(
     variant: Variant, logs: Sequence[Path], processes: int
 ) -> tuple[dict[str, float], list[str]]:
-    """The metrics that have a value, and why each of the others has none."""
+    """Return the metrics that have a value, and why each of the others has none."""
     benchmark = variant.benchmark
     values: dict[str, float] = {}
     reasons = []
@@ -75,7 +75,7 @@ def _matches(name: str, regexp: str, logs: Sequence[Path]) -> Iterator[float]:
 
 
 def _not_finite(regexp: str) -> re.Pattern[str] | None:
-    r"""Finds NaN or infinity where the number belongs, which `loss: (\d*\.\d*)` would pass over."""
+    r"""Find NaN or infinity where the number belongs, which `loss: (\d*\.\d*)` would pass over."""
     for opening in re.finditer(r"\(", regexp):
         label = regexp[: opening.start()]
         try:

@@ -33,7 +33,7 @@ def bench_page(report: Mapping[str, Any]) -> Page:
 
 
 def _tables(records: Sequence[Record]) -> Iterator[Table]:
-    """One for each run of variants that have the same columns."""
+    """Yield a table for each run of variants that have the same columns."""
     for labels, group in groupby(records, lambda record: list(shown(record))):
         alike = list(group)
         rows = [
@@ -54,7 +54,7 @@ def _tables(records: Sequence[Record]) -> Iterator[Table]:
 
 
 def _comparisons(records: Sequence[Record]) -> Iterator[Bars]:
-    """A chart of each metric that several variants have."""
+    """Yield a chart of each metric that several variants have."""
     bars = defaultdict(list)
     for record in records:
         for name, value in metrics_of(record).items():

@@ -21,7 +21,7 @@ def run_process(
     logs: Sequence[Path],
     timeout_seconds: float | None,
 ) -> int:
-    """The exit status, with standard output and error in `logs`. Raises TimeoutExpired."""
+    """Run a command into `logs`, and return its exit status. Raises TimeoutExpired."""
     out, err = logs
     with files.os_errors("write", out), out.open("wb") as stdout, err.open("wb") as stderr:
         try:
@@ -43,7 +43,10 @@ def run_process(
 
 
 def _end_tree(process: subprocess.Popen[bytes]) -> None:
-    """Its group holds the descendants that were orphaned, and its tree those that left it."""
+    """End a process and all its descendants.
+
+    Its group holds the descendants that were orphaned, and its tree those that left it.
+    """
     tree = []
     try:
         if process.poll() is None:

@@ -13,7 +13,10 @@ _DIRECTIONS = {
 
 
 def is_bench_report(data: Mapping[str, Any]) -> bool:
-    """Its keys are the users' names for benchmarks, so none of them can say what it is."""
+    """Recognise a suite's results by their layout.
+
+    Its keys are the users' names for benchmarks, so none of them can say what it is.
+    """
     if not all(isinstance(records, list) for records in data.values()):
         return False
     records = records_of(data)
@@ -29,7 +32,7 @@ def metrics_of(record: Record) -> dict[str, float | None]:
 
 
 def direction(record: Record, metric: str) -> str | None:
-    """Whether higher or lower is better: as the suite says, or as a word of its name does."""
+    """Say whether higher or lower is better: as the suite says, or as a word of the name does."""
     words = set(re.split(r"[\W_]", metric.lower()))
     named = [way for way, marks in _DIRECTIONS.items() if words & marks]
     is_clear = len(named) == 1 and "per" not in words
@@ -37,7 +40,7 @@ def direction(record: Record, metric: str) -> str | None:
 
 
 def shown(record: Record) -> dict[str, float | str | None]:
-    """What `output` asks for, by its labels; then the other metrics, by their names."""
+    """Return what `output` asks for, by its labels; then the other metrics, by their names."""
     metrics = metrics_of(record)
     values = {**record["params"], **metrics}
     labels = {name: label for label, name in record.get("output", ()) if name in values}

@@ -106,7 +106,7 @@ def _counts(records: list[Record]) -> dict[str, str]:
 
 
 def _xml(text: str) -> str:
-    """XML cannot hold control characters, even escaped."""
+    """Remove control characters, which XML cannot hold even when escaped."""
     return literal(text).plain
 
 

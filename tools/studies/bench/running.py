@@ -29,7 +29,7 @@ _MAX_FOLDER_NAME = 120
 
 
 def make_log_folder(path: str | None) -> Path:
-    """The folder that is named, or else a new one, named by the time."""
+    """Make the folder that is named, or else a new one that is named by the time."""
     if path is not None:
         with files.os_errors("create the folder", path):
             Path(path).mkdir(parents=True, exist_ok=True)
@@ -50,7 +50,7 @@ def make_log_folder(path: str | None) -> Path:
 def run_variants(
     variants: Sequence[Variant], log_folder: Path, timeout_seconds: float | None = None
 ) -> Iterator[Record]:
-    """Each variant's result, once the files in `log_folder` hold it."""
+    """Run the variants, and yield each result once the files in `log_folder` hold it."""
     records = []
     for number, variant in enumerate(variants, 1):
         folder = log_folder / _folder_name(variant.name)
@@ -72,7 +72,7 @@ def run_variants(
 
 
 def _folder_name(name: str) -> str:
-    """The name itself if it is harmless. Otherwise a hash keeps it apart from others."""
+    """Return the name itself if it is harmless, or else one that a hash keeps apart."""
     plain = re.sub(r"^[.-]|^(?=benchmark_results\.)|[^\w.,=+-]", "_", name, flags=re.ASCII)
     if plain == name and 0 < len(name) <= _MAX_FOLDER_NAME:
         return name

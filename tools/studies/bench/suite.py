@@ -46,7 +46,7 @@ def load_variants(
     include_convergence: bool = False,
     cwd: str | None = None,
 ) -> list[Variant]:
-    """The variants of the benchmarks that are named, in that order, or else of all."""
+    """Return the variants of the benchmarks that are named, in that order, or else of all."""
     found = {name: (path, each) for path in paths for name, each in _definitions(read_yaml(path))}
     for name in names:
         if name not in found:
@@ -72,7 +72,7 @@ def load_variants(
 
 
 def _definitions(document: Document) -> Iterator[tuple[str, Document]]:
-    """The entries that are not templates."""
+    """Yield the entries that are not templates."""
     if not isinstance(document.data, dict):
         raise Error(f"{document.source}: expected the names of benchmarks, each with its keys.")
     for name, value in document.data.items():
@@ -105,13 +105,16 @@ def _benchmark(name: str, path: str, document: Document, cwd: str | None) -> Ben
 
 
 def _part(document: Document, key: str) -> Document:
-    """What stands under `key`, however that is spelt."""
+    """Return what stands under `key`, however that is spelt."""
     spelt = next((each for each in document.data if canonical_key(each) == key), None)
     return Document(None, document.source) if spelt is None else document.part(spelt)
 
 
 def _section(schema: type[SectionT], document: Document) -> SectionT:
-    """Suites are shared with other runners, so a key of theirs is reported and not refused."""
+    """Validate one section of a suite.
+
+    Suites are shared with other runners, so a key of theirs is reported and not refused.
+    """
     if not isinstance(document.data, dict):
         return validate(schema, document)
     known = {}

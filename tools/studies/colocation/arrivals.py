@@ -5,7 +5,7 @@ import zlib
 
 import numpy as np
 
-from npucc.configs.tables import Row, read_table
+from npucc.configs.tables import TableRow, read_table
 from npucc.configs.units import DURATION
 from npucc.errors import Error
 from npucc.files import PathLike
@@ -23,7 +23,7 @@ _STARTS_AS_NUMBER = re.compile(r"[+-]?\.?\d|nan$|-?inf$|#", re.IGNORECASE)
 
 
 def arrival_seconds(tenant: Tenant, seed: int) -> tuple[np.ndarray, float]:
-    """The times of one round of requests, and the least time until the next round."""
+    """Return the times of one round of requests, and the least time until the next round."""
     arrivals, count = tenant.arrivals, tenant.requests or 1
     if arrivals.at:
         return np.array(arrivals.at[:count]), 0.0
@@ -37,7 +37,7 @@ def arrival_seconds(tenant: Tenant, seed: int) -> tuple[np.ndarray, float]:
 
 
 def read_times(path: PathLike) -> tuple[float, ...]:
-    """The only column of a table, or the one that is headed as times. Seconds by default."""
+    """Return the only column of a table, or the one that is headed as times. Seconds by default."""
     table = read_table(path, blanks_part=False)
     rows = [*([table.header] if table.header else []), *table.rows]
     first = next(
@@ -59,7 +59,7 @@ def read_times(path: PathLike) -> tuple[float, ...]:
     return tuple(times[1:])
 
 
-def _time_column(header: Row | None, first: Row) -> tuple[int, str]:
+def _time_column(header: TableRow | None, first: TableRow) -> tuple[int, str]:
     names = header.cells if header else ("",) * len(first.cells)
     columns = [n for n, name in enumerate(names) if len(names) == 1 or _TIME_HEADING.search(name)]
     if len(columns) != 1 or _NUMBERING.fullmatch(names[columns[0]]):
@@ -78,7 +78,7 @@ def _time_column(header: Row | None, first: Row) -> tuple[int, str]:
     return columns[0], next(units, "s")
 
 
-def _time(row: Row, column: int, unit: str, width: int, previous: float) -> float:
+def _time(row: TableRow, column: int, unit: str, width: int, previous: float) -> float:
     text = row.decimal(column)
     try:
         if row.cells[0].lower() in ("total", "sum", "average", "mean"):

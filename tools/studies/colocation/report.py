@@ -27,7 +27,7 @@ WINDOW = "from the tenant's first arrival to the end of its last complete round 
 
 
 @dataclass(frozen=True)
-class Outcome:
+class AloneAndShared:
     tenant: "Prepared"
     alone: "JobTiming"
     shared: "JobTiming"
@@ -44,7 +44,7 @@ class ColocationReport(Report):
 
 def colocation_report(
     scenario: "Scenario",
-    outcomes: Sequence[Outcome],
+    outcomes: Sequence[AloneAndShared],
     host_seconds: Mapping[str, float],
     timeline: dict[str, Any] | None = None,
 ) -> ColocationReport:
@@ -89,7 +89,7 @@ def colocation_report(
     )
 
 
-def _tenant(tenant: Tenant, outcome: Outcome, scenario: "Scenario") -> dict[str, Any]:
+def _tenant(tenant: Tenant, outcome: AloneAndShared, scenario: "Scenario") -> dict[str, Any]:
     manifest = outcome.tenant.program.binary.manifest
     samples = manifest.work.batch or 1
     alone = _run_figures(outcome.alone, scenario.alone or scenario.config, tenant, samples)
@@ -110,7 +110,7 @@ def _tenant(tenant: Tenant, outcome: Outcome, scenario: "Scenario") -> dict[str,
     }
 
 
-def _warnings(tenant: Data, outcome: Outcome) -> Iterator[str]:
+def _warnings(tenant: Data, outcome: AloneAndShared) -> Iterator[str]:
     alone, shared = outcome.tenant.alone.binary, outcome.tenant.shared.binary
     yield from shared.manifest.warnings
     if alone is not shared:
@@ -164,7 +164,10 @@ def _run_figures(timing: "JobTiming", chip: Config, tenant: Tenant, samples: int
 
 
 def _spread(values: np.ndarray) -> dict[str, float]:
-    """Percentiles are by nearest rank, so each is the figure of a real request."""
+    """Summarise times by their mean and percentiles.
+
+    Percentiles are by nearest rank, so each is the figure of a real request.
+    """
     p50, p95, p99, most = np.percentile(values, [50, 95, 99, 100], method="inverted_cdf").tolist()
     return {"mean": float(values.mean()), "p50": p50, "p95": p95, "p99": p99, "max": most}
 

@@ -13,8 +13,8 @@ from npucc.tools.run.stopwatch import HostSeconds, timed
 from npucc.tools.run.system import System
 from npucc.tools.studies.colocation.report import (
     COLOCATION,
+    AloneAndShared,
     ColocationReport,
-    Outcome,
     colocation_report,
 )
 from npucc.tools.studies.colocation.scenario import Scenario, errors_at
@@ -61,7 +61,7 @@ def colocate(
                 result = simulate(System(other or chip), [job], options.without_records())
                 (alone,) = result.timings
                 assert isinstance(alone, JobTiming)
-                outcomes.append(Outcome(prepared, alone, shared, checks.get(number)))
+                outcomes.append(AloneAndShared(prepared, alone, shared, checks.get(number)))
                 is_fast_forwarded |= result.is_fast_forwarded
         report = colocation_report(scenario, outcomes, seconds, together.timeline)
         return report.to_dict() | {"fast_forwarded": is_fast_forwarded}

@@ -31,7 +31,10 @@ ScenarioSource = PathLike | Mapping[str, Any]
 
 @dataclass(frozen=True)
 class Scenario:
-    """Every tenant has its `cores`, `requests` and `shared_memory`, and no file of arrivals."""
+    """A scenario with all that its file left open settled.
+
+    Every tenant has its `cores`, `requests` and `shared_memory`, and no file of arrivals.
+    """
 
     file: ScenarioFile
     config: Config
@@ -41,7 +44,7 @@ class Scenario:
     programs: Mapping[int, Program]  # given from Python in place of a MODEL, by tenant
 
     def to_dict(self) -> dict[str, Any]:
-        """Plain data that loads to the same scenario."""
+        """Return plain data that loads to the same scenario."""
         data = self.file.model_dump(mode="json", exclude_none=True, exclude={"config", "alone"})
         for number, tenant in enumerate(data["tenants"]):
             unused = OPTION_NAMES if self.is_binary(number) else frozenset()
@@ -72,7 +75,7 @@ def load_scenario(
     config: ConfigSource | None = None,
     overrides: Mapping[str, object] | None = None,
 ) -> Scenario:
-    """A YAML file, a report or plain data. `config` and `overrides` change its chip."""
+    """Load a YAML file, a report or plain data. `config` and `overrides` change its chip."""
     document, folder = _read(source)
     document = normalise_keys(ScenarioFile, document)
     programs = _take_programs(document.data.get("tenants"))
@@ -113,7 +116,7 @@ def _read(source: ScenarioSource) -> tuple[Document, Path]:
 
 
 def _scenario_cell(report: str) -> str:
-    """The last cell of a CSV report's first row."""
+    """Return the last cell of a CSV report's first row."""
     limit = csv.field_size_limit(len(report) + 1)
     try:
         return next(iter(csv.DictReader(StringIO(report))), {}).get("scenario") or ""
@@ -212,7 +215,7 @@ def _settled(
 
 
 def _default_cores(tenant: Tenant, file: ScenarioFile, chip: Config) -> tuple[int, ...]:
-    """All of them if they are time-sliced, and otherwise an equal part of those not named."""
+    """Give a tenant all cores if they are time-sliced, or else an equal part of the free ones."""
     if file.time_slicing:
         return tuple(range(chip.cores))
     free = sorted(set(range(chip.cores)).difference(*(each.cores or () for each in file.tenants)))
@@ -226,7 +229,7 @@ def _default_cores(tenant: Tenant, file: ScenarioFile, chip: Config) -> tuple[in
 
 
 def _shared_bytes(tenant: Tenant, tenants: Sequence[Tenant], chip: Config) -> int:
-    """What it asks for, or an equal part of the rest."""
+    """Return the shared memory that a tenant asks for, or else an equal part of the rest."""
     size_bytes = chip.shared_memory.size_bytes
     rest = size_bytes - sum(each.shared_memory or 0 for each in tenants)
     if rest < 0:

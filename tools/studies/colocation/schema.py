@@ -40,7 +40,7 @@ _RATE = Dimension(
 
 
 def _numbers(value: Any) -> Any:
-    """A list, in which `0-3` is a range. One number alone could be a count, so it is refused."""
+    """Read a list in which `0-3` is a range. One number alone could be a count, and is refused."""
     if isinstance(value, int | str) and str(value).strip().isdigit():
         raise ValueError(f"expected a list of numbers from 0, such as [{value}] or [0-3]")
     items = value.split(",") if isinstance(value, str) else value
@@ -66,7 +66,7 @@ _Policy = Annotated[
 
 
 class Arrivals(Section):
-    """When requests come; all at once if no key is given."""
+    """The times at which requests come. Without any key, they come all at once."""
 
     closed: bool | None = None
     every: _Time | None = None
@@ -112,7 +112,7 @@ else:
 
 
 class Tenant(_ModelOptions):
-    """Beside these keys it has every field of `Options`."""
+    """One model of a scenario. Beside these keys it has every field of `Options`."""
 
     name: str = Field(min_length=1, max_length=200, description="any text, for the report")
     model: str = Field(min_length=1, description="a MODEL or a .npu file")

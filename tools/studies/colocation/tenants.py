@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from npucc.backend_sim.timing.job import Batch, Job, Requests
+from npucc.backend_sim.timing.job import BatchedLaunch, Job, Requests
 from npucc.configs.load import load_config
 from npucc.configs.schema import Config
 from npucc.errors import Error
@@ -96,7 +96,7 @@ def _workloads(tenant: Tenant, options: Options) -> dict[int, Workload]:
 
 
 def _batch_sizes(most: int) -> Sequence[int]:
-    """As servers do, a batch is padded up to the next of a few sizes."""
+    """List the few sizes to which a batch is padded, as servers do it."""
     return [*(2**power for power in range(1, (most - 1).bit_length())), most]
 
 
@@ -107,7 +107,9 @@ def _job(tenant: Tenant, seed: int, programs: dict[int, Program], chip: Config) 
     requests = Requests(
         arrival_cycles=np.rint(seconds * chip.clock_hz).astype(np.int64),
         is_closed=bool(tenant.arrivals.closed),
-        batches=[Batch(size, program.launch) for size, program in programs.items() if size > 1],
+        batches=[
+            BatchedLaunch(size, program.launch) for size, program in programs.items() if size > 1
+        ],
         max_wait_cycles=round(tenant.batching.max_wait * chip.clock_hz) if tenant.batching else 0,
     )
     return Job(

@@ -96,7 +96,7 @@ def _ranges(numbers: list[int]) -> str:
 
 
 def chart(report: Mapping[str, Any]) -> str:
-    """An SVG picture."""
+    """Draw alone against shared, as an SVG picture."""
     tenants = report["tenants"]
     panels = [
         Panel(title, [[figure(tenant[mode]) for mode in MODES] for tenant in tenants])

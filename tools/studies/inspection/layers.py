@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
-from npucc.compiler.pipeline import Program
+from npucc.compiler.pipeline import IR
 from npucc.errors import Error, suggestion
 from npucc.ir.graph import Graph, Kernel, Port
 from npucc.ir.text.writing import definition
@@ -22,7 +22,7 @@ class _Layer:
     writes: tuple[Value, ...]
 
 
-def _layers(program: Program) -> list[_Layer]:
+def _layers(program: IR) -> list[_Layer]:
     return (
         list(map(_of_kernel, program.kernels))
         if isinstance(program, Graph)
@@ -55,7 +55,7 @@ def _of_launches(program: TileProgram) -> list[_Layer]:
 
 
 def matching(names: Sequence[Collection[str]], pattern: str) -> list[int]:
-    """The numbers of the layers with a name that matches, with or without its `#2`."""
+    """Return the numbers of the layers with a name that matches, with or without its `#2`."""
     found = [
         number
         for number, own in enumerate(names)
@@ -67,8 +67,8 @@ def matching(names: Sequence[Collection[str]], pattern: str) -> list[int]:
     return found
 
 
-def only_layers(program: Program, pattern: str) -> Program:
-    """A program of the matching layers, whose inputs and outputs are what crosses the cut."""
+def only_layers(program: IR, pattern: str) -> IR:
+    """Return a program of the matching layers, with what crosses the cut as its ports."""
     layers = _layers(program)
     numbers = matching([layer.names for layer in layers], pattern)
     reads = {value: None for number in numbers for value in layers[number].reads}
@@ -104,8 +104,8 @@ def only_layers(program: Program, pattern: str) -> Program:
     )
 
 
-def to_dot(program: Program) -> str:
-    """The layers and the tensors between them, for Graphviz. Constants are left out."""
+def to_dot(program: IR) -> str:
+    """Return the layers and the tensors between them, for Graphviz. Constants are left out."""
     lines = ['node [shape=box, fontname="sans-serif"]', 'edge [fontname="sans-serif", fontsize=10]']
     sources: dict[Value, str] = {}
 

@@ -11,7 +11,7 @@ from npucc.compiler import pipeline
 from npucc.compiler.context import Context, Pass
 from npucc.compiler.graph_passes.print_cost import PrintCost
 from npucc.compiler.mimic.whole_tensors import WholeTensors
-from npucc.compiler.pipeline import Program
+from npucc.compiler.pipeline import IR
 from npucc.compiler.verify import verify
 from npucc.configs.schema import Config
 from npucc.errors import Error, suggestion
@@ -29,13 +29,13 @@ def level_of(kind: type) -> str:
 
 
 def levels(each: Pass) -> tuple[str, str]:
-    """The level that a pass takes, and the one that it gives."""
+    """Return the level that a pass takes, and the one that it gives."""
     taken, *_, given = get_type_hints(each.run).values()
     return level_of(taken), level_of(given)
 
 
 def options_of(each: Any) -> dict[str, Any]:
-    """By the names that users type."""
+    """Return a pass's options, by the names that users type."""
     return {field.name.replace("_", "-"): getattr(each, field.name) for field in fields(each)}
 
 
@@ -47,7 +47,7 @@ def pass_named(name: str) -> Pass:
 
 
 def parse_pass(spec: str) -> Pass:
-    """From NAME, NAME:KEY=VALUE,... or, as in MLIR, NAME{KEY=VALUE ...}."""
+    """Read a pass from NAME, NAME:KEY=VALUE,... or, as in MLIR, NAME{KEY=VALUE ...}."""
     match = _SPEC.fullmatch(spec)
     each: Any = pass_named(match[1] if match else spec)
     known, hints, changes = options_of(each), get_type_hints(type(each)), {}
@@ -65,7 +65,7 @@ def parse_pass(spec: str) -> Pass:
     return replace(each, **changes)
 
 
-def run_named(program: Program, passes: Sequence[Pass], config: Config) -> Program:
+def run_named(program: IR, passes: Sequence[Pass], config: Config) -> IR:
     """Run passes in the user's order, and verify after each."""
     for each in passes:
         taken, level = levels(each)[0], level_of(type(program))

@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from npucc.compiler.context import Pass
-from npucc.compiler.pipeline import Program
+from npucc.compiler.pipeline import IR
 from npucc.configs.schema import Config
 from npucc.errors import Error
 from npucc.ir.binary import Binary
@@ -12,7 +12,7 @@ from npucc.tools.run.workload import Workload
 
 IMPORT = "import"  # stands for a pass, to name the program before the first one
 
-Snapshot = tuple[str, Program | Binary]
+Snapshot = tuple[str, IR | Binary]
 
 
 class _FarEnough(Exception):
@@ -31,7 +31,7 @@ def snapshots(
     if stage == "graph" and not is_graph:
         raise Error("A tile-level file has no graph stage. Use --stage tile or --stage isa.")
 
-    def keep(each: Pass, program: Program) -> None:
+    def keep(each: Pass, program: IR) -> None:
         if stage == "graph" and not isinstance(program, Graph):
             raise _FarEnough
         taken.append((each.name, program))

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from npucc.quantities import count, duration, percent
 from npucc.tools.reports.pages.parts import Bar, Bars, Card, Cell, Page, Table, cell, settings_of
-from npucc.tools.reports.plots import TONES, Axis, Plot, Point, Series
+from npucc.tools.reports.plots import TONES, Axis, Marker, Plot, Series
 from npucc.tools.studies.scaling.iterations import decimals_for, percentiles
 from npucc.tools.studies.scaling.losses import CAUSES, lost_efficiency
 from npucc.tools.studies.scaling.text import limiting_link, points, variation_words
@@ -35,14 +35,14 @@ def ddp_page(report: Data) -> Page:
         last = rows[-1]
         note = f"of linear scaling at {last.ranks} rank(s)"
         cards.append(Card(model, percent(last.efficiency), note))
-        ideal = [Point(row.ranks, row.ranks * single.samples_per_s) for row in (single, last)]
+        ideal = [Marker(row.ranks, row.ranks * single.samples_per_s) for row in (single, last)]
         rates.append(Series("", tone, ideal, "guide"))
         for series, field, form in (
             (rates, "samples_per_s", count),
             (efficiencies, "efficiency", percent),
         ):
             values = [(row.ranks, getattr(row, field)) for row in parallel]
-            points = [Point(x, y, f"{model}, {x} rank(s): {form(y)}") for x, y in values]
+            points = [Marker(x, y, f"{model}, {x} rank(s): {form(y)}") for x, y in values]
             series.append(Series(model, tone, points, "line"))
         cells += [
             (

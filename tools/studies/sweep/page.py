@@ -10,7 +10,7 @@ from npucc.configs.units import BANDWIDTH, DURATION, FREQUENCY, SIZE
 from npucc.quantities import duration, joules, percent
 from npucc.tools.reports.pages.parts import Card, Cell, Page, Table, cell, settings_of
 from npucc.tools.reports.pages.run import BOUND_TONES
-from npucc.tools.reports.plots import TONES, Axis, Plot, Point, Series
+from npucc.tools.reports.plots import TONES, Axis, Marker, Plot, Series
 
 Data = Mapping[str, Any]
 _TIME = "seconds_per_inference"
@@ -38,9 +38,9 @@ def sweep_page(report: Data) -> Page:
     return Page(title, cards, parts, settings=settings)
 
 
-def pareto_front(points: Iterable[Point]) -> list[Point]:
-    """Those that no other beats or equals in both x and y, where less is better."""
-    front: list[Point] = []
+def pareto_front(points: Iterable[Marker]) -> list[Marker]:
+    """Return those that no other beats or equals in both x and y, where less is better."""
+    front: list[Marker] = []
     for point in sorted(points):
         if not front or point.y < front[-1].y:
             front.append(point)
@@ -55,7 +55,7 @@ def _pareto(report: Data, rows: Sequence[Data], cost: str, axis: Axis, noun: str
     series, rows = [], [row for row in rows if row[_TIME]]
     for model, tone in zip(report["models"], cycle(TONES)):
         points = [
-            Point(row[cost], row[_TIME], f"{_point(row, report['vary'])}: {duration(row[_TIME])}")
+            Marker(row[cost], row[_TIME], f"{_point(row, report['vary'])}: {duration(row[_TIME])}")
             for row in rows
             if row["model"] == model
         ]
@@ -68,7 +68,7 @@ def _pareto(report: Data, rows: Sequence[Data], cost: str, axis: Axis, noun: str
 
 
 def _setting(text: object) -> Cell:
-    """A quantity sorts by its size."""
+    """Make a cell for a varied value, so that a quantity sorts by its size."""
     for dimension in (FREQUENCY, SIZE, BANDWIDTH, DURATION):
         with suppress(ValueError):
             return Cell(str(text), dimension.parse(text))

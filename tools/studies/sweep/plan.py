@@ -56,7 +56,7 @@ class Point:
 
 
 def parse_vary(arguments: Iterable[str]) -> dict[str, list[str]]:
-    """The values of repeated `--vary KEY=A,B,C` options."""
+    """Return the values of repeated `--vary KEY=A,B,C` options."""
     vary: dict[str, list[str]] = {}
     for argument in arguments:
         typed, _, listed = argument.partition("=")
@@ -74,7 +74,7 @@ def parse_vary(arguments: Iterable[str]) -> dict[str, list[str]]:
 
 
 def _checked(key: str, value: str) -> str:
-    """A value that cannot be read is a slip. One that is out of range makes an infeasible point."""
+    """Refuse a value that cannot be read. One that is out of range makes an infeasible point."""
     if key == "config":
         load_config(value)
     elif key == "dtype":
@@ -99,7 +99,7 @@ def _checked(key: str, value: str) -> str:
 
 
 def points_of(sweep: Sweep) -> list[Point]:
-    """Model by model, with the last key changing fastest."""
+    """List the points model by model, with the last key changing fastest."""
     given = {*sweep.overrides, *(k for k in OPTION_KEYS if getattr(sweep.options, k) is not None)}
     if clashes := sorted(given & set(sweep.vary)):
         raise Error(f"{clashes[0]} is both set and varied. Leave one out.")

@@ -31,7 +31,10 @@ class _Here(Executor):
 
 class _Processes(ProcessPoolExecutor):
     def submit(self, function: Callable[..., Any], /, *arguments: Any, **named: Any) -> Future:
-        """Workers start here. They inherit the mask, so Ctrl-C cannot hit one as it imports."""
+        """Submit a task with Ctrl-C blocked.
+
+        Workers start here. They inherit the mask, so Ctrl-C cannot hit one as it imports.
+        """
         earlier = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
         try:
             return super().submit(function, *arguments, **named)
@@ -41,7 +44,10 @@ class _Processes(ProcessPoolExecutor):
 
 @contextmanager
 def local_pool(jobs: int | None) -> Iterator[Pool]:
-    """One process for each processor by default. A single one is this process."""
+    """Start a pool of processes, by default one for each processor.
+
+    A pool of one is this process.
+    """
     affinity = getattr(os, "sched_getaffinity", None)
     count = jobs or (len(affinity(0)) if affinity else os.cpu_count() or 1)
     if count == 1:
@@ -78,7 +84,10 @@ def _serve_parent() -> None:
 
 @contextmanager
 def dask_pool(address: str) -> Iterator[Pool]:
-    """The scheduler gives the tasks of a worker that stops to the others."""
+    """Connect to a Dask cluster.
+
+    The scheduler gives the tasks of a worker that stops to the others.
+    """
     try:
         import distributed
     except ImportError:

@@ -84,7 +84,10 @@ def compare(suite: Suite, wanted: Callable[[str], bool] = lambda _: True) -> dic
 
 
 def _summary(mean: Mean, errors: Sequence[float], is_complete: bool) -> dict[str, Any]:
-    """A target is for all of a mean's cases, so some of them neither meet nor miss it."""
+    """Summarise the errors of one mean.
+
+    A target is for all of a mean's cases, so some of them neither meet nor miss it.
+    """
     figures = ((fmean(errors), mean.target), (max(errors), mean.worst_target))
     verdicts = [figure <= target for figure, target in figures if target is not None]
     return {

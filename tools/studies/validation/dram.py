@@ -29,18 +29,18 @@ def _copy(destination: int, block_bytes: int, blocks: int) -> Iterator[Access]:
 
 
 def _tile(row_bytes: int, rows: int, pitch_bytes: int, tiles: int) -> Iterator[Access]:
-    """Tiles that stand side by side in a matrix, each read from top to bottom."""
+    """Make the trace of tiles that stand side by side in a matrix, each read from top to bottom."""
     for tile, row in product(range(tiles), range(rows)):
         yield False, row * pitch_bytes + tile * row_bytes, row_bytes
 
 
 def _streams(count: int, spacing_bytes: int, block_bytes: int, blocks: int) -> Iterator[Access]:
-    """Streams that take turns are the rows of a very wide matrix."""
+    """Make the trace of streams that take turns, as the rows of a very wide matrix."""
     return _tile(block_bytes, count, spacing_bytes, blocks)
 
 
 def _gather(row_bytes: int, table_rows: int, count: int, seed: int) -> Iterator[Access]:
-    """Rows drawn by the generator that the reference used: Knuth's MMIX constants, top 31 bits."""
+    """Draw rows by the generator that the reference used: Knuth's MMIX constants, top 31 bits."""
     state = seed
     for _ in range(count):
         state = (state * 6364136223846793005 + 1442695040888963407) & (2**64 - 1)
@@ -58,7 +58,7 @@ _PATTERNS: dict[str, Callable[..., Iterator[Access]]] = {
 
 
 def cases() -> list[Case]:
-    """Each is measured in DRAM clock cycles."""
+    """Return the cases, which are measured in DRAM clock cycles."""
     listed = yaml.safe_load(_CASES.read_text(encoding="utf-8"))["cases"]
     return [
         Case(name, reference_cycles, partial(_replayed_cycles, name, pattern, parameters))

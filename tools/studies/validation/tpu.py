@@ -8,12 +8,12 @@ from npucc.tools.studies.validation.comparison import Case, measured_rows
 
 
 def v3_cases() -> list[Case]:
-    """Each is measured in cycles."""
+    """Return the cases of the TPU v3, which are measured in cycles."""
     return _cases("tpuv3.csv", "tpuv3-core", "fp32", in_cycles=True)
 
 
 def v6e_cases(file: str) -> list[Case]:
-    """Each is measured in nanoseconds, since the chip's clock is not published."""
+    """Return cases of the TPU v6e, in nanoseconds, since its clock is not published."""
     return _cases(file, "tpuv6e", "bf16", in_cycles=False)
 
 

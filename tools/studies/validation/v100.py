@@ -40,7 +40,7 @@ def rows() -> list[dict[str, str]]:
 
 
 def cases() -> list[Case]:
-    """In microseconds."""
+    """Return the cases, which are measured in microseconds."""
     return [
         Case(
             name=f"{row['model']} {row['row']}",
@@ -53,7 +53,10 @@ def cases() -> list[Case]:
 
 
 def claims() -> Iterator[Claim]:
-    """The benchmark's README gives only the differences for small buckets; all are negative."""
+    """Yield the claims that small buckets are slower.
+
+    The benchmark's README gives only the differences for small buckets; all are negative.
+    """
     most = max(int(row["gpus"]) for row in rows())
     for row in rows():
         if int(row["gpus"]) == most:
@@ -78,7 +81,7 @@ def timed(row: dict[str, str], bucket_mib: float = _BUCKET_MIB) -> study.Timed:
 
 @cache
 def _calibrated(model: str) -> tuple[Config, study.Timed]:
-    """The chip at the clock that gives the measured time without DDP, found by secants."""
+    """Return the chip at the clock that gives the measured time without DDP, found by secants."""
 
     (wanted,) = (float(r["seconds"]) for r in rows() if (r["model"], r["row"]) == (model, NO_DDP))
     binary = _binary(model, None)

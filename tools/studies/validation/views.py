@@ -62,7 +62,7 @@ def _target(mean: Data) -> str:
 
 
 def plot(report: Data) -> str:
-    """An SVG of every row's error against its reference, with a panel for each suite."""
+    """Return an SVG of every row's error against its reference, with a panel for each suite."""
     suites = report["suites"]
     columns = min(len(suites), 2)
     width = columns * _PANEL_WIDTH

@@ -9,7 +9,7 @@ MOLECULE_NODES, MOLECULE_EDGES = 24, 50  # about the mean of ogbg-molhiv
 
 
 def generate_graphs(count: int, nodes: int, edges: int, seed: int) -> Graphs:
-    """Each is a path through its nodes and some distinct chords, all in both directions."""
+    """Generate graphs that are each a path and some distinct chords, all in both directions."""
     least, most = 2 * (nodes - 1), nodes * (nodes - 1)
     if edges % 2 or not least <= edges <= most:
         raise Error(

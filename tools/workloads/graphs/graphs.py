@@ -15,7 +15,10 @@ BOND_FEATURE_SIZES = (5, 6, 2)
 
 @dataclass(frozen=True, eq=False)
 class Graphs:
-    """Nodes and edges lie graph after graph. Senders and receivers count within their graph."""
+    """A set of labelled graphs.
+
+    Nodes and edges lie graph after graph. Senders and receivers count within their graph.
+    """
 
     node_counts: np.ndarray
     edge_counts: np.ndarray

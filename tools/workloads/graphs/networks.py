@@ -39,7 +39,10 @@ class Wiring:
     graphs: int
 
     def masked(self, edges: Tensor) -> Tensor:
-        """Hundreds of padding edges meet at one node, where their sum could overflow."""
+        """Zero the padding edges.
+
+        Hundreds of padding edges meet at one node, where their sum could overflow.
+        """
         return edges if self.edge_mask is None else edges.where(self.edge_mask[..., None], 0.0)
 
     def incoming(self, edges: Tensor) -> Tensor:
@@ -209,5 +212,5 @@ def build_network(shape: Architecture, graphs_per_pack: int) -> Network:
 
 
 def weighted_loss(probabilities: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
-    """The sum of each graph's binary cross-entropy times its weight."""
+    """Return the sum of each graph's binary cross-entropy times its weight."""
     return functional.binary_cross_entropy(probabilities[..., 0], labels, weights, reduction="sum")

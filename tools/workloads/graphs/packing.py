@@ -18,8 +18,11 @@ class Size(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Batch:
-    """Every array has the packs as its first axis. Indices count within a pack."""
+class PackedGraphs:
+    """The arrays of some packs.
+
+    Every array has the packs as its first axis. Indices count within a pack.
+    """
 
     nodes: np.ndarray
     edges: np.ndarray
@@ -42,7 +45,7 @@ class Batch:
         return int((self.labels != UNLABELLED).sum())
 
     def targets(self, shares: int = 1) -> tuple[np.ndarray, np.ndarray]:
-        """Labels and weights, such that the mean loss of equal `shares` is that of a graph."""
+        """Return labels and weights, so that the mean loss of equal `shares` is a graph's."""
         weights = (self.labels != UNLABELLED) * (shares / max(self.labelled_graphs, 1))
         return (self.labels == 1).astype(np.float32), weights.astype(np.float32)
 
@@ -56,7 +59,10 @@ class Packs:
 
     @staticmethod
     def of(graphs: Graphs, size: Size, members: np.ndarray | None = None) -> "Packs":
-        """The last node and the last place take the padding, unless the graphs leave none."""
+        """Pack graphs.
+
+        The last node and the last place take the padding, unless the graphs leave none.
+        """
         members = np.arange(len(graphs.labels)) if members is None else members
         has_padding = not _fill_exactly(graphs, size)
         room = Size(size.nodes - has_padding, size.edges, size.graphs - has_padding)
@@ -71,7 +77,7 @@ class Packs:
 
     @property
     def used(self) -> Size:
-        """By all the packs together."""
+        """The nodes, edges and graphs of all the packs together."""
         graphs, held = self.graphs, self.plan[self.plan != EMPTY]
         nodes, edges = graphs.node_counts[held].sum(), graphs.edge_counts[held].sum()
         return Size(int(nodes), int(edges), len(held))
@@ -83,12 +89,12 @@ class Packs:
         return {name: used / (size * len(self)) for name, used, size in shares}
 
     def graphs_in(self, packs: int) -> int:
-        """In the first so many, going round if they are more than all."""
+        """Count the graphs in the first so many packs, going round if they are more than all."""
         rounds, rest = divmod(packs, len(self))
         return rounds * self.used.graphs + int((self.plan[:rest] != EMPTY).sum())
 
     def shuffled(self, random: np.random.Generator) -> "Packs":
-        """In another order, and with graphs of equal size in one another's places."""
+        """Shuffle the packs, and put graphs of equal size in one another's places."""
         plan = random.permutation(self.plan)
         held = plan[plan != EMPTY]
         sizes = (self.graphs.node_counts[held], self.graphs.edge_counts[held])
@@ -96,8 +102,11 @@ class Packs:
         plan[plan != EMPTY] = held
         return replace(self, plan=plan)
 
-    def batch(self, first: int, count: int, wraps: bool = False) -> Batch:
-        """Beyond the last pack come the first ones again if it `wraps`, or else empty ones."""
+    def batch(self, first: int, count: int, wraps: bool = False) -> PackedGraphs:
+        """Gather the arrays of `count` packs.
+
+        Beyond the last pack come the first ones again if it `wraps`, or else empty ones.
+        """
         graphs, size, numbers = self.graphs, self.size, np.arange(first, first + count)
         plan = self.plan[numbers % len(self)]
         plan[(numbers >= len(self)) & (not wraps)] = EMPTY
@@ -109,7 +118,7 @@ class Packs:
             for ends in (graphs.receivers, graphs.senders)
         )
         is_real = edges.spread(np.ones_like(edges.places), 0).astype(bool)
-        return Batch(
+        return PackedGraphs(
             nodes=nodes.spread(graphs.nodes[nodes.sources], 0),
             edges=edges.spread(graphs.edges[edges.sources], 0),
             receivers=receivers,
@@ -140,7 +149,7 @@ class _Rows:
 
 
 def _fill_exactly(graphs: Graphs, size: Size) -> bool:
-    """Whether any `size.graphs` of them make a full pack."""
+    """Return whether any `size.graphs` of them make a full pack."""
     return bool(
         np.all(graphs.node_counts * size.graphs == size.nodes)
         and np.all(graphs.edge_counts * size.graphs == size.edges)
@@ -165,7 +174,7 @@ def _refuse_too_large(graphs: Graphs, members: np.ndarray, size: Size, room: Siz
 
 
 def _best_fit(nodes: np.ndarray, edges: np.ndarray, room: Size) -> np.ndarray:
-    """The largest graphs first, each into the fullest pack that has room, a size at a time."""
+    """Put the largest graphs first, each into the fullest pack that has room, a size at a time."""
     order = np.lexsort((-edges, -nodes, -nodes * edges))
     is_new_size = (np.diff(nodes[order]) != 0) | (np.diff(edges[order]) != 0)
     free = np.tile(room, (len(order), 1))

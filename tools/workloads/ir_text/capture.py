@@ -39,7 +39,7 @@ class _FileVerifier:
     def before(self, chip: Config) -> None:
         self.file.verify(chip)
 
-    def after_pass(self, name: str, program: pipeline.Program, chip: Config) -> None:
+    def after_pass(self, name: str, program: pipeline.IR, chip: Config) -> None:
         verify(program, chip, f"<{self.file.document.source.name} after {name}>")
 
     def after(self, binary: Binary) -> None:
@@ -79,7 +79,7 @@ def capture_text(path: str, options: Options) -> Workload:
 
 
 class _Inputs(Sequence[np.ndarray]):
-    """Example inputs, drawn when they are asked for, which is after the file has been verified.
+    """The example inputs, which are drawn when asked for, after the file has been verified.
 
     Those in the weights file serve, but a seed other than 0 draws the floating ones anew.
     """
@@ -105,15 +105,15 @@ class _Inputs(Sequence[np.ndarray]):
         return np.asarray(random.integers(0, limit, shape)).astype(dtype.numpy)
 
 
-def _integer_limit(program: pipeline.Program, port: Port) -> int:
-    """What the input's elements should stay below, in case they are indices."""
+def _integer_limit(program: pipeline.IR, port: Port) -> int:
+    """Return what the input's elements should stay below, in case they are indices."""
     lookups = list(_lookups(program))
     own = [limit for name, limit in lookups if name == port.view.value.name]
     return min(own or [_INTEGER_INPUT_LIMIT, *(limit for _, limit in lookups)])
 
 
-def _lookups(program: pipeline.Program) -> Iterator[tuple[str, int]]:
-    """The limit of each, with the value that holds its indices where that is known."""
+def _lookups(program: pipeline.IR) -> Iterator[tuple[str, int]]:
+    """Return the limit of each, with the value that holds its indices where that is known."""
     if isinstance(program, Graph):
         lookups = (access.lookup for op in program.ops() for access in (*op.inputs, op.output))
         return ((each.indices.value.name, each.limit) for each in lookups if each)

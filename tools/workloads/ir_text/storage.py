@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from npucc import files
-from npucc.compiler.pipeline import Program
+from npucc.compiler.pipeline import IR
 from npucc.compiler.verify import first_fault
 from npucc.configs.schema import Config
 from npucc.errors import Error
@@ -30,7 +30,7 @@ _STATE_PREFIX = "state/"
 @dataclass(frozen=True)
 class IrFile:
     document: Document
-    program: Program  # the document's, with the elements of its constants where there are any
+    program: IR  # the document's, with the elements of its constants where there are any
     examples: Examples
 
     @property
@@ -58,8 +58,11 @@ class IrFile:
             raise document.error(*fault)
 
 
-def header_for(program: Program, config: Config) -> Header:
-    """What `program` has built in of its chip. Addresses across the scratchpads need their size."""
+def header_for(program: IR, config: Config) -> Header:
+    """Return what `program` has built in of its chip.
+
+    Addresses across the scratchpads need their size.
+    """
     if isinstance(program, Graph):
         spaces = {value.space for value in program.addresses}
     else:
@@ -116,7 +119,7 @@ def _giving(array: np.ndarray) -> Callable[[], np.ndarray]:
 
 
 def write_ir(
-    path: str, program: Program, header: Header, examples: Examples, generic: bool
+    path: str, program: IR, header: Header, examples: Examples, generic: bool
 ) -> Path | None:
     """Write the text, and the weights file if there are values to put in it. Returns that file."""
     large = {v.name: load for v, load in program.constants.items() if is_by_reference(v, load)}

@@ -23,7 +23,7 @@ def block_shape(tokens: int, per_token: int, experts: int) -> tuple[int, int]:
 
 
 class RoutedExperts(nn.Module):
-    """Gated feed-forward networks, stacked as (experts, outputs, inputs)."""
+    """A stack of gated feed-forward networks, as (experts, outputs, inputs)."""
 
     def __init__(self, gate_up: Tensor | Quantized, down: Tensor | Quantized, act: nn.Module):
         super().__init__()

@@ -41,7 +41,7 @@ def load_exported(request: Request) -> Model:
 
 
 def _placeholders(exported: ExportedProgram, request: Request) -> Sequence[Any]:
-    """Inputs of the right shapes, for an archive that has no example."""
+    """Return inputs of the right shapes, for an archive that has no example."""
     if request.weights:
         raise Error(
             f"{request.spec} holds no example inputs. Save it with them, or use --no-weights."

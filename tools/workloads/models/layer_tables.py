@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count
 
-from npucc.configs.tables import Row, Table, bare, read_table
+from npucc.configs.tables import Table, TableRow, bare, read_table
 from npucc.errors import Error
 from npucc.files import PathLike
 
@@ -28,8 +28,11 @@ _CONVOLUTION = {
 
 
 @dataclass(frozen=True)
-class Layer:
-    """Shapes have their channels last. A GEMM's are (M, K) and (N, K)."""
+class TableLayer:
+    """One row of a table of layers.
+
+    Shapes have their channels last. A GEMM's are (M, K) and (N, K).
+    """
 
     name: str
     input_shape: tuple[int, ...]
@@ -38,7 +41,7 @@ class Layer:
     groups: int = 1
 
 
-def read_topology(path: PathLike, batch: int = 1) -> list[Layer]:
+def read_topology(path: PathLike, batch: int = 1) -> list[TableLayer]:
     """Read the layers, under distinct names. A warning says which columns are ignored."""
     table = read_table(path, least_columns=1 + len(_GEMM))
     if not table.rows:  # GEMMs may have headings and no names
@@ -83,7 +86,7 @@ def read_topology(path: PathLike, batch: int = 1) -> list[Layer]:
 
 
 def _columns(table: Table, patterns: dict[str, str]) -> dict[str, int]:
-    """By heading if each is there once, since a user may reorder them; else by position."""
+    """Find the columns by heading if each is there once, and otherwise by position."""
     found = {
         what: [n for n, name in enumerate(table.names) if re.fullmatch(pattern, name)]
         for what, pattern in patterns.items()
@@ -93,11 +96,11 @@ def _columns(table: Table, patterns: dict[str, str]) -> dict[str, int]:
     return dict(zip(patterns, count(1)))
 
 
-def _gemm(name: str, batch: int, m: int, n: int, k: int) -> Layer:
-    return Layer(name, (batch * m, k), (n, k))
+def _gemm(name: str, batch: int, m: int, n: int, k: int) -> TableLayer:
+    return TableLayer(name, (batch * m, k), (n, k))
 
 
-def _convolution(row: Row, name: str, batch: int, *sizes: int) -> Layer:
+def _convolution(row: TableRow, name: str, batch: int, *sizes: int) -> TableLayer:
     height, width, filter_height, filter_width, channels, filters, stride = sizes
     if filter_height > height or filter_width > width:
         raise Error(
@@ -109,11 +112,11 @@ def _convolution(row: Row, name: str, batch: int, *sizes: int) -> Layer:
     width += (filter_width - width) % stride
     groups = channels if "DP" in name else 1
     filter_shape = (groups * filters, filter_height, filter_width, channels // groups)
-    return Layer(name, (batch, height, width, channels), filter_shape, stride, groups)
+    return TableLayer(name, (batch, height, width, channels), filter_shape, stride, groups)
 
 
 def _distinct(names: Sequence[str]) -> Iterator[str]:
-    """Names that a module can have; a repeated one gets a number."""
+    """Yield names that a module can have; a repeated one gets a number."""
     taken: set[str] = set()
     numbers: dict[str, Iterator[int]] = defaultdict(lambda: count(1))
     for name in names:
@@ -124,7 +127,7 @@ def _distinct(names: Sequence[str]) -> Iterator[str]:
         yield name
 
 
-def _ignored(table: Table, rows: Sequence[Row], used: set[int]) -> list[str]:
+def _ignored(table: Table, rows: Sequence[TableRow], used: set[int]) -> list[str]:
     notes = []
     for column in sorted(set(range(max(len(row.cells) for row in rows))) - used):
         if cells := {row.cell(column) for row in rows} - {""}:

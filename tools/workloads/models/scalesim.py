@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from npucc.compiler.frontend.ops.int8 import int8_convolution, int8_matmul
 from npucc.tools.workloads.models.built_in import realise
-from npucc.tools.workloads.models.layer_tables import Layer, read_topology
+from npucc.tools.workloads.models.layer_tables import TableLayer, read_topology
 from npucc.tools.workloads.request import Model, Request
 from npucc.tools.workloads.seeding import Blueprint, Input
 
@@ -22,7 +22,7 @@ def load_topology(request: Request) -> Model:
 
 
 class Contraction(nn.Module):
-    def __init__(self, layer: Layer, is_int8: bool) -> None:
+    def __init__(self, layer: TableLayer, is_int8: bool) -> None:
         super().__init__()
         self.layer = layer
         self.weight = nn.Parameter(Input(layer.filter_shape, is_int8=is_int8).meta(), False)
@@ -41,7 +41,7 @@ class Contraction(nn.Module):
 class Topology(nn.Module):
     """Takes one input for each layer, and returns each one's output."""
 
-    def __init__(self, layers: list[Layer], is_int8: bool) -> None:
+    def __init__(self, layers: list[TableLayer], is_int8: bool) -> None:
         super().__init__()
         for layer in layers:
             name = layer.name + "_" * hasattr(self, layer.name)  # such as `train`

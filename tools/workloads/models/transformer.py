@@ -112,7 +112,10 @@ class VisionTransformer(nn.Module):
 
 
 def _branch_gains(model: nn.Module) -> dict[nn.Module, float]:
-    """At full strength, random attention averages the tokens until they are all alike."""
+    """Choose the gains of the residual branches.
+
+    At full strength, random attention averages the tokens until they are all alike.
+    """
     return {
         branch: 0.3
         for layer in model.modules()

@@ -22,7 +22,10 @@ RANDOM_STEP = "random.step"
 
 @dataclass(frozen=True)
 class TrainingStep:
-    """`model` has its labels among its inputs, and with accumulation a batch for each pass."""
+    """What one training step computes.
+
+    `model` has its labels among its inputs, and with accumulation a batch for each pass.
+    """
 
     model: Model
     optimizer: Optimizer

@@ -154,7 +154,7 @@ def _dense(gradient: Tensor) -> Tensor:
 
 
 def import_step(traced: TracedStep) -> tuple[Imported, dict[str, View]]:
-    """The whole step, whose only result is the loss; and each parameter's gradient in it."""
+    """Return the whole step, whose only result is the loss; and each parameter's gradient in it."""
     output = traced.module.graph.output_node()
     results: Any = output.args[0]
     loss, *nodes = results
