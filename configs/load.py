@@ -29,14 +29,14 @@ _MAX_EXTENDS = 64
 
 
 def preset_names() -> list[str]:
-    """Return the built-in configs."""
+    """List the built-in configs."""
     return sorted(path.stem for path in _PRESETS.glob("*.yaml"))
 
 
 def load_config(
     source: ConfigSource = DEFAULT_PRESET, overrides: Mapping[str, object] | None = None
 ) -> Config:
-    """Load a preset, a YAML or `.cfg` file, plain data or a config. `overrides` are dotted."""
+    """Load a preset, a YAML or `.cfg` file or plain data, and apply `overrides` by dotted key."""
     if isinstance(source, Config):
         if not overrides:
             return source
@@ -82,7 +82,7 @@ def dump_config(config: Config) -> str:
 
 
 def parse_overrides(settings: Iterable[str]) -> dict[str, str]:
-    """Return the values of repeated `--set KEY=VALUE` options. The last one for a key holds."""
+    """Read the values of repeated `--set KEY=VALUE` options. The last one for a key holds."""
     overrides = {}
     for setting in settings:
         key, equals, value = setting.partition("=")
@@ -93,7 +93,7 @@ def parse_overrides(settings: Iterable[str]) -> dict[str, str]:
 
 
 def _locate(source: PathLike, folder: Path, prefix: str) -> Path:
-    """Return the file of a preset, or of a path relative to `folder`. A preset's name wins."""
+    """Find the file of a preset, or of a path relative to `folder`. A preset's name wins."""
     if isinstance(source, str) and source.strip().lower() in preset_names():
         return _PRESETS / f"{source.strip().lower()}.yaml"
     path = folder / os.path.expanduser(source)
@@ -130,7 +130,7 @@ class _ConfigFile(Config):
 
 
 def _layers(document: Document, folder: Path, files: tuple[Path, ...]) -> list[Document]:
-    """Return the document and all that it extends, the base first."""
+    """List the document and all that it extends, the base first."""
     document = _with_own_standard(normalise_keys(_ConfigFile, document), folder)
     if "extends" not in document.data:
         return [document]

@@ -243,7 +243,7 @@ class Config(Section):
         return self
 
     def architecture(self) -> dict[str, int | str]:
-        """Return the keys that a binary is compiled for.
+        """Give the keys that a binary is compiled for. All others may change without recompiling.
 
         All others may change without recompiling.
         """
@@ -259,7 +259,7 @@ class Config(Section):
         }
 
     def to_dict(self, *, derived: bool = True) -> dict[str, Any]:
-        """Return plain data, under the file's keys, that `load_config` turns into an equal config.
+        """Give plain data, under the file's keys, that `load_config` turns into an equal config.
 
         Without the `derived` energies and areas, those go on following changes to the design.
         """
