@@ -29,7 +29,7 @@ from npucc.tools.workloads.llm.decoder import Decoder, Shape
 from npucc.tools.workloads.llm.parallel import ShardedStep
 from npucc.tools.workloads.llm.step import LanguageStep
 from npucc.tools.workloads.models.resolve import load_model
-from tests.support import randn
+from tests.support import randn, run_checked
 from tests.tools import families
 
 WIDTH = 4
@@ -400,3 +400,12 @@ def test_repeated_lowerings_give_the_very_ops_of_fresh_ones(monkeypatch):
 def test_the_repeating_builder_knows_of_all_that_a_builder_remembers():
     watched = {"constants", "exchanges", "_edits", "_reshaped", "_makers"}
     assert vars(Builder()).keys() == watched | {"ops", "location", "name_stem", "_names"}
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("dtype", [None, "bf16", "int8"])
+def test_copied_blocks_run_on_the_chip_under_their_own_names(dtype, bodies):
+    report = run_checked(Stack(3).eval(), randn(2, WIDTH), dtype=dtype)
+    names = {layer["name"].partition("#")[0] for layer in report["layers"]}
+    assert len(bodies) == 1
+    assert names >= {f"blocks.{n}.{each}" for n in range(3) for each in ("first", "second")}
