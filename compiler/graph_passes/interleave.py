@@ -27,7 +27,7 @@ class Interleave:
     """Join equal pieces of a tensor on the vector unit, instead of storing each to its place.
 
     That is done where the stores would be short runs, and where the pieces only rearrange one
-    tensor, as in a rotary embedding. The op that joins them fuses like any pointwise op.
+    large tensor, as in a rotary embedding. The op that joins them fuses like any pointwise op.
     """
 
     name: ClassVar[str] = "interleave"
@@ -36,11 +36,18 @@ class Interleave:
     def run(self, graph: Graph, context: Context) -> Graph:
         lone = (k.stages[0] for k in graph.kernels if len(k.stages) == 1 and not k.schedule)
         writers = {op.result: op for op in lone}
-        short_bytes = _SHORT_RUN_BURSTS * context.config.dram.burst_bytes
+        config = context.config
+        short_bytes = _SHORT_RUN_BURSTS * config.dram.burst_bytes
+        # A smaller tensor moves in less than one latency, so there is little to save.
+        large_bytes = estimates.dram_latency_cycles(config) * estimates.dram_bytes_per_cycle(config)
         chosen = [
             pieces
             for pieces in _concatenations(graph, writers)
-            if _run_bytes(pieces[0]) < short_bytes or _rearranges_one_tensor(pieces, writers)
+            if _run_bytes(pieces[0]) < short_bytes
+            or (
+                pieces[0].result.size_bytes > large_bytes
+                and _rearranges_one_tensor(pieces, writers)
+            )
         ]
         if not chosen:
             return graph

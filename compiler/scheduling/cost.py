@@ -172,12 +172,15 @@ class CostModel:
         if not problem.skew or self._depth == 1:
             return in_turns
         # Two tiles are under way at once, except as the skewed loop starts and ends.
-        side_by_side = np.maximum(np.maximum(vector, array), in_turns / 2)
-        if len(list(groupby(problem.on_array[: problem.skew.first_late]))) > 2:
-            side_by_side = np.maximum(side_by_side, self._early_cycles)
         steps: Any = 1
-        for g in (g for g in order if problem.skew.spans(problem.structure.groups[g])):
-            steps = np.where(self._steps[g] > 1, np.maximum(self._peaks[g], 1), steps)
+        chained: Any = 0.0  # the early stages still take turns if they go back to an engine
+        for g in order:
+            if problem.skew.spans(group := problem.structure.groups[g]):
+                early = problem.on_array[group.scope.start : problem.skew.first_late]
+                is_skewed, is_chain = self._steps[g] > 1, len(list(groupby(early))) > 2
+                steps = np.where(is_skewed, np.maximum(self._peaks[g], 1), steps)
+                chained = np.where(is_skewed, is_chain * self._early_cycles, chained)
+        side_by_side = np.maximum(np.maximum(vector, array), np.maximum(in_turns / 2, chained))
         return side_by_side + (in_turns - side_by_side) / steps
 
     def estimate(self, order: Sequence[int]) -> Estimate:

@@ -97,6 +97,9 @@ def _order_uses(block: Block, unseen: frozenset[_Unseen]) -> tuple[Block, frozen
                 a._replace(counter=counter) if a.queue is queue else a for a in unseen
             )
         elif isinstance(statement, For):
+            if statement.body and isinstance(statement.body[0], isa.Signal):  # it is skewed
+                waits, unseen = _wait_ahead(statement, unseen)
+                ordered += waits
             body, after = _order_uses(statement.body, unseen)
             while not after <= unseen:
                 unseen |= after
@@ -109,6 +112,18 @@ def _order_uses(block: Block, unseen: frozenset[_Unseen]) -> tuple[Block, frozen
             ordered += [isa.Wait(statement.queue, counter) for counter in awaited]
         ordered.append(statement)
     return tuple(ordered), unseen
+
+
+def _wait_ahead(loop: For, unseen: frozenset[_Unseen]) -> tuple[list[isa.Wait], frozenset[_Unseen]]:
+    """Wait before a loop for what it needs from there. A wait inside would also cover its steps."""
+    own = {name for statement in walk(loop.body) for name in names_defined(statement)}
+    outside = frozenset(access for access in unseen if access.buffer not in own)
+    waits = []
+    for command in commands(loop.body):
+        awaited, after = _issue(command, outside)
+        waits += [isa.Wait(command.queue, counter) for counter in awaited]
+        unseen, outside = unseen - (outside - after), outside & after
+    return waits, unseen
 
 
 def _next_slot(alloc: Alloc, unseen: frozenset[_Unseen]) -> frozenset[_Unseen]:

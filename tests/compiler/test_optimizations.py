@@ -139,8 +139,14 @@ def test_masked_tiles_are_skipped(function, share):
     assert on["macs"] < share * off["macs"]
 
 
-@pytest.mark.parametrize("function", [F.scaled_dot_product_attention, causal])
-@pytest.mark.parametrize(("heads", "length"), [(2, 700), (24, 96)])
+def with_prologue(query, key, value):
+    return F.scaled_dot_product_attention(query.tanh(), key, value)
+
+
+@pytest.mark.parametrize(
+    ("function", "heads", "length"),
+    [(F.scaled_dot_product_attention, 24, 96), (causal, 2, 700), (with_prologue, 1, 900)],
+)
 def test_the_arrays_and_the_vector_unit_overlap_in_attention(function, heads, length):
     inputs = [randn(1, heads, length, 64, seed=seed) for seed in range(3)]
     config = chip("edge", {"scratchpad.size": "512KiB", "dram.channels": 16})
