@@ -43,9 +43,20 @@ def unpadded_steps(stage: Stage, config: Config) -> int:
     return prod(extent for _, extent in stage.op.loops) // (config.array.rows * config.array.cols)
 
 
-@lru_cache(maxsize=16)
 def live_share(structure: Structure) -> float:
-    """Return the share of a kernel's points that its mask leaves, by a fixed sample.
+    """Return the share of a kernel's points that its mask leaves."""
+    return float(_sample(structure)[1].mean())
+
+
+def live_span(structure: Structure, loop: str) -> float:
+    """Return the share of a loop between its first and its last point that the mask leaves."""
+    points, is_live = _sample(structure)
+    return (np.ptp(points[loop][is_live]) + 1) / structure.extents[loop] if is_live.any() else 0.0
+
+
+@lru_cache(maxsize=16)
+def _sample(structure: Structure) -> tuple[dict[str, np.ndarray], np.ndarray]:
+    """Draw a fixed sample of a kernel's points, and tell which of them its mask leaves.
 
     The launch argument is taken to be anywhere along the loop that it bounds.
     """
@@ -56,7 +67,7 @@ def live_share(structure: Structure) -> float:
     is_live = np.ones(_MASK_SAMPLES, bool)
     for condition in (each for group in structure.groups for each in group.skippable):
         is_live &= condition.constant + sum(c * points[loop] for loop, c in condition.terms) >= 0
-    return float(is_live.mean())
+    return points, is_live
 
 
 def argument_loops(structure: Structure) -> set[str]:

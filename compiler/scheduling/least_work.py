@@ -147,6 +147,9 @@ def _touched_bytes(structure: Structure, optional: set[str]) -> Mapping[Value, i
         hot, table = (box.value for box in stage.inputs)
         picked_bytes = stage.output.value.size * table.dtype.size_bytes
         touched |= {hot: 0, table: min(touched.get(table, 0), picked_bytes)}
+    for loop in (group.loops[0] for group in structure.groups if group.skippable):
+        for value in {box.value for box in structure.loads if loop in box.loops}:
+            touched[value] = int(touched[value] * bounds.live_span(structure, loop))
     return touched | {box.value: 0 for box in structure.loads if box.loops & optional}
 
 

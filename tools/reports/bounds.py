@@ -15,6 +15,8 @@ from npucc.quantities import percent
 
 _FAR = 2  # times the bound
 _MATTERS = 0.1  # of the run's time
+# A layer that keeps one of these busiest has a cause on the chip that the bound does not cover.
+_NOT_IN_BOUND = {"network", "shared_memory", "scratchpad"}
 
 
 def lower_bound_cycles(layers: Sequence[Layer], config: Config, array_efficiency: float = 1) -> int:
@@ -40,7 +42,7 @@ def slow_layer_warnings(
     `timed` has the report's figures for each layer. A layer's repeats in other blocks are one kind.
     """
     knows_vector_work = any(layer.vector_slots for layer in layers)  # old binaries do not
-    unjudged = {"network"} if knows_vector_work else {"network", "vector"}
+    unjudged = _NOT_IN_BOUND if knows_vector_work else {*_NOT_IN_BOUND, "vector"}
     cycles = [0 if x["bound_by"] in unjudged else _own_cycles(x, config, has_links) for x in timed]
     total_cycles = sum(each["cycles"] for each in timed)
     kinds: dict[tuple[str, str], list[list[int]]] = defaultdict(list)
