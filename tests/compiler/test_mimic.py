@@ -151,5 +151,5 @@ def test_each_heuristic_is_a_switch():
 
 
 def test_only_xla_can_be_mimicked():
-    with pytest.raises(npucc.Error, match="Cannot mimic 'tvm'"):
+    with pytest.raises(npucc.Error, match="no mimic 'tvm'"):
         npucc.compile(nn.ReLU(), (randn(4),), mimic="tvm")
