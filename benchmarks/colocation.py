@@ -24,7 +24,7 @@ def job(model, core, **options):
 def cpu_seconds(jobs, slicing=None):
     def once():
         start = time.process_time()
-        simulate(jobs, CHIP, slicing)
+        simulate(jobs, CHIP, slicing, exact=True)
         return time.process_time() - start
 
     return min(once() for _ in range(4))
@@ -33,7 +33,7 @@ def cpu_seconds(jobs, slicing=None):
 def peak_bytes(jobs, requests):
     jobs = [replace(each, requests=Requests(np.zeros(requests, np.int64))) for each in jobs]
     tracemalloc.start()
-    simulate(jobs, CHIP)
+    simulate(jobs, CHIP, exact=True)
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     return peak

@@ -26,7 +26,7 @@ def main():
         start = process_time()
         commands = require_no_hazards(Launch(binary)).commands
         middle = process_time()
-        simulate([Job(Launch(binary))], config)
+        simulate([Job(Launch(binary))], config, exact=True)
         check, timing = middle - start, process_time() - middle
         if number:
             figures = f"{commands:>10,}{check:>10.2f}{timing:>11.2f}{check / timing:>7.2f}"

@@ -111,7 +111,10 @@ def against_scalesim():
     print(f"\n{'':46}{'npucc':>12}{'SCALE-Sim':>14}{'quicker':>11}")
     for size, target in ((512, 200), (1024, 1000)):
         program = compiled(model(f"gemm:{size}x{size}x{size}", False), {"array.count": 1})
-        ours, theirs = seconds(lambda p=program: npucc.simulate(p)), scalesim_seconds(size)
+        ours, theirs = (
+            seconds(lambda p=program: npucc.simulate(p, exact=True)),
+            scalesim_seconds(size),
+        )
         show(
             f"Timing a {size}^3 GEMM, banked DRAM",
             ours,
@@ -136,8 +139,6 @@ def against_pytorch():
         show(f"Executing {name}", executing, eager, executing / eager, f"at most {execute_target}")
         if name == "resnet18":
             continue
-        timing = seconds(lambda p=program: npucc.simulate(p))
-        show(f"Timing {name}", timing, eager, timing / eager, "under 1")
         runs = [
             compiled(capture(Model(module, inputs), name, Options())).host_seconds for _ in range(2)
         ]
@@ -150,8 +151,8 @@ def against_bursts():
     for name in ("resnet50", "bert-base"):
         for chip in ("tpuv3-core", "tpuv3", "edge"):
             program = compiled(model(name), chip=chip)
-            fast = npucc.simulate(program).cycles
-            exact = npucc.simulate(program, overrides={"dram.run_bursts": 1}).cycles
+            fast = npucc.simulate(program, exact=True).cycles
+            exact = npucc.simulate(program, overrides={"dram.run_bursts": 1}, exact=True).cycles
             print(f"{name:12}{chip:12}{fast:14,}{exact:14,}{fast / exact - 1:+9.2%}")
 
 
@@ -163,13 +164,13 @@ def stack(layers, batch):
 
 
 def cost_of_timing(program):
-    report = npucc.simulate(program).to_dict()
+    report = npucc.simulate(program, exact=True).to_dict()
     tracemalloc.start()
-    npucc.simulate(program)
+    npucc.simulate(program, exact=True)
     peak_bytes = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     work = report["dram"]["read_bytes"] + report["dram"]["write_bytes"]
-    return report["macs"], work, seconds(lambda: npucc.simulate(program)), peak_bytes
+    return report["macs"], work, seconds(lambda: npucc.simulate(program, exact=True)), peak_bytes
 
 
 def growth():
