@@ -87,6 +87,9 @@ def mixture():
     return Model(module, (torch.randn(256, 64),), objective=objective)
 
 
+FAULTS_OF_EACH_KIND = {mixture: 6, bert: 2, resnet18: 2}  # for each setting
+
+
 @cache  # the executor knows instructions by their identity
 def without_bias(vector):
     """Give the instruction without its addition of a broadcast operand, if it has one."""
@@ -223,12 +226,11 @@ def main():
 
 
 @main.command()
-@click.option("--each-kind", default=4, help="Faults of each kind, for each model and setting.")
 @click.option("--seed", default=0)
 @click.argument("names", nargs=-1)
-def faults(each_kind, seed, names):
+def faults(seed, names):
     tally, is_sound = Counter(), True
-    for build in (mixture, bert, resnet18):
+    for build, each_kind in FAULTS_OF_EACH_KIND.items():
         for train, dtype in SETTINGS if not names or build.__name__ in names else ():
             title, own = f"{build.__name__} {dtype}{' training' * train}", Counter()
             for kind, layer, matters, verdict in planted(build, train, dtype, each_kind, seed):
