@@ -3,7 +3,7 @@
 Errors so never add up beyond one kernel, and a choice that the chip made at a near-tie is followed.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import ml_dtypes
@@ -61,9 +61,10 @@ class KernelJudge:
         # A kernel may compute ranges and masks again, without the rounding of their stored form.
         self._followed = self._stored.keys() - _made_from_indices(graph)
 
-    def findings(self) -> Iterator[Finding]:
-        """Judge every recorded tensor, in the graph's order."""
-        ops = self._walker.ops_for((*self._stored, *self._sent))
+    def findings(self, names: Container[str] | None = None) -> Iterator[Finding]:
+        """Judge every recorded tensor, or those of these names, in the graph's order."""
+        wanted = [v for v in (*self._stored, *self._sent) if names is None or v.name in names]
+        ops = self._walker.ops_for(wanted, self._followed)
         for op, balls, is_sent in self._bounds(ops, is_lenient=False):
             for rank, ball in enumerate(balls):
                 got = self._recorded(op.result, rank, is_sent)

@@ -24,7 +24,7 @@ from npucc.tools.checking.exact import evaluate_exactly
 from npucc.tools.checking.exchanges import UnjudgedError
 from npucc.tools.checking.kernels import Finding, KernelJudge
 from npucc.tools.checking.recording import Recorder, Recording
-from npucc.tools.checking.verdicts import Check, Fault, OutputCheck, unlike
+from npucc.tools.checking.verdicts import Check, Fault, OutputCheck, mismatch, unlike
 from npucc.tools.checking.walk import Leaves, Walker
 
 if TYPE_CHECKING:
@@ -62,6 +62,9 @@ class ValueCheck:
     def judge(self, outputs: Sequence[np.ndarray]) -> Check:
         """Judge the observed run, whose whole outputs these are."""
         mesh, recordings = self._manifest.mesh, self.observe.take_recordings()
+        if len(outputs) != len(self._graph.outputs):
+            problem = f"there are {len(outputs)}, but the graph has {len(self._graph.outputs)}"
+            return Check((mismatch("outputs", problem),))
         for port, tensor, array in zip(
             self._graph.outputs, self._manifest.outputs, outputs, strict=True
         ):
@@ -241,7 +244,7 @@ class ValueCheck:
 
         def measure(op: Generic, _: Arrays, result: np.ndarray) -> np.ndarray:
             if op.result.dtype is DType.F16 and op.location.phase == "backward":
-                peaks.append(compare.scale(result))
+                peaks.append(float(np.abs(result).max(initial=0, where=np.isfinite(result))))
             return result
 
         wanted = {port.view.value for port in self._graph.outputs}

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Container, Iterable, Iterator,
 from typing import TypeVar
 
 import numpy as np
+import psutil
 
 from npucc.ir.evaluate import LoopNest
 from npucc.ir.graph import Generic, Graph
@@ -13,6 +14,9 @@ from npucc.ir.view import Value
 Item = TypeVar("Item")
 # Gives the array of one of the graph's inputs, states or constants on one chip.
 Leaves = Callable[[Value], np.ndarray]
+
+_BYTES_AN_ELEMENT = 32  # an op holds a few arrays of its result's size, in float64
+_SURELY_FREE_BYTES = 2**28
 
 
 class Walker:
@@ -43,9 +47,17 @@ class Walker:
         for op in ops:
             if op.result not in self._nests:
                 self._nests[op.result] = LoopNest(op)
+            _require_memory(op.result)
             yield self._nests[op.result]
             reads_left.subtract(reads := list(op.reads()))
             for value in (*reads, op.result):
                 if not reads_left[value] and value not in kept:
                     for table in tables:
                         table.pop(value, None)
+
+
+def _require_memory(value: Value) -> None:
+    """Stop before the system does: a fused kernel's value, as of scores, may be far too large."""
+    needed_bytes = value.size * _BYTES_AN_ELEMENT
+    if needed_bytes > _SURELY_FREE_BYTES and needed_bytes > psutil.virtual_memory().available:
+        raise MemoryError
