@@ -69,8 +69,8 @@ class FrontendJudge:
 
     def _settled_in_fp32(self, outputs: Sequence[np.ndarray]) -> tuple[OutputCheck, ...]:
         """Pass an fp32 forward pass that is as close to PyTorch's as float64 would hold it."""
-        is_rough = any(op.location.phase or _rounds_to_integers(op) for op in self._ops)
-        if self._coarsest is not DType.F32 or is_rough or len(self._eager) != len(outputs):
+        trains = any(op.location.phase for op in self._ops)
+        if self._coarsest is not DType.F32 or trains or len(self._eager) != len(outputs):
             return ()
         verdicts = []
         for position, (got, (name, eager)) in enumerate(zip(outputs, self._eager, strict=True)):

@@ -13,7 +13,6 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils.weak import WeakTensorKeyDictionary
 
 from npucc.compiler.frontend.ops import int8
 
@@ -33,12 +32,11 @@ class Float64Shadow(TorchDispatchMode):
         super().__init__()
         self.float_types: set[torch.dtype] = set()  # all that the code uses
         self._by_storage: WeakKeyDictionary[Any, Tensor] = WeakKeyDictionary()
-        self._of_sparse = WeakTensorKeyDictionary()
 
     def shadow_of(self, tensor: Tensor, is_written: bool = False) -> Tensor:
         """Give the tensor as it is when nothing is rounded. Only a written one is kept."""
         if tensor.layout is not torch.strided:
-            return self._of_sparse.get(tensor, widened(tensor))
+            return widened(tensor)
         storage, dtype = tensor.untyped_storage(), widened(tensor.dtype)
         size = storage.nbytes() // tensor.element_size()
         whole = self._by_storage.get(storage)
@@ -81,11 +79,10 @@ class Float64Shadow(TorchDispatchMode):
             return wide
         taken = {each.untyped_storage() for each in operands if each.layout is torch.strided}
         for own, shadow in zip(_as_list(result), _as_list(wide), strict=True):
-            if isinstance(own, Tensor) and isinstance(shadow, Tensor) and own.shape == shadow.shape:
-                if own.layout is not torch.strided:
-                    self._of_sparse[own] = shadow
-                elif own.untyped_storage() not in taken:
-                    self._keep(own, widened(shadow))
+            is_dense = isinstance(own, Tensor) and own.layout is torch.strided
+            is_new = is_dense and own.untyped_storage() not in taken
+            if is_new and isinstance(shadow, Tensor) and own.shape == shadow.shape:
+                self._keep(own, widened(shadow))
         return self._noted(result, operands)
 
     def _looked_up(self, table: Tensor, indices: Tensor) -> Tensor:
