@@ -165,7 +165,9 @@ def test_the_arrays_and_the_vector_unit_overlap_in_attention(function, heads, le
 )
 def test_inner_values_are_laid_out_for_the_vector_unit(model, inputs):
     on, off = on_and_off("layout", model, *inputs, config=chip("edge"))
-    assert on["units"]["vector"]["busy"] < 0.8 * off["units"]["vector"]["busy"]
+    # Without a good layout, a depthwise convolution goes to the arrays.
+    on, off = (sum(r["units"][unit]["busy"] for unit in ("matrix", "vector")) for r in (on, off))
+    assert on < 0.8 * off
 
 
 @pytest.mark.parametrize("length", [8192, 8191])

@@ -39,6 +39,7 @@ OTHERWISE = {
     "indices": (Affine.of("i"),),
     "is_contraction": True,
     "is_one_hot": True,
+    "is_recomputed": True,
 }
 
 

@@ -69,8 +69,8 @@ class ValueCheck:
             self._graph.outputs, self._manifest.outputs, outputs, strict=True
         ):
             shape = sharding.whole(tensor.model_copy(update={"shape": port.view.shape}), mesh).shape
-            if problem := unlike(port.name, array, shape, port.view.dtype.numpy):
-                return Check((problem,))
+            if misfit := unlike(port.name, array, shape, port.view.dtype.numpy):
+                return Check((misfit,))
             for rank, recording in enumerate(recordings):
                 part = stored_array(port.view, sharding.part_of(array, tensor, mesh, rank))
                 recording.stored[port.view.value] = part

@@ -138,7 +138,7 @@ INSTRUCTIONS = st.one_of(
 BANKED = st.fixed_dictionaries(
     {
         "dram.standard": st.sampled_from(standard_names()),
-        "dram.clock": st.sampled_from(["100MHz", "940MHz", "9GHz"]),
+        "dram.clock": st.sampled_from(["250MHz", "940MHz", "9GHz"]),
         "dram.channels": st.integers(1, 5),
         "dram.queue_bursts": st.integers(1, 40),
         "dram.run_bursts": st.integers(1, 40),

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from npucc.backend_sim.launch import Launch
-from npucc.backend_sim.timing.engine import Batch, Job, Requests, TimeSlicing, simulate
+from npucc.backend_sim.timing.engine import BatchedLaunch, Job, Requests, TimeSlicing, simulate
 from npucc.configs.load import load_config
 from npucc.errors import Error
 from npucc.ir.affine import Affine
@@ -97,7 +97,7 @@ def test_poisson_arrivals_wait_as_in_an_m_d_1_queue(load_factor):
 
 
 def test_a_batch_goes_when_it_is_full_or_has_waited_long_enough():
-    batches = [Batch(2, Launch(layers(150))), Batch(4, Launch(layers(200)))]
+    batches = [BatchedLaunch(2, Launch(layers(150))), BatchedLaunch(4, Launch(layers(200)))]
     job = serve(layers(100), 0, 1, 2, 3, 4, 5, 6, 1000, batches=batches, max_wait_cycles=50)
     assert list(job.served.end_cycles) == [203] * 4 + [403] * 3 + [1150]
     assert job.total.cycles == 500
