@@ -25,7 +25,8 @@ def executed_counts(launch: Launch) -> list[int]:
             _PROBE,
             replace(each, target=2 * each.target) if type(each) is isa.Call else each,
         ]
-    code, counts = sequencer.tabulate(probed), np.zeros(len(probed), np.int64)
+    code = sequencer.tabulate(probed)._replace(table=launch.table)
+    counts = np.zeros(len(probed), np.int64)
     state = np.empty(sequencer.STATE_WORDS, np.int64)
     rows = np.zeros((_COMMANDS_AT_ONCE + 1, sequencer.COMMAND_WORDS), np.int64)
     for core in range(binary.config.cores):
@@ -34,6 +35,6 @@ def executed_counts(launch: Launch) -> list[int]:
         while reason != sequencer.ENDED:
             count, reason = sequencer.advance_many(code, state, rows)
             np.add.at(counts, rows[:count, sequencer.PC], 1)
-            if reason == sequencer.FAULTED:
+            if reason in (sequencer.FAULTED, sequencer.NEEDS_TABLE):
                 raise sequencer.fault(rows[count], rows[count, sequencer.PC] // 2)
     return counts[::2].tolist()

@@ -9,6 +9,7 @@ import numpy as np
 
 from npucc.errors import Error, suggestion
 from npucc.ir.binary import Binary
+from npucc.ir.isa import Load
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,6 +22,10 @@ class Launch:
     # Each core's index stream, as `sequencer` describes it; on several chips, either one chip's or
     # those of each in turn. Without them, timing spreads gathers evenly.
     indices: Sequence[np.ndarray] | None = None
+    # The stream of the sequencer's table, as an execution found it: one chip's, or each one's.
+    tables: Sequence[np.ndarray] | None = None
+    # Without that, the contents of some tables, by name. The manifest's draws give the others.
+    given_tables: Mapping[str, np.ndarray] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         manifest = self.binary.manifest
@@ -45,32 +50,58 @@ class Launch:
         declared = self.binary.manifest.arguments
         return {each.name: int(self.arguments.get(each.name, each.default)) for each in declared}
 
+    @cached_property
+    def loads_tables(self) -> bool:
+        return any(type(each) is Load and each.to_table for each in self.binary.code)
+
+    @cached_property
+    def table(self) -> np.ndarray:
+        """The stream of the sequencer's table, on the first chip."""
+        if self.tables is not None:
+            return self.tables[0]
+        if not self.loads_tables:
+            return np.empty(0, np.int64)
+        from npucc.backend_sim.drawing import drawn_stream  # which runs a launch's sequencer
+
+        return drawn_stream(replace(self, tables=[np.empty(0, np.int64)]))
+
+    @property
+    def has_drawn_tables(self) -> bool:
+        """Whether seeded values stand in for any data that decide how long loops run."""
+        names = (draw.name for draw in self.binary.manifest.draws)
+        return self.tables is None and any(name not in self.given_tables for name in names)
+
     def with_arguments(self, values: Mapping[str, int]) -> "Launch":
         return replace(self, arguments={**self.arguments, **values})
 
     def on_inputs(self, inputs: Sequence[np.ndarray]) -> "Launch":
-        """Take the arguments that these inputs carry. They are in the manifest's order."""
-        given = zip(self.binary.manifest.inputs, inputs, strict=False)
-        return self.with_arguments(
-            {
-                tensor.name: int(array.item())
-                for tensor, array in given
-                if tensor.name in self.argument_values
-                and array.size == 1
-                and array.dtype.kind == "i"
-            }
-        )
+        """Take the arguments and tables that these inputs, in the manifest's order, carry."""
+        values: dict[str, int] = {}
+        tables, drawn = dict(self.given_tables), {draw.name for draw in self.binary.manifest.draws}
+        for tensor, array in zip(self.binary.manifest.inputs, inputs, strict=False):
+            if tensor.name in self.argument_values and array.size == 1 and array.dtype.kind == "i":
+                values[tensor.name] = int(array.item())
+            if tensor.name in drawn:
+                tables[tensor.name] = array
+            for name, size in zip(tensor.sizes, array.shape, strict=False):
+                if name and values.setdefault(name, size) != size:
+                    raise Error(
+                        f"Input '{tensor.name}' has {size:,} along the axis '{name}', and an "
+                        f"earlier input has {values[name]:,}. Give them the same size."
+                    )
+        return replace(self.with_arguments(values), given_tables=tables)
 
     def of_chips(self, chips: int) -> list["Launch"]:
         """Give each chip's launch. Chips that gather alike share the first one's very object."""
         cores = self.binary.config.cores
         if self.indices is None or len(self.indices) == cores:
             return [self] * chips
-        streams = [self.indices[rank * cores :][:cores] for rank in range(chips)]
-        first = replace(self, indices=streams[0])
+        tables = self.tables or [self.table] * chips
+        streams = [[tables[rank], *self.indices[rank * cores :][:cores]] for rank in range(chips)]
+        first, *others = (replace(self, tables=own[:1], indices=own[1:]) for own in streams)
         return [
-            first if all(map(np.array_equal, own, streams[0])) else replace(self, indices=own)
-            for own in streams
+            first if all(map(np.array_equal, own, streams[0])) else launch
+            for own, launch in zip(streams, (first, *others), strict=True)
         ]
 
 

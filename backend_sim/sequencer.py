@@ -6,7 +6,8 @@ types and bodies are found in the instruction at its PC. Words that it does not 
 
 Which addresses a gather touches depends on data, so the executor can record an index stream for
 each core: for each LOAD or STORE with a gather, in program order, its indices in row-major order
-over the axes along which they have a stride.
+over the axes along which they have a stride. What control reads of the data is a second stream,
+which the cores share: the integers of each LOAD to the table, in program order.
 """
 
 from collections import Counter
@@ -33,6 +34,7 @@ from npucc.ir.isa import (
     MAX_OPERANDS,
     MAX_POINTS,
 )
+from npucc.ir.manifest import Manifest
 
 QUEUE_COUNT = len(isa.Queue)
 
@@ -54,6 +56,7 @@ AT_BARRIER = 1  # or at a COLLECTIVE or AWAIT, which the caller carries out
 ENDED = 2
 PAUSED = 3  # many control instructions went by; call again
 FAULTED = 4  # raise `fault(...)`
+NEEDS_TABLE = 5  # the stream lacks what a SET reads; `extend_table`, and call again
 
 _CAUSES = (
     "divides by zero. Correct the program",
@@ -63,14 +66,20 @@ _CAUSES = (
     "Correct its extents",
     "has an axis that starts 2^56 or more from its tensor. Correct the program",
     "has an opcode that this simulator cannot run. Compile the model again with this npucc",
+    "reads element {0:,} of the table, which has {1:,}. Load it first, after the last barrier",
+    "finds a size of {0:,} where the capacity is {1:,}. Compile the model with a larger one",
+    "is in a loop that has not ended after {0:,} rounds. Check its condition",
+    "reads data that this launch does not have. Execute the binary first",
 )
-_BY_ZERO, _TOO_DEEP, _TOO_OFTEN, _TOO_LARGE, _TOO_FAR, _UNKNOWN_OPCODE = range(len(_CAUSES))
+_BY_ZERO, _TOO_DEEP, _TOO_OFTEN, _TOO_LARGE, _TOO_FAR, _UNKNOWN_OPCODE = range(6)
+_NOT_IN_TABLE, _OVER_CAPACITY, _ENDLESS, _NO_DATA = range(6, len(_CAUSES))
 _SOUND = -1
 
 _CONTROL_BUDGET = 1 << 16
 
 # The words of a core's state.
-_PC, _LAYER, _DEPTH, _SKIMMED, _ISSUED = range(5)
+_PC, _LAYER, _DEPTH, _SKIMMED = range(4)
+_TABLE_START, _TABLE_END, _STREAM_END, _ISSUED = range(4, 8)  # the first three in `Code.table`
 _NEEDS = _ISSUED + QUEUE_COUNT  # [waiting queue][awaited queue]
 _REGISTERS = _NEEDS + QUEUE_COUNT * QUEUE_COUNT
 _FRAMES = _REGISTERS + isa.REGISTER_COUNT  # [depth][PC of the LOOP or CALL, value, stop, runs]
@@ -88,6 +97,7 @@ _CONSTANT = -1  # in place of a register in `Code.terms`
 _LAST_TRANSFER = isa.OPCODES[isa.Store]
 _LAST_COMMAND = isa.OPCODES[isa.Vector]
 _BARRIER, _COLLECTIVE, _AWAIT = (isa.OPCODES[k] for k in (isa.Barrier, isa.Collective, isa.Await))
+_BREAK = isa.OPCODES[isa.Break]
 _SET, _LOOP, _END, _CALL, _RETURN, _SIGNAL, _WAIT, _NEW_LAYER = (
     isa.OPCODES[kind]
     for kind in (
@@ -102,7 +112,7 @@ _SET, _LOOP, _END, _CALL, _RETURN, _SIGNAL, _WAIT, _NEW_LAYER = (
     )
 )
 _ARITHMETIC = list(isa.Arithmetic)
-_ADD, _MIN, _MAX, _DIV, _MOD = range(len(_ARITHMETIC))
+_ADD, _MIN, _MAX, _DIV, _MOD, _MUL, _READ, _WITHIN = range(len(_ARITHMETIC))
 
 
 class Code(NamedTuple):
@@ -110,6 +120,12 @@ class Code(NamedTuple):
 
     instructions: np.ndarray
     terms: np.ndarray  # word of the command, register, coefficient; each word's constant first
+    table: np.ndarray  # the stream of the table's integers
+
+
+def code_of(launch: Launch) -> Code:
+    """Lay out a launch's code, with its stream."""
+    return tabulate(launch.binary.code)._replace(table=launch.table)
 
 
 def tabulate(instructions: Sequence[isa.Instruction]) -> Code:
@@ -131,7 +147,24 @@ def tabulate(instructions: Sequence[isa.Instruction]) -> Code:
             rows[loop_pc][_C] = pc - loop_pc
     for pc, fan_out in _fan_outs(instructions).items():
         rows[pc][_B] = fan_out
-    return Code(np.array(rows, np.int64), np.array(terms, np.int64).reshape(-1, 3))
+    return Code(
+        np.array(rows, np.int64), np.array(terms, np.int64).reshape(-1, 3), np.empty(0, np.int64)
+    )
+
+
+def extend_table(code: Code, state: np.ndarray, integers: np.ndarray) -> Code:
+    """Append to the stream of a core whose code has no other program's."""
+    known = int(state[_STREAM_END])
+    state[_STREAM_END] = end = known + len(integers)
+    if end > len(code.table):
+        code = code._replace(table=np.resize(code.table, 2 * end))
+    code.table[known:end] = integers
+    return code
+
+
+def table_stream(code: Code, state: np.ndarray) -> np.ndarray:
+    """Return all that `extend_table` has appended."""
+    return code.table[: state[_STREAM_END]]
 
 
 def _fan_outs(instructions: Sequence[isa.Instruction]) -> dict[int, int]:
@@ -152,13 +185,16 @@ def join(codes: Sequence[Code]) -> tuple[Code, list[int]]:
     instructions = np.concatenate([code.instructions for code in codes])
     for code, later in zip(codes, entries[1:], strict=True):
         instructions[later:, _FIRST_TERM] += len(code.terms)
-    return Code(instructions, np.concatenate([code.terms for code in codes])), entries[:-1]
+    terms, table = (np.concatenate(parts) for parts in list(zip(*codes, strict=True))[1:])
+    return Code(instructions, terms, table), entries[:-1]
 
 
 def _fields(instruction: isa.Instruction) -> Iterator[tuple[int, Affine]]:
     match instruction:
         case isa.Set(left=first, right=second) | isa.Loop(start=first, stop=second):
             yield from enumerate((first, second), STARTS)
+        case isa.Break(stays):
+            yield STARTS, stays
         case isa.Load() | isa.Store() | isa.Matmul() | isa.Vector():
             yield from enumerate(instruction.extents, EXTENTS)
             yield from enumerate((operand.address for operand in instruction.operands), ADDRESSES)
@@ -171,7 +207,8 @@ def _fields(instruction: isa.Instruction) -> Iterator[tuple[int, Affine]]:
 def _numbers(instruction: isa.Instruction, pc: int) -> tuple[int, ...]:
     match instruction:
         case isa.Load() | isa.Store() | isa.Matmul() | isa.Vector():
-            return instruction.queue, len(instruction.extents)
+            to_table = isinstance(instruction, isa.Load) and instruction.to_table
+            return instruction.queue, len(instruction.extents), to_table
         case isa.Set(target, arithmetic):
             return isa.register_number(target), _ARITHMETIC.index(arithmetic)
         case isa.Loop(counter, step=step):
@@ -187,9 +224,13 @@ def _numbers(instruction: isa.Instruction, pc: int) -> tuple[int, ...]:
     return ()
 
 
-def fault(command: np.ndarray, pc: int) -> Error:
+def fault(command: np.ndarray, pc: int, manifest: Manifest | None = None) -> Error:
     """Return the error for a FAULTED command, which is instruction `pc` of its binary."""
-    return Error(f"Instruction {pc} {_CAUSES[command[_CAUSE]]}.")
+    cause = _CAUSES[command[_CAUSE]].format(*command[STARTS : STARTS + 2])
+    if manifest is None or command[_CAUSE] not in (_OVER_CAPACITY, _ENDLESS):
+        return Error(f"Instruction {pc} {cause}.")
+    layer = manifest.layers[command[LAYER]]
+    return Error(f"Layer '{layer.name}'{f' ({layer.source})' * bool(layer.source)} {cause}.")
 
 
 def registers(state: np.ndarray) -> np.ndarray:
@@ -197,9 +238,16 @@ def registers(state: np.ndarray) -> np.ndarray:
     return state[_REGISTERS:_FRAMES]
 
 
-def reset(state: np.ndarray, launch: Launch, core: int, pc: int | None = None) -> None:
-    """Make `state` that of the launch's core number `core`, about to run from `pc` or its entry."""
+def reset(
+    state: np.ndarray, launch: Launch, core: int, pc: int | None = None, table_start: int = 0
+) -> None:
+    """Make `state` that of the launch's core number `core`, about to run from `pc` or its entry.
+
+    The launch's stream lies in the code's from `table_start` on.
+    """
     state[:] = 0
+    state[_TABLE_START] = state[_TABLE_END] = table_start
+    state[_STREAM_END] = table_start + len(launch.table)
     state[_PC], state[_REGISTERS] = launch.entry_pc if pc is None else pc, core
     for argument in launch.binary.manifest.arguments:
         state[_REGISTERS + argument.register_number] = launch.argument_values[argument.name]
@@ -253,11 +301,35 @@ def _advance(code: Code, state: np.ndarray, command: np.ndarray, is_skimming: bo
                 command[EXTENTS + loop] = max(command[EXTENTS + loop], 0)
             if not is_skimming:
                 _issue(state, command, a)
+            if c:
+                _load_table(state, command, b, is_skimming)
             return DISPATCHED
         if opcode == _SET:
-            if b >= _DIV and command[STARTS + 1] == 0:
+            left, right = command[STARTS], command[STARTS + 1]
+            if b == _READ:
+                position = state[_TABLE_START] + left + right
+                if not state[_TABLE_START] <= position < state[_TABLE_END]:
+                    command[STARTS] = left + right
+                    command[STARTS + 1] = state[_TABLE_END] - state[_TABLE_START]
+                    return _faulted(command, _NOT_IN_TABLE)
+                if position >= state[_STREAM_END]:
+                    state[_PC], command[_CAUSE] = pc, _NO_DATA
+                    return NEEDS_TABLE
+                left = code.table[position]
+            elif b == _WITHIN and left > right:
+                return _faulted(command, _OVER_CAPACITY)
+            elif _DIV <= b <= _MOD and right == 0:
                 return _faulted(command, _BY_ZERO)
-            state[_REGISTERS + a] = _calculate(b, command[STARTS], command[STARTS + 1])
+            state[_REGISTERS + a] = _calculate(b, left, right)
+        elif opcode == _BREAK:
+            frame = _FRAMES + _FRAME_WORDS * (state[_DEPTH] - 1)
+            loop_pc = state[frame]
+            if command[STARTS] <= 0:
+                state[_DEPTH] -= 1
+                state[_PC] = loop_pc + table[loop_pc, _C] + 1
+            elif state[frame + 1] + table[loop_pc, _B] >= state[frame + 2]:
+                command[STARTS] = state[frame + 1]
+                return _faulted(command, _ENDLESS)
         elif is_skimming and opcode in (_WAIT, _SIGNAL):
             state[_SKIMMED] = mix(state[_SKIMMED], opcode + (a << 8) + (b << 16) + (c << 32))
         elif opcode == _WAIT:
@@ -287,6 +359,7 @@ def _advance(code: Code, state: np.ndarray, command: np.ndarray, is_skimming: bo
         elif opcode == _NEW_LAYER:
             state[_LAYER] = a
         elif opcode in (_BARRIER, _COLLECTIVE, _AWAIT):
+            state[_TABLE_START] = state[_TABLE_END]
             return AT_BARRIER
         else:
             return _faulted(command, _UNKNOWN_OPCODE)
@@ -340,6 +413,16 @@ def _issue(state: np.ndarray, command: np.ndarray, queue: int) -> None:
 
 
 @jit_inner
+def _load_table(state: np.ndarray, command: np.ndarray, axes: int, is_skimming: bool) -> None:
+    count = 1
+    for axis in range(axes):
+        count *= command[EXTENTS + axis]
+    state[_TABLE_END] += count
+    for queue in range(0 if is_skimming else QUEUE_COUNT):
+        _wait(state, queue, command[QUEUE], 0)
+
+
+@jit_inner
 def _calculate(arithmetic: int, left: int, right: int) -> int:
     if arithmetic == _ADD:
         return left + right
@@ -347,7 +430,11 @@ def _calculate(arithmetic: int, left: int, right: int) -> int:
         return min(left, right)
     if arithmetic == _MAX:
         return max(left, right)
-    return left // right if arithmetic == _DIV else left % right
+    if arithmetic == _DIV:
+        return left // right
+    if arithmetic == _MOD:
+        return left % right
+    return left * right if arithmetic == _MUL else left
 
 
 @jit_inner

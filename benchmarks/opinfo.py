@@ -20,6 +20,7 @@ from npucc.backend_sim.launch import Launch
 from npucc.compiler import pipeline
 from npucc.compiler.frontend.export import explained
 from npucc.compiler.frontend.importer import import_graph
+from npucc.compiler.frontend.refusals import DEPENDS_ON_VALUES
 from npucc.compiler.frontend.tensors import to_array, to_tensor
 from npucc.compiler.frontend.tracing import trace
 from npucc.configs.load import load_config
@@ -63,8 +64,13 @@ def _own(tensor):
 
 
 def run_traced(sample, inputs, config):
-    with explained():
-        module = trace(lambda *tensors: sample(*tensors), inputs)
+    try:
+        with explained():
+            module = trace(lambda *tensors: sample(*tensors), inputs)
+    except npucc.Error as error:
+        if not isinstance(error.__cause__, DEPENDS_ON_VALUES):
+            raise
+        return run_exported(sample, inputs, config)  # only export has sizes that follow the data
     imported = import_graph(module)
     graph, results = imported.graph, imported.results
     program = Program(pipeline.compile_graph(graph, config))
@@ -74,7 +80,7 @@ def run_traced(sample, inputs, config):
     for port, array in zip(graph.outputs, outputs, strict=True):
         if port.updates:
             inputs[names.index(port.updates)] = to_tensor(array)
-    tensors = map(to_tensor, outputs)
+    tensors = map(to_tensor, outputs, (port.is_complex for port in graph.outputs))
     return [next(tensors) if isinstance(result, View) else result for result in results]
 
 

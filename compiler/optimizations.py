@@ -45,6 +45,7 @@ class Optimization(Switch):
     LAYOUT = 2, "Lay out the values inside a kernel so that the vector unit need not cross lanes"
     INTERLEAVE = 2, "Join narrow or rearranged pieces of a tensor on chip, not by strided stores"
     RECOMPUTE = 2, "Make tensors too large for the chip again where they are used"
+    REORDER = 2, "Multiply a chain of contractions in the order that takes far less work"
 
     def __init__(self, level: int, description: str) -> None:
         self.level, self.description = level, description

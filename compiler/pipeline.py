@@ -14,6 +14,7 @@ from npucc.compiler.graph_passes.interleave import Interleave
 from npucc.compiler.graph_passes.keep_on_chip import KeepOnChip
 from npucc.compiler.graph_passes.recompute import Recompute
 from npucc.compiler.graph_passes.rematerialize import Rematerialize
+from npucc.compiler.graph_passes.reorder import Reorder
 from npucc.compiler.graph_passes.schedule import ChooseSchedules
 from npucc.compiler.graph_passes.split_reductions import SplitReductions
 from npucc.compiler.tile_passes.allocate import AllocateDram, AllocateScratchpad
@@ -28,6 +29,7 @@ from npucc.ir.tile import TileProgram
 
 PASSES = Pipeline(
     (
+        Reorder(),
         ChooseIndexing(),
         Interleave(),
         Rematerialize(),

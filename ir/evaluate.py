@@ -1,6 +1,7 @@
 """The meaning of the graph level, in numpy. It folds constants, and is the value check's base."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
+from copy import copy
 from dataclasses import replace
 from functools import lru_cache, reduce
 from math import prod
@@ -13,13 +14,14 @@ from npucc.ir import scalar
 from npucc.ir.affine import Affine
 from npucc.ir.box import Box, box_of
 from npucc.ir.dtypes import DType
-from npucc.ir.graph import ARGUMENT, Generic, Graph
+from npucc.ir.graph import ARGUMENT, ARGUMENTS, ENTRY, Bound, Generic, Graph, Kernel
 from npucc.ir.products import skipping_zeros
 from npucc.ir.view import Value, View, memory_order
 
 Arrays = Mapping[Value, np.ndarray]
 Convert = Callable[[np.ndarray, np.dtype], np.ndarray]
-ARGUMENT_VALUE = Value(f"%{ARGUMENT}", (), DType.I64)  # where `Arrays` keep the launch argument
+# Where `Arrays` keep the launch's arguments.
+ARGUMENT_VALUE = Value(f"%{ARGUMENT}", (len(ARGUMENTS),), DType.I64)
 
 _MOST_PADDING = 8  # a padded copy may have this many elements for each that is read
 
@@ -34,13 +36,52 @@ def evaluate_graph(graph: Graph, inputs: Sequence[np.ndarray]) -> dict[Value, np
     initial = [port.initial() for port in graph.inputs[len(inputs) :] if port.initial]
     for port, array in zip(graph.inputs, [*inputs, *initial], strict=True):
         arrays[port.view.value] = stored_array(port.view, array)
-        if port.argument is not None:
-            arrays[ARGUMENT_VALUE] = array
-    for kernel in graph.kernels:
-        arrays.update({copy: arrays[constant] for constant, copy in kernel.prefetches})
-        for op in kernel.stages:
-            arrays[op.result] = evaluate_op(op, arrays)
+    arrays[ARGUMENT_VALUE] = arguments_of(graph, inputs)
+    named = {op.result.name: op.result for op in graph.ops()}
+    loops = dict(zip(graph.loop_ranges(), graph.while_loops, strict=True))
+
+    def run(numbers: range) -> None:
+        number = numbers.start
+        while number < numbers.stop:
+            span = next((each for each in loops if each.start == number and each != numbers), None)
+            if span is None:
+                _evaluate_kernel(graph.kernels[number], arrays)
+                number += 1
+                continue
+            pairs = [(named[each.inside], named[each.after]) for each in loops[span].carries]
+            while arrays[pairs[-1][0]].all():
+                run(span)
+                arrays.update({inside: arrays[after] for inside, after in pairs})
+            arrays.update({after: arrays[inside] for inside, after in pairs})
+            number = span.stop
+
+    run(range(len(graph.kernels)))
     return arrays
+
+
+def _evaluate_kernel(kernel: Kernel, arrays: dict[Value, np.ndarray]) -> None:
+    arrays.update({held: arrays[constant] for constant, held in kernel.prefetches})
+    for op in kernel.stages:
+        arrays[op.result] = evaluate_op(op, arrays)
+
+
+def arguments_of(graph: Graph, inputs: Sequence[np.ndarray]) -> np.ndarray:
+    """Give the launch's arguments, in the order of `ARGUMENTS`, as these inputs carry them."""
+    values = dict.fromkeys(("", *(each.name for each in graph.sizes)), 0)
+    for port, array in zip(graph.inputs, inputs, strict=False):
+        values |= {name: size for name, size in zip(port.sizes, array.shape, strict=False) if name}
+        if port.argument is not None:
+            values[""] = array.item()
+    return padded_to(np.array([*values.values()], np.int64), ARGUMENT_VALUE.shape)
+
+
+def padded_to(array: np.ndarray, shape: Sequence[int]) -> np.ndarray:
+    """Put zeros after each axis that is shorter than its capacity."""
+    if array.shape == tuple(shape):
+        return array
+    whole = np.zeros(shape, array.dtype)
+    whole[*map(slice, array.shape)] = array
+    return whole
 
 
 def view_array(view: View, arrays: Arrays) -> np.ndarray:
@@ -49,9 +90,8 @@ def view_array(view: View, arrays: Arrays) -> np.ndarray:
 
 def stored_array(view: View, array: np.ndarray) -> np.ndarray:
     """Lay the elements of a port's view out as its value holds them."""
-    return np.asarray(array.transpose(memory_order(view.strides)), order="C").reshape(
-        view.value.shape
-    )
+    ordered = padded_to(array, view.shape).transpose(memory_order(view.strides))
+    return np.asarray(ordered, order="C").reshape(view.value.shape)
 
 
 def evaluate_op(op: Generic, arrays: Arrays) -> np.ndarray:
@@ -69,6 +109,7 @@ def evaluate_nest(
     def widened(dtype: DType) -> DType:
         return DType.F64 if in_float64 and dtype.is_float else dtype
 
+    nest = nest.within_bounds(arrays)
     op, dtype = nest.op, widened(nest.op.result.dtype)
     inputs = []
     for box in nest.inputs:
@@ -108,10 +149,50 @@ class LoopNest:
         self.output = box_of(op.output, self.extents)
         kept = self.output.loops
         self.reduced = tuple(axis for axis, loop in enumerate(self.extents) if loop not in kept)
+        self._is_live: dict[str, np.ndarray] = {}  # for each loop that is still ragged
+
+    def within_bounds(self, arrays: Arrays) -> "LoopNest":
+        """Give the nest of the points that the op's bounds leave. The others read as zeros."""
+        if not self.op.bounds:
+            return self
+        nest, sizes = copy(self), dict[str, Any]()
+        nest.extents, nest._is_live = dict(self.extents), {}
+        # A table holds nothing beyond the bounds of its own loops.
+        for bound in sorted(self.op.bounds, key=lambda each: (len(each.table_loops), each.loop)):
+            size = nest._size(bound, arrays)
+            sizes[bound.loop] = size = np.minimum(size, sizes.get(bound.loop, size))
+            if bound.loop:
+                longest = int(np.clip(size.max(), 2, self.extents[bound.loop]))
+                nest.extents[bound.loop] = longest
+                nest.shape = tuple(nest.extents.values())
+            is_live = nest._positions(Affine.of(bound.loop or 0)) < size
+            if not is_live.all():
+                nest._is_live[bound.loop] = is_live
+        return nest
+
+    def _size(self, bound: Bound, arrays: Arrays) -> np.ndarray:
+        numbers: dict[str, Any] = _arguments(arrays)
+        if table := bound.table:
+            box = box_of(table, dict(self.op.loops))
+            numbers[ENTRY] = self.read(box, arrays[table.value], 0, arrays, DType.I64.numpy)
+        size, factor = (
+            each.constant + sum(c * numbers[name] for name, c in each.terms)
+            for each in (bound.size, bound.factor)
+        )
+        return np.asarray(size * factor // bound.divisor)
+
+    def live(self, loops: Container[str]) -> np.ndarray | None:
+        """Say which points are within the bounds of these loops. None stands for all."""
+        masks = [mask for loop, mask in self._is_live.items() if not loop or loop in loops]
+        return reduce(np.logical_and, masks) if masks else None
+
+    def written(self, arrays: Arrays) -> np.ndarray:
+        """Say which elements of the result the op writes."""
+        return self.write(np.ones((), bool), False, arrays)
 
     def indices(self, arrays: Arrays) -> list[np.ndarray]:
         """Give the values of the body's `index` steps."""
-        given = {ARGUMENT: Affine(np.asarray(arrays.get(ARGUMENT_VALUE, 0)).item())}
+        given = {name: Affine(value) for name, value in _arguments(arrays).items()}
         return [self._positions(index.substitute(given)) for index in self.op.indices]
 
     def read(
@@ -124,6 +205,19 @@ class LoopNest:
         convert: Convert = np.asarray,
     ) -> np.ndarray:
         """Give the elements of `stored` that `box` touches. `arrays` has a lookup's indices."""
+        elements = self._read(box, stored, fill, arrays, dtype, convert)
+        is_live = self.live(box.loops)
+        return elements if is_live is None else np.where(is_live, elements, np.zeros((), dtype))
+
+    def _read(
+        self,
+        box: Box,
+        stored: np.ndarray,
+        fill: np.ndarray | int,
+        arrays: Arrays,
+        dtype: np.dtype,
+        convert: Convert,
+    ) -> np.ndarray:
         spans = [axis.coord.bounds(self.extents) for axis in box.axes]
         points = prod(self.extents[loop] for loop in box.loops)
         if box.indices or prod(high - low + 1 for low, high in spans) > _MOST_PADDING * points:
@@ -175,6 +269,9 @@ class LoopNest:
         """Merge the values along the loops that the output leaves out. Floats add in float64."""
         if not self.reduced:
             return values
+        if (is_live := self.live(self.extents)) is not None:
+            nothing = combiner.identity(DType.from_numpy(values.dtype))
+            values = np.where(is_live, values, np.asarray(nothing, values.dtype))
         shape = [
             self.shape[axis] if axis in self.reduced else size
             for axis, size in enumerate(values.shape or [1] * len(self.shape))
@@ -198,7 +295,9 @@ class LoopNest:
         if not combiner:  # the last write stands
             for axis in self.reduced:
                 values = values if values.shape[axis] == 1 else values.take([-1], axis)
-        if box.is_whole and not combiner and values.size == self.op.result.size:
+        is_live = self.live(box.loops)
+        is_all = box.is_whole and is_live is None and values.size == self.op.result.size
+        if is_all and not combiner:
             loops = list(self.extents)
             order = [loops.index(axis.coord.variables[0]) for axis in box.axes]
             order += [axis for axis in range(len(loops)) if axis not in order]
@@ -209,9 +308,13 @@ class LoopNest:
             strides = {axis.coord.variables[0]: axis.stride for axis in box.axes}
             sizes = [extent if loop in strides else 1 for loop, extent in self.extents.items()]
             target = _strided(result, box.offset, sizes, [strides.get(n, 0) for n in self.extents])
-            target[...] = combiner.ufunc(target, values) if combiner else values
+            values = combiner.ufunc(target, values) if combiner else values
+            target[...] = values if is_live is None else np.where(is_live, values, target)
             return result
         where, values = np.broadcast_arrays(self.addresses(box, arrays), values)
+        if is_live is not None:
+            where, values, is_live = np.broadcast_arrays(where, values, is_live)
+            where, values = where[is_live], values[is_live]
         if combiner:
             combiner.ufunc.at(result.reshape(-1), where.ravel(), values.ravel())
         else:
@@ -238,6 +341,11 @@ class LoopNest:
         return scalar.ramp(
             expression.constant, [slopes.get(n, 0) for n in self.extents], self.shape
         )
+
+
+def _arguments(arrays: Arrays) -> dict[str, int]:
+    values = arrays[ARGUMENT_VALUE].tolist() if ARGUMENT_VALUE in arrays else [0] * len(ARGUMENTS)
+    return dict(zip(ARGUMENTS, values, strict=True))
 
 
 class MatrixProduct:

@@ -8,14 +8,16 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import astuple, dataclass, field, replace
 from functools import lru_cache
+from itertools import accumulate
 
 import numpy as np
 
 from npucc.ir.affine import Affine
 from npucc.ir.dtypes import DType
 from npucc.ir.isa import Pattern
+from npucc.ir.manifest import Argument, Draw
 from npucc.ir.scalar import Body, Combiner
 from npucc.ir.schedule import Schedule
 from npucc.ir.view import Value, View
@@ -25,6 +27,9 @@ LazyArray = Callable[[], np.ndarray] | None
 
 # The launch argument, which an op's `indices` may use beside its loops. See `Port.argument`.
 ARGUMENT = "argument"
+SIZES = tuple(f"size{number}" for number in range(7))  # further arguments, as in `Graph.sizes`
+ARGUMENTS = (ARGUMENT, *SIZES)  # in the registers from the last one down
+ENTRY = "entry"  # in a bound, the element of its table
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,12 +91,58 @@ class Access:
 
 
 @dataclass(frozen=True, slots=True)
+class Bound:
+    """Stops a loop after `size * factor // divisor` iterations. Its extent is then a capacity.
+
+    The two sums are over the launch's arguments and `ENTRY`, the element of `table` at the other
+    loops. A bound on no loop guards the whole op, which runs only if the bound is positive.
+    """
+
+    loop: str
+    size: Affine
+    table: Access | None = None
+    factor: Affine = Affine(1)  # noqa: RUF009
+    divisor: int = 1
+    may_be_empty: bool = True
+    # What schedules are chosen for: some likely sizes, and how many entries are not 0.
+    typical: tuple[int, ...] = ()
+    live_entries: int = 0
+
+    @property
+    def table_loops(self) -> frozenset[str]:
+        coords = self.table.coords if self.table else ()
+        return frozenset(loop for coord in coords for loop in coord.variables)
+
+    def times(self, count: int) -> Bound:
+        typical = tuple(size * count for size in self.typical)
+        return replace(self, size=self.size * count, typical=typical)
+
+    def divided(self, count: int) -> Bound | None:
+        """Return the bound in whole runs of `count` iterations; None if it may cut one short."""
+        numbers = [self.size.constant, *(coefficient for _, coefficient in self.size.terms)]
+        if count > 1 and (self.divisor > 1 or any(number % count for number in numbers)):
+            return None
+        size = Affine(numbers[0] // count, tuple((n, c // count) for n, c in self.size.terms))
+        return replace(self, size=size, typical=tuple(each // count for each in self.typical))
+
+    def rewrite(self, loops: Mapping[str, Affine], values: Mapping[Value, Value]) -> Bound:
+        """Replace some loops and values. Of a split loop, the slower part has the bound."""
+        bound: Bound | None = replace(self, table=self.table and self.table.rewrite(loops, values))
+        if bound and self.loop in loops:
+            loop, count = max(loops[self.loop].terms, key=lambda term: term[1])
+            bound = replace(bound, loop=loop).divided(count)
+        assert bound is not None
+        return bound
+
+
+@dataclass(frozen=True, slots=True)
 class Generic:
     """An op, which computes output = body(inputs) at every point of its loops.
 
     With a combiner, points that share an output element are merged. The result starts as `init`
     if there is one; otherwise elements that no point writes are undefined. The output access stays
     inside its view, and its points overlap only by leaving loops out or through a lookup.
+    Points beyond a bound do not exist.
     """
 
     loops: tuple[tuple[str, int], ...]  # name and extent
@@ -105,6 +156,7 @@ class Generic:
     is_one_hot: bool = False  # unless it only picks and sums rows; then 0 * anything is 0
     location: Location = field(default_factory=Location)
     is_recomputed: bool = False  # it repeats another op's work, and so counts no MACs
+    bounds: tuple[Bound, ...] = ()
     _form: str = field(default="", init=False, repr=False, compare=False)  # kept once it is known
 
     @property
@@ -117,14 +169,18 @@ class Generic:
 
     @property
     def mentioned(self) -> list[Value]:
-        """The value of each access, lookup and `init`, in an order that `form` fixes."""
+        """The value of each access, lookup, table and `init`, in an order that `form` fixes."""
         values = [self.init] if self.init else []
         access: Access | None
         for access in (*self.inputs, self.output):
             while access:
                 values.append(access.view.value)
                 access = access.lookup.indices if access.lookup else None
-        return values
+        return values + self.tables if self.bounds else values
+
+    @property
+    def tables(self) -> list[Value]:
+        return [bound.table.value for bound in self.bounds if bound.table]
 
     @property
     def result(self) -> Value:
@@ -132,7 +188,9 @@ class Generic:
 
     @property
     def uses_argument(self) -> bool:
-        return any(ARGUMENT in index.variables for index in self.indices)
+        """Whether it depends on the launch, through its indices or its bounds."""
+        names = (name for index in self.indices for name in index.variables)
+        return bool(self.bounds) or any(name in ARGUMENTS for name in names)
 
     def reads(self) -> Iterator[Value]:
         """Yield every value that this op needs."""
@@ -143,6 +201,8 @@ class Generic:
                 yield access.lookup.indices.value
         if self.init:
             yield self.init
+        if self.bounds:
+            yield from self.tables
 
     def rewrite(self, loops: Mapping[str, Affine], values: Mapping[Value, Value]) -> Generic:
         """Return the op with some loops and values replaced in its accesses, but not in `loops`."""
@@ -152,6 +212,7 @@ class Generic:
             output=self.output.rewrite(loops, values),
             init=self.init and values.get(self.init, self.init),
             indices=tuple(index.substitute(loops) for index in self.indices),
+            bounds=tuple(bound.rewrite(loops, values) for bound in self.bounds),
         )
 
     def renamed(self, values: Mapping[Value, Value], location: Location | None = None) -> Generic:
@@ -168,6 +229,7 @@ class Generic:
             self.is_one_hot,
             location or self.location,
             self.is_recomputed,
+            self.bounds and tuple([bound.rewrite({}, values) for bound in self.bounds]),
         )
         object.__setattr__(op, "_form", self._form)
         return op
@@ -215,6 +277,11 @@ class Kernel:
         return {name: extent for stage in self.stages for name, extent in stage.loops}
 
     @property
+    def bounds(self) -> tuple[Bound, ...]:
+        """The bounds of its stages, which agree on the loops that they share."""
+        return tuple(dict.fromkeys(bound for stage in self.stages for bound in stage.bounds))
+
+    @property
     def operands(self) -> tuple[Value, ...]:
         """The values that it takes from outside."""
         own = {stage.result for stage in self.stages}
@@ -242,6 +309,8 @@ class Port:
     # If set, this scalar input is the launch argument, which decides how long loops run. The
     # number is the value that the program is timed with when it is given no inputs.
     argument: int | None = None
+    sizes: tuple[str, ...] = ()  # these two as in `manifest.Tensor`
+    is_complex: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -258,6 +327,34 @@ class Exchange:
     averages: bool = False
 
 
+@dataclass(frozen=True, slots=True)
+class Carry:
+    """The names of the values by which a while loop hands a tensor from round to round.
+
+    One op copies `start` to `inside`, which the rounds read. Another copies `next` to `after`, and
+    so in place over `inside`.
+    """
+
+    start: str
+    inside: str
+    next: str
+    after: str
+
+
+@dataclass(frozen=True, slots=True)
+class WhileLoop:
+    """Kernels that repeat while the last carry, a scalar, is true.
+
+    They lie after the op that makes that carry's `inside`, up to the one that makes its `after`.
+    """
+
+    carries: tuple[Carry, ...]
+
+    @property
+    def condition(self) -> Carry:
+        return self.carries[-1]
+
+
 @dataclass(frozen=True)
 class Graph:
     inputs: tuple[Port, ...]
@@ -266,6 +363,9 @@ class Graph:
     kernels: tuple[Kernel, ...]  # in the order in which they run
     addresses: Mapping[Value, int] = field(default_factory=dict)  # of the values kept on chip
     exchanges: tuple[Exchange, ...] = ()
+    sizes: tuple[Argument, ...] = ()  # of the inputs' dynamic axes; ops name them as in SIZES
+    draws: tuple[Draw, ...] = ()  # for the tables of bounds, and the conditions of while loops
+    while_loops: tuple[WhileLoop, ...] = ()
 
     @property
     def updates(self) -> dict[Value, Value]:
@@ -274,12 +374,34 @@ class Graph:
         return {port.view.value: inputs[port.updates] for port in self.outputs if port.updates}
 
     def lasting_values(self) -> set[Value]:
-        """Return the values that must lie whole in DRAM, as outputs or for other chips."""
-        return {port.view.value for port in self.outputs} | self.exchanged_values()
+        """Return the values that must lie whole in DRAM: outputs, and the volatile ones."""
+        return {port.view.value for port in self.outputs} | self.volatile_values()
+
+    def volatile_values(self) -> set[Value]:
+        """Return the values that are read or changed outside ops: by other chips or by a loop."""
+        return self.exchanged_values() | self.carried_values()
 
     def exchanged_values(self) -> set[Value]:
-        names = {name for exchange in self.exchanges for name in exchange.values}
+        return self._named({name for exchange in self.exchanges for name in exchange.values})
+
+    def carried_values(self) -> set[Value]:
+        carries = (carry for loop in self.while_loops for carry in loop.carries)
+        return self._named({name for carry in carries for name in astuple(carry)})
+
+    def _named(self, names: set[str]) -> set[Value]:
         return {op.result for op in self.ops() if op.result.name in names} if names else set()
+
+    def loop_ranges(self) -> list[range]:
+        """Return the numbers of the kernels in each while loop."""
+        kernels = enumerate(self.kernels if self.while_loops else ())
+        ends = {op.result.name: number + 1 for number, kernel in kernels for op in kernel.stages}
+        conditions = (loop.condition for loop in self.while_loops)
+        return [range(ends[each.inside], ends[each.after]) for each in conditions]
+
+    def segments(self) -> list[int]:
+        """Number each kernel by the starts and ends of while loops that come before it."""
+        edges = Counter(edge for span in self.loop_ranges() for edge in (span.start, span.stop))
+        return list(accumulate(edges[number] for number in range(len(self.kernels))))
 
     def layer_names(self) -> list[str]:
         """Name each kernel by its module's path and its phase, with a number if that is taken."""

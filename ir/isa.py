@@ -10,6 +10,9 @@ BARRIER give an order. An instruction with an extent of 0 or less does nothing.
 A field of type `Affine` is a sum of registers times constants, read when the instruction is
 handed to its queue. The tile level uses the same queue instructions, with names for registers.
 
+Control follows data through the sequencer's table: a LOAD can append integers to it, SET can read
+one into a register, and a barrier empties it. All cores of a job must load the same tables.
+
 A chip has one more in-order queue, for the links to other chips. COLLECTIVE fills it, and it runs
 on across barriers: only AWAIT and the end of the program wait for it.
 """
@@ -39,6 +42,7 @@ MAX_MAGNITUDE = 2**56
 CORE_REGISTER = "r0"
 ARGUMENT_REGISTER = "r255"
 MAX_ARGUMENT = 2**31 - 1
+MAX_TABLE = 2**20  # integers in the sequencer's table
 
 
 def register_name(number: int) -> str:
@@ -66,13 +70,20 @@ class Role(Enum):
 
 
 class Arithmetic(Enum):
-    """What SET does with its two fields. DIV and MOD round towards minus infinity."""
+    """What SET does with its two fields. DIV and MOD round towards minus infinity.
+
+    READ gives the table's element number left + right. WITHIN gives left, and is a fault if that
+    is above right.
+    """
 
     ADD = "add"
     MIN = "min"
     MAX = "max"
     DIV = "div"
     MOD = "mod"
+    MUL = "mul"
+    READ = "read"
+    WITHIN = "within"
 
 
 class Pattern(Enum):
@@ -156,10 +167,15 @@ class Transfer:
 
 @dataclass(frozen=True, slots=True)
 class Load(Transfer):
-    """Copy a box of a tensor into a tile. Padding reads as `fill`."""
+    """Copy a box of a tensor into a tile. Padding reads as `fill`.
+
+    With `to_table`, its integers are also appended to the sequencer's table, in the order of the
+    axes, and no later instruction of any queue starts before they have arrived.
+    """
 
     queue: ClassVar[Queue] = Queue.LOAD
     fill: int = 0  # a literal of the tile's type
+    to_table: bool = False
 
     @property
     def reads(self) -> tuple[Operand, ...]:
@@ -358,9 +374,17 @@ class Await:
     lag: int = 0
 
 
+@dataclass(frozen=True, slots=True)
+class Break:
+    """Leave the innermost LOOP unless `stays` is positive, which in its last round is a fault."""
+
+    stays: Affine
+
+
 Command = Load | Store | Matmul | Vector
 Linking = Collective | Await
-Instruction = Command | Set | Loop | End | Call | Return | Signal | Wait | Barrier | Layer | Linking
+Control = Set | Loop | End | Break | Call | Return
+Instruction = Command | Control | Signal | Wait | Barrier | Layer | Linking
 InstructionT = TypeVar("InstructionT", bound=Instruction)
 
 # An instruction's opcode is its position: only append.
@@ -380,6 +404,7 @@ INSTRUCTIONS: tuple[type[Instruction], ...] = (
     Layer,
     Collective,
     Await,
+    Break,
 )
 OPCODES = {kind: opcode for opcode, kind in enumerate(INSTRUCTIONS)}
 

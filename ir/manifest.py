@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, JsonValue, field_validator
 
 from npucc.configs.topology import MAX_CHIPS
 from npucc.ir.dtypes import DType
-from npucc.ir.isa import MAX_ARGUMENT, MAX_INSTRUCTIONS, MAX_MAGNITUDE, REGISTER_COUNT
+from npucc.ir.isa import MAX_ARGUMENT, MAX_INSTRUCTIONS, MAX_MAGNITUDE, MAX_TABLE, REGISTER_COUNT
 from npucc.ir.space import Space
 
 FORMAT_VERSION = 2
@@ -62,7 +62,8 @@ class Shard(_Record):
 class Argument(_Record):
     """A whole number that a launch puts in a register of every core.
 
-    If a scalar input has the same name, a launch on inputs takes the argument from it.
+    A launch on inputs takes it from the scalar input of the same name, or from the axis of an input
+    whose `sizes` name it.
     """
 
     name: str
@@ -70,6 +71,21 @@ class Argument(_Record):
     least: _ArgumentValue = 0
     most: _ArgumentValue = MAX_ARGUMENT
     register_number: int = Field(default=REGISTER_COUNT - 1, ge=1, lt=REGISTER_COUNT)
+
+
+class Draw(_Record):
+    """What timing assumes of a tensor that decides how long loops run, if it has no values.
+
+    Its loads find `values`, one after another and round again. Without those, each element counts
+    the rows that pick it: every row picks `picks` different elements at random.
+    """
+
+    name: str
+    values: Annotated[tuple[_ArgumentValue, ...], Field(max_length=MAX_TABLE)] = ()
+    rows: _ArgumentValue = 1
+    rows_times: tuple[str, ...] = ()  # arguments by which `rows` is multiplied
+    picks: int = Field(default=1, ge=1, le=MAX_TABLE)
+    skew: float = Field(default=0, ge=0, le=16)  # the nth likeliest has the weight n ** -skew
 
 
 class Entry(_Record):
@@ -87,6 +103,7 @@ class Work(_Record):
     seq: _Count | None = None  # new tokens in each sample
     phase: Literal["prefill", "decode"] | None = None  # of a language model
     context: _Count | None = None  # tokens that its cache holds
+    positions: tuple[_ArgumentValue, ...] = ()  # of the example, if each sequence has its own
 
     @property
     def samples(self) -> int:
@@ -104,6 +121,9 @@ class Tensor(_Record):
     address: _Size
     updates: str = ""  # of an output: the input or state whose new content it is, in its place
     sharding: tuple[Shard, ...] = ()
+    # If `shape` is only a capacity: for each axis, the argument or output that is its size, or "".
+    sizes: tuple[str, ...] = ()
+    is_complex: bool = False  # of a result: its last axis has the real and the imaginary part
 
     @property
     def size_bytes(self) -> int:
@@ -135,6 +155,7 @@ class Layer(_Record):
     affects_addresses: bool = False  # it gathers or scatters, or computes the indices of one
     tensors: dict[str, str] = {}  # the allocation that each of these operand labels stands for
     vector_slots: int = Field(default=0, ge=0, lt=_MAX_BOUND)  # for its bound: one ALU's cycles
+    has_variable_work: bool = False  # data or arguments decide it, so its bound says little
 
     @field_validator("array_steps")
     @classmethod
@@ -161,6 +182,7 @@ class Manifest(_Record):
     outputs: tuple[Tensor, ...] = ()
     state: tuple[Tensor, ...] = ()  # stays in DRAM from one run to the next
     arguments: tuple[Argument, ...] = ()
+    draws: tuple[Draw, ...] = ()
     # A launch starts at the first, unless it names another.
     entries: tuple[Entry, ...] = Field(default=(Entry(name=MAIN_ENTRY),), min_length=1)
     mesh: Mesh = Mesh()
@@ -178,3 +200,9 @@ class Manifest(_Record):
     dram_bytes: _Size  # all the DRAM it uses, weights included
     scratchpad_bytes: _Size  # the most it uses at once on any core
     shared_bytes: _Size = 0  # the end of the last shared on-chip memory that it uses
+
+    @property
+    def results(self) -> tuple[Tensor, ...]:
+        """The outputs that the model returns. The others are updates, or the sizes of results."""
+        sizes = {name for tensor in self.outputs for name in tensor.sizes}
+        return tuple(each for each in self.outputs if not each.updates and each.name not in sizes)

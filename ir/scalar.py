@@ -101,6 +101,14 @@ OPERATIONS: dict[str, Operation] = {
     "erfinv": Operation(1, "transcendental", _special("erfinv")),
     "lgamma": Operation(1, "transcendental", _special("gammaln")),
     "digamma": Operation(1, "transcendental", _special("digamma")),
+    **{
+        name: Operation(1, "transcendental", _special(name))
+        for name in "j0 j1 y0 y1 i0e i1e k0e k1e erfcx ndtri".split()  # noqa: SIM905
+    },
+    **{
+        name: Operation(2, "transcendental", _special(name))
+        for name in ("zeta", "gammainc", "gammaincc")
+    },
     "exp2": Operation(1, "transcendental", np.exp2),
     "expm1": Operation(1, "transcendental", np.expm1),
     "log2": Operation(1, "transcendental", np.log2),

@@ -1,9 +1,9 @@
 """The tile level: buffers, loops and copies, around the queue instructions of the ISA.
 
 Index values have names instead of registers, and operands name buffers instead of addresses.
-Every core runs every function, and knows its number as `core` and the launch argument as
-`argument`. A transfer within the scratchpads may name a tile as its tensor; a transfer's tile may
-be a buffer in this core's own scratchpad.
+Every core runs every function, and knows its number as `core` and the launch's arguments by the
+names in `graph.ARGUMENTS`. A transfer within the scratchpads may name a tile as its tensor; a
+transfer's tile may be a buffer in this core's own scratchpad.
 """
 
 from __future__ import annotations
@@ -15,12 +15,12 @@ from math import prod
 from npucc.ir import isa
 from npucc.ir.affine import Affine
 from npucc.ir.dtypes import DType
-from npucc.ir.graph import ARGUMENT, Exchange, LazyArray, Port
-from npucc.ir.manifest import Layer
+from npucc.ir.graph import ARGUMENTS, Exchange, LazyArray, Port
+from npucc.ir.manifest import Argument, Draw, Layer
 from npucc.ir.view import Value
 
 CORE = "core"
-GIVEN_INDICES = (CORE, ARGUMENT)
+GIVEN_INDICES = (CORE, *ARGUMENTS)
 SCRATCHPAD_ALIGNMENT_BYTES = 64
 
 
@@ -92,6 +92,15 @@ class Buffer:
         return self.value.name
 
 
+@dataclass(frozen=True, slots=True)
+class LaunchLoop:
+    """The launches numbered `first` to `last`, which repeat while buffer `condition` is true."""
+
+    first: int
+    last: int
+    condition: str
+
+
 @dataclass(frozen=True)
 class TileProgram:
     inputs: tuple[Port, ...]  # ports and constants are those of the buffers of the same names
@@ -101,6 +110,9 @@ class TileProgram:
     functions: tuple[Function, ...]
     launches: tuple[KernelLaunch, ...]
     exchanges: tuple[Exchange, ...] = ()  # of buffers
+    sizes: tuple[Argument, ...] = ()
+    draws: tuple[Draw, ...] = ()
+    while_loops: tuple[LaunchLoop, ...] = ()
 
     def map_functions(self, rewrite: Callable[[Function], Block]) -> TileProgram:
         """Return the program with each function's body replaced."""

@@ -35,6 +35,8 @@ def verify_code(
                 raise CodeError(pc, f"{target} is not an instruction outside every loop")
             case isa.Return() if depths[pc]:
                 raise CodeError(pc, "RETURN cannot leave a loop")
+            case isa.Break() if not depths[pc]:
+                raise CodeError(pc, "BREAK has no LOOP")
             case isa.Layer(number) if not 0 <= number < layer_count:
                 raise CodeError(pc, f"the manifest has no layer {number}")
     if not code or not isinstance(code[-1], isa.Return):
@@ -67,6 +69,8 @@ def variables(instruction: isa.Instruction) -> Iterator[str]:
     match instruction:
         case isa.Set(name, _, first, second) | isa.Loop(name, first, second):
             fields = [Affine.of(name), first, second]
+        case isa.Break(stays):
+            fields = [stays]
         case isa.Collective(tensors=tensors, sizes=sizes):
             fields = [*sizes, *(each.address for each in tensors)]
         case isa.Load() | isa.Store() | isa.Matmul() | isa.Vector():
@@ -128,6 +132,8 @@ def _transfer_faults(transfer: isa.Transfer) -> Iterator[str]:
         yield "indices must be i32 or i64"
     if transfer.gather and transfer.gather.limit < 1:
         yield "a gather's limit must be positive"
+    if isinstance(transfer, isa.Load) and transfer.to_table and transfer.tile.dtype.is_float:
+        yield "the table holds integers"
 
 
 def _collective_faults(collective: isa.Collective) -> Iterator[str]:

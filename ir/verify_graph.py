@@ -1,6 +1,8 @@
 """What makes a graph well formed, on any chip. Passes and the evaluator rely on it."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import chain
 from math import prod
 
 import numpy as np
@@ -19,7 +21,7 @@ from npucc.ir.faults import (
     update_faults,
     value_faults,
 )
-from npucc.ir.graph import ARGUMENT, Access, Generic, Graph, Kernel
+from npucc.ir.graph import ARGUMENTS, ENTRY, SIZES, Access, Generic, Graph, Kernel
 from npucc.ir.scalar import Body, Combiner
 from npucc.ir.space import Space
 from npucc.ir.view import Value
@@ -46,6 +48,7 @@ def graph_faults(graph: Graph) -> Iterator[Fault]:
         yield from _kernel_faults(kernel)
         yield from _prefetch_faults(kernel, graph)
     yield from _unwritten_faults(graph)
+    yield from _control_faults(graph)
     for value in graph.constants:
         if value.space is not Space.DRAM:
             yield Fault(value, "a constant must lie in DRAM; a prefetch can copy it on chip")
@@ -91,6 +94,44 @@ def _definition_faults(graph: Graph) -> Iterator[Fault]:
     yield from (undefined(p.view.value, p) for p in graph.outputs if p.view.value not in visible)
 
 
+def _control_faults(graph: Graph) -> Iterator[Fault]:
+    if len(graph.sizes) > len(SIZES):
+        yield Fault(graph, f"a graph may have {len(SIZES)} sizes")
+    ops = {op.result.name: op for op in graph.ops()} if graph.while_loops else {}
+    for loop in graph.while_loops:
+        for carry in loop.carries:
+            for source, copy in ((carry.start, carry.inside), (carry.next, carry.after)):
+                if copy not in ops or source not in {value.name for value in ops[copy].reads()}:
+                    yield Fault(graph, f"an op must copy %{source} to %{copy}")
+            inside, after = ops[carry.inside].result, ops[carry.after].result
+            if replace(after, name=inside.name) != inside:
+                yield Fault(graph, f"%{after.name} needs the type of %{inside.name}")
+        if not loop.carries or ops[loop.condition.after].result.size != 1:
+            yield Fault(graph, "a while loop's last carry is its condition, a scalar")
+    if not all(graph.loop_ranges()):
+        yield Fault(graph, "a while loop must end after it starts")
+
+
+def _bound_faults(op: Generic) -> Iterator[str]:
+    extents, written = dict(op.loops), box_of(op.output, dict(op.loops)).loops
+    if name := repeated(bound.loop for bound in op.bounds if bound.loop):
+        yield f"loop '{name}' has two bounds"
+    ragged = {bound.loop for bound in op.bounds if bound.table_loops}
+    for bound in op.bounds:
+        if bound.loop and extents.get(bound.loop, 0) < 2:
+            yield f"a bound needs a loop of two iterations or more, and '{bound.loop}' is none"
+        known = dict.fromkeys((*ARGUMENTS, *[ENTRY] * bool(bound.table)), 1)
+        yield from chain(_sum_faults(bound.size, known), _sum_faults(bound.factor, known))
+        if bound.divisor < 1 or min(bound.typical, default=0) < 0 or bound.live_entries < 0:
+            yield "a bound's divisor must be positive, and its likely sizes not negative"
+        if table := bound.table:
+            yield from _access_faults(table, extents)
+            if table.view.dtype.is_float or not box_of(table, extents).is_plain:
+                yield "a bound's table holds integers, and is not padded or looked up"
+            if not bound.table_loops <= written - ragged or table.value.size > isa.MAX_TABLE:
+                yield "a table must be small, and follow only output loops that no other bounds"
+
+
 def _op_faults(op: Generic) -> Iterator[Fault]:
     extents = dict(op.loops)
     yield from faults_of(op, _loop_faults(op))
@@ -100,7 +141,8 @@ def _op_faults(op: Generic) -> Iterator[Fault]:
         yield from faults_of(subject, _access_faults(access, extents))
     yield from faults_of(op, _access_faults(op.output, extents))
     for index in op.indices:
-        yield from faults_of(op, _sum_faults(index, extents | {ARGUMENT: 1}))
+        yield from faults_of(op, _sum_faults(index, extents | dict.fromkeys(ARGUMENTS, 1)))
+    yield from faults_of(op, _bound_faults(op))
     if op.is_contraction:
         yield from faults_of(op, _contraction_type_faults(op))
     yield from step_faults(op.body, [each.view.dtype for each in op.inputs], len(op.indices))
@@ -111,8 +153,8 @@ def _op_faults(op: Generic) -> Iterator[Fault]:
 def _loop_faults(op: Generic) -> Iterator[str]:
     if name := repeated(loop for loop, _ in op.loops):
         yield f"there are two loops called '{name}'"
-    if ARGUMENT in dict(op.loops):
-        yield f"'{ARGUMENT}' is the launch argument, and cannot name a loop"
+    for name in (loop for loop, _ in op.loops if loop in ARGUMENTS):
+        yield f"'{name}' is the launch argument, and cannot name a loop"
     sizes = [extent for _, extent in op.loops]
     if any(size < 1 for size in sizes) or prod(sizes) >= MAX_MAGNITUDE:
         yield "each loop needs at least 1 iteration, and together they must have under 2^56"
@@ -219,6 +261,9 @@ def _kernel_faults(kernel: Kernel) -> Iterator[Fault]:
                 cause = f"loop '{loop}' has {extents[loop]} iterations in an earlier stage"
                 yield Fault(op, cause)
         yield from faults_of(op, _handover_faults(op, writers))
+        loops = {"", *dict(op.loops)}
+        if {bound for bound in kernel.bounds if bound.loop in loops} != set(op.bounds):
+            yield Fault(op, "the stages of a kernel must bound their shared loops alike")
         if op.init and op.result not in kernel.results:
             yield Fault(op, "a stage with an init must be one of the kernel's results")
         writers[op.result] = op
@@ -230,7 +275,7 @@ def _handover_faults(op: Generic, writers: Mapping[Value, Generic]) -> Iterator[
     Between the stages of a kernel only a tile is passed, so both must mean the same one.
     """
     lookups = (access.lookup for access in (*op.inputs, op.output) if access.lookup)
-    for value in (op.init, *(lookup.indices.value for lookup in lookups)):
+    for value in (op.init, *op.tables, *(lookup.indices.value for lookup in lookups)):
         if value and value in writers:
             yield f"%{value.name} is an init or holds indices, so an earlier kernel must make it"
     for access in op.inputs:

@@ -31,10 +31,10 @@ def manifest_faults(manifest: Manifest, config: Config) -> Iterator[str]:
             yield f"'{output.name}' updates '{output.updates}', which is no input of its type"
     yield from _launch_faults(manifest)
     yield from _mesh_faults(manifest)
-    results = sum(not output.updates for output in manifest.outputs)
+
     for key, nesting, count in (
         ("input_nesting", manifest.input_nesting, len(manifest.inputs)),
-        ("output_nesting", manifest.output_nesting, results),
+        ("output_nesting", manifest.output_nesting, len(manifest.results)),
     ):
         if nesting is not None and not _is_nesting(nesting, count):
             yield f"{key} is no nesting of {count} tensor(s)"
@@ -63,6 +63,15 @@ def _launch_faults(manifest: Manifest) -> Iterator[str]:
         tensor = inputs.get(each.name)
         if tensor and (tensor.dtype.numpy.kind != "i" or prod(tensor.shape) != 1):
             yield f"the input '{each.name}' carries an argument, so it must be one integer"
+    names = {"", *(each.name for each in arguments)}
+    counts = {t.name for t in manifest.outputs if not t.shape and t.dtype.numpy.kind == "i"}
+    for tensors, known in ((manifest.inputs, names), (manifest.outputs, names | counts)):
+        for tensor in (each for each in tensors if each.sizes):
+            if len(tensor.sizes) != len(tensor.shape) or not known.issuperset(tensor.sizes):
+                yield f"each size of '{tensor.name}' must be empty, an argument or a scalar output"
+    for draw in manifest.draws:
+        if not (names - {""}).issuperset(draw.rows_times):
+            yield f"the draw of '{draw.name}' names an argument that there is not"
 
 
 def _mesh_faults(manifest: Manifest) -> Iterator[str]:

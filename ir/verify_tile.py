@@ -47,6 +47,9 @@ _ARITHMETIC: dict[isa.Arithmetic, Callable[[int, int], int]] = {
     isa.Arithmetic.MAX: max,
     isa.Arithmetic.DIV: operator.floordiv,
     isa.Arithmetic.MOD: operator.mod,
+    isa.Arithmetic.MUL: operator.mul,
+    isa.Arithmetic.READ: lambda *_: 0,  # the data are not known, and every table may hold this
+    isa.Arithmetic.WITHIN: min,
 }
 
 
@@ -67,6 +70,14 @@ def tile_faults(program: TileProgram) -> Iterator[Fault]:
             launch, _launch_faults(launch, checkers[launch.function], values, program)
         )
     yield from _unwritten_faults(program, checkers)
+    for loop in program.while_loops:
+        condition = values.get(loop.condition)
+        if not 0 < loop.first <= loop.last < len(program.launches):
+            yield Fault(program, "a while loop needs launches of its own, after some other")
+        if condition is None or condition.size != 1 or condition.dtype.is_float:
+            yield Fault(program, f"%{loop.condition} must be a buffer of one integer")
+        if any(loop.first < other.first <= loop.last < other.last for other in program.while_loops):
+            yield Fault(program, "while loops must nest, or not overlap")
 
 
 def _buffer_faults(program: TileProgram) -> Iterator[Fault]:

@@ -57,6 +57,8 @@ class Core:
         self.macs = 0
         self.requested_bytes = 0  # of DRAM
         self.indices: list[np.ndarray] = []  # of each gather, for the timing engine
+        self.loaded_table: list[np.ndarray] = []  # what the sequencer has yet to be given
+        self.table = np.empty(0, np.int64)  # its whole stream, once the core has stopped
         self._bodies: dict[int, scalar.Body] = {}  # by the id of their instruction
 
     @cached_property
@@ -74,6 +76,9 @@ class Core:
             match instruction:
                 case isa.Load() | isa.Store():
                     self._transfer(instruction, extents, command[STARTS:], addresses)
+                    if isinstance(instruction, isa.Load) and instruction.to_table:
+                        tile = self._tile(instruction.tile, addresses[1], extents)
+                        self.loaded_table.append(np.broadcast_to(tile, extents).astype(np.int64))
                     return
                 case isa.Matmul():
                     self._matmul(instruction, extents, addresses, command[ACCUMULATE] != 0)

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeVar
+from itertools import zip_longest
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from npucc.backend_sim.launch import Launch
 from npucc.backend_sim.links.requests import meeting_point, require_alone
 from npucc.errors import Error
 from npucc.ir import isa
+from npucc.ir.evaluate import padded_to
 from npucc.ir.manifest import Tensor
 
 _COMMANDS_AT_ONCE = 256
@@ -58,11 +60,19 @@ def execution_of(
     cores = yield from _run(launch, memories, [True] * len(binary.manifest.layers), observer)
     yield isa.Await(), np.empty(0, np.int64), len(binary.code) - 1
     return Execution(
-        outputs=[memories.tensor(tensor).copy(order="K") for tensor in binary.manifest.outputs],
+        outputs=_outputs(launch, memories),
         macs=sum(core.macs for core in cores),
         requested_bytes=sum(core.requested_bytes for core in cores),
-        launch=replace(launch, indices=_index_streams(cores)),
+        launch=_with_streams(launch, cores),
     )
+
+
+def _outputs(launch: Launch, memories: Memories) -> list[np.ndarray]:
+    """Copy each output, as far as its sizes reach."""
+    tensors = launch.binary.manifest.outputs
+    arrays: dict[str, Any] = {tensor.name: memories.tensor(tensor) for tensor in tensors}
+    sizes: dict[str, Any] = {**arrays, **launch.argument_values, "": None}
+    return [arrays[t.name][*(slice(sizes[n]) for n in t.sizes), ...].copy("K") for t in tensors]
 
 
 def with_example_indices(launch: Launch) -> Launch:
@@ -75,9 +85,10 @@ def with_example_indices(launch: Launch) -> Launch:
     if binary.constants is None or not any(is_wanted):
         return launch
     memories = Memories(binary)
-    write_tensors(memories, binary.manifest.inputs, binary.example_inputs)
-    cores = _alone(_run(launch, memories, is_wanted, None))
-    return replace(launch, indices=_index_streams(cores))
+    write_tensors(
+        memories, binary.manifest.inputs, {**binary.example_inputs, **launch.given_tables}
+    )
+    return _with_streams(launch, _alone(_run(launch, memories, is_wanted, None)))
 
 
 def _alone(run: Generator[LinkStop, None, ReturnT]) -> ReturnT:
@@ -98,7 +109,7 @@ def write_tensors(
     for tensor in given:
         check_input(tensor, arrays[tensor.name])
     for tensor in given:
-        memories.tensor(tensor)[...] = arrays[tensor.name]
+        memories.tensor(tensor)[...] = padded_to(arrays[tensor.name], tensor.shape)
 
 
 def check_input_count(tensors: Sequence[Tensor], arrays: Sequence[np.ndarray]) -> None:
@@ -108,9 +119,15 @@ def check_input_count(tensors: Sequence[Tensor], arrays: Sequence[np.ndarray]) -
 
 
 def check_input(tensor: Tensor, array: np.ndarray) -> None:
-    if array.shape != tensor.shape or array.dtype != tensor.dtype.numpy:
+    axes = list(zip_longest(tensor.shape, tensor.sizes))
+    fits = array.ndim == len(axes) and all(
+        size <= most if name else size == most
+        for size, (most, name) in zip(array.shape, axes, strict=True)
+    )
+    if not fits or array.dtype != tensor.dtype.numpy:
+        shape = ", ".join(f"{name} up to {most}" if name else str(most) for most, name in axes)
         raise Error(
-            f"Input '{tensor.name}' must be {tensor.dtype.numpy} of shape {list(tensor.shape)}, "
+            f"Input '{tensor.name}' must be {tensor.dtype.numpy} of shape [{shape}], "
             f"not {array.dtype} of shape {list(array.shape)}. Convert it, or compile the model "
             "again with such an example."
         )
@@ -121,6 +138,7 @@ def _run(
 ) -> Generator[LinkStop, None, list[Core]]:
     binary = launch.binary
     code = sequencer.tabulate(binary.code)
+    launch = replace(launch, tables=[code.table])  # each core finds its own
     cores = [Core(memories, number) for number in range(binary.config.cores)]
     runs = [_run_core(launch, code, n, core, is_wanted) for n, core in enumerate(cores)]
     last_wanted = max(number for number, wanted in enumerate(is_wanted) if wanted)
@@ -138,7 +156,7 @@ def _run(
                 )
             if observer:
                 observer(layers[0], memories)
-            if layers[0] > last_wanted:
+            if layers[0] > last_wanted and not launch.loads_tables:
                 return cores
             _, pcs, registers = zip(*filter(None, stops), strict=True)
             if linking := meeting_point(binary.code, pcs):
@@ -160,21 +178,29 @@ def _run_core(
             instruction = binary.code[pc]
             assert isinstance(instruction, isa.Command)
             try:
-                if is_wanted[layer]:
+                if is_wanted[layer] or (type(instruction) is isa.Load and instruction.to_table):
                     core.run(instruction, command)
             except (Error, MemoryError) as error:
                 raise Error(
                     f"In layer '{binary.manifest.layers[layer].name}' (instruction {pc}, core "
                     f"{number}): {str(error) or 'this computer has too little memory'}."
                 ) from error
+        for integers in core.loaded_table:
+            code = sequencer.extend_table(code, state, integers.ravel())
+            core.table = sequencer.table_stream(code, state)
+        core.loaded_table.clear()
         if reason == sequencer.ENDED:
             return
         if reason == sequencer.FAULTED:
-            raise sequencer.fault(rows[count], rows[count, sequencer.PC])
+            raise sequencer.fault(rows[count], rows[count, sequencer.PC], binary.manifest)
         if reason == sequencer.AT_BARRIER:
             layer, pc = rows[count, [sequencer.LAYER, sequencer.PC]].tolist()
             yield layer, pc, sequencer.registers(state)
 
 
-def _index_streams(cores: Sequence[Core]) -> tuple[np.ndarray, ...]:
-    return tuple(np.concatenate([np.empty(0, np.int64), *core.indices]) for core in cores)
+def _with_streams(launch: Launch, cores: Sequence[Core]) -> Launch:
+    for number, core in enumerate(cores):
+        if not np.array_equal(core.table, cores[0].table):
+            raise Error(f"Cores 0 and {number} load different tables. All must load the same.")
+    indices = tuple(np.concatenate([np.empty(0, np.int64), *core.indices]) for core in cores)
+    return replace(launch, indices=indices, tables=[cores[0].table])

@@ -83,7 +83,7 @@ class _Checker:
         self.commands = 0
         self._binary, self._survey = binary, Survey(binary)
         self._wording = findings.Wording(binary, self._survey)
-        self._code = sequencer.tabulate(binary.code)
+        self._code = sequencer.code_of(launch)
         self._rows = np.zeros((_COMMANDS_AT_ONCE + 1, sequencer.COMMAND_WORDS), np.int64)
         self._turn = np.zeros(state.TURN_WORDS, np.int64)
         self._turn[state.CORE_COUNT] = binary.config.cores
@@ -185,8 +185,8 @@ class _Checker:
         new = self._findings[found : cursor[shadow.FOUND]].tolist()
         self.hazards += map(self._wording.of_command, new)
         pc, layer = self._rows[count, [sequencer.PC, sequencer.LAYER]].tolist()
-        if reason == sequencer.FAULTED:
-            raise sequencer.fault(self._rows[count], pc)
+        if reason in (sequencer.FAULTED, sequencer.NEEDS_TABLE):
+            raise sequencer.fault(self._rows[count], pc, self._binary.manifest)
         if reason == sequencer.PAUSED:
             return None
         return reason, Site.of(self._binary, pc, core, layer)
@@ -202,7 +202,7 @@ class _Checker:
     def _collect_outputs(self) -> None:
         manifest = self._binary.manifest
         self._cursor[shadow.BARRIER_TIME] = self._next_time()
-        for port in manifest.outputs:
+        for port in (each for each in manifest.outputs if not each.sizes):
             owner = self._survey.port_owner(port, is_input=False)
             born = manifest.allocations[owner - 1].first_layer if owner else 0
             self._cursor[shadow.FOUND] = 0
@@ -216,6 +216,7 @@ class _Checker:
     ) -> None:
         words = [shadow.TIME, shadow.ACTOR, shadow.OWNER, shadow.IS_WRITE]
         self._cursor[words] = time, shadow.HOST, owner, is_write
+        self._cursor[shadow.MAY_BE_UNWRITTEN] = False
         start, stop = (min(each, state.WINDOW_BYTES) for each in (address, address + size_bytes))
         while start < stop and not shadow.touch(
             self._ranges, self._cursor, self._findings, start, stop

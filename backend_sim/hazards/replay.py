@@ -40,6 +40,7 @@ def replay(
                 continue
             cursor[shadow.ACTOR] = place * len(tables.accesses) + row
             cursor[shadow.IS_WRITE] = mode == state.WRITES
+            cursor[shadow.MAY_BE_UNWRITTEN] = mode == state.READS_SOME
             cursor[shadow.OWNER] = tables.owners[layer, access[state.LABEL]]
             start = _locate(access, command, tables.tensors, turn, box, cursor, findings)
             if start >= 0 and not _sweep(box, start, ranges, cursor, findings):

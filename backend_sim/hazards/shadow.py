@@ -23,9 +23,10 @@ _RANGE_WORDS = _LINKS + _LEVELS
 
 # The words of the cursor: the access being made, and the list's bookkeeping.
 TIME, ACTOR, OWNER, IS_WRITE = range(4)
-BARRIER_TIME = 4  # everything before it is done
-TURN_TIME = 5  # what lies between the barrier and this belongs to other cores
-CLOCK = 6  # for each of this core's queues, the last time known to be done
+MAY_BE_UNWRITTEN = 4  # a gather spans rows beyond a bound, of which it picks none
+BARRIER_TIME = 5  # everything before it is done
+TURN_TIME = 6  # what lies between the barrier and this belongs to other cores
+CLOCK = 7  # for each of this core's queues, the last time known to be done
 ACCESS_COUNT = CLOCK + QUEUE_COUNT
 FOUND = ACCESS_COUNT + 1
 _USED, _FREE, _PATH = range(FOUND + 1, FOUND + 4)
@@ -94,7 +95,8 @@ def _judge(ranges: np.ndarray, row: int, cursor: np.ndarray, findings: np.ndarra
         is_named = owner != ANYONE and cursor[OWNER] != ANYONE
         if owner == UNWRITTEN or (is_named and owner != cursor[OWNER]):
             kind = EMPTY if owner == UNWRITTEN else STRANGER
-            note(cursor, findings, kind, ranges[row, _WRITE + 1], address)
+            if not cursor[MAY_BE_UNWRITTEN]:
+                note(cursor, findings, kind, ranges[row, _WRITE + 1], address)
             return
     for stamp in range(_WRITE, _LINKS if cursor[IS_WRITE] else _READS, 2):
         time = ranges[row, stamp]

@@ -9,7 +9,7 @@ from npucc.ir.isa import MAX_LOOPS
 
 WINDOW_BYTES = 1 << 52  # float64 holds every address within a window exactly
 
-READS, READS_IF_ACCUMULATING, WRITES = range(3)
+READS, READS_IF_ACCUMULATING, WRITES, READS_SOME = range(4)
 
 # The words of an access. Strides are in bytes; ROWS and ROW_STRIDE describe a gather.
 MODE, POSITION, RANK, LABEL, ELEMENT_BYTES, WINDOW, SPACE_BYTES, CONSTANT_BYTES = range(8)

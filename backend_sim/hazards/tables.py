@@ -5,6 +5,7 @@ All memories share one range of addresses here: each space has a window of its o
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -135,6 +136,10 @@ class Survey:
         rows = [(0, 0, 0, 0), *(spans[each.name] for each in self.manifest.allocations)]
         return np.array(rows, np.int64)
 
+    @cached_property
+    def _has_bounds(self) -> bool:
+        return any(layer.has_variable_work for layer in self.manifest.layers)
+
     def _row(self, access: Access) -> list[int]:
         instruction, operand, space = access.instruction, access.operand, access.far_space
         size_bytes, rank = operand.dtype.size_bytes, len(operand.strides)
@@ -157,6 +162,8 @@ class Survey:
             row[state.LIMITS : state.LIMITS + rank] = (axis.limit for axis in instruction.axes)
             if instruction.gather and space:  # without data, it may touch any row
                 row[state.ROWS] = instruction.gather.limit
+                if access.mode == state.READS and self._has_bounds:
+                    row[state.MODE] = state.READS_SOME
                 row[state.ROW_STRIDE] = _bounded(instruction.gather.stride * size_bytes)
         return row
 

@@ -41,7 +41,8 @@ def new_machine(
         chip[name] = value
     tasks = [task for placement in placements for task in placement.tasks]
     programs = [tables(task.binary, config) for task in tasks]
-    code, entries = sequencer.join([program.code for program in programs])
+    pairs = zip(programs, tasks, strict=True)
+    code, entries = sequencer.join([p.code._replace(table=task.launch.table) for p, task in pairs])
     streams = [np.ravel(stream) for task in tasks for stream in task.launch.indices or ()]
     pools = sorted({placement.channels for placement in placements})
     cores = sum(len(each.tasks) * len(each.job.chip_cores) for each in placements)
@@ -91,6 +92,7 @@ def new_machine(
         log=np.zeros(log_rows if logs else 0, state.EVENT),
     )
     machine.tasks["entry_pc"] = entries
+    machine.tasks["table_start"][1:] = np.cumsum([len(task.launch.table) for task in tasks[:-1]])
     machine.counters["start"] = NEVER
     for row, channels in zip(machine.memories.channels, pools, strict=True):
         row["site"][: len(channels)] = network["sites"] * channels // config.dram.channels

@@ -41,7 +41,7 @@ def scan(machine: Machine, index: int, rank: int, bodies_per_iteration: int) -> 
             continue
         if interval["layer"] == NONE:
             interval["layer"] = command[LAYER]
-        if reason == sequencer.FAULTED or command[LAYER] != interval["layer"]:
+        if reason >= sequencer.FAULTED or command[LAYER] != interval["layer"]:
             break
         if reason != sequencer.DISPATCHED:
             interval["signature"] = mix(interval["signature"], reason)

@@ -80,7 +80,7 @@ JOB = record(
 # One binary on a job's cores.
 TASK = record(
     "entry_pc first_core cores first_layer layer layer_since stop_layer idle_cores joined "
-    "begins_interval"  # whether its cores are about to start, or to leave a barrier
+    "table_start begins_interval"  # whether its cores are about to start, or to leave a barrier
 )
 
 # A task's state on the chip's core number `site`. Tasks that take turns there each have their own.

@@ -47,7 +47,8 @@ class Task:
         self._units["dispatched"] = self._units["started"] = self._units["done"] = 0
         self._units["activity"] = state.IDLE
         for rank, member in enumerate(self._members):
-            sequencer.reset(cores[rank]["sequencer"], self._launch, rank, first_pc)
+            own = cores[rank]["sequencer"]
+            sequencer.reset(own, self._launch, rank, first_pc, record["table_start"])
             events.schedule(self._heap, member, now + delay_cycles)
 
     def stop_soon(self) -> None:
@@ -98,7 +99,7 @@ class Task:
         rank = member - self._members.start
         core = self._cores[rank]
         if core["status"] == state.FAULTED:
-            raise sequencer.fault(core["command"], self._pc(rank))
+            raise sequencer.fault(core["command"], self._pc(rank), self._binary.manifest)
         if core["status"] == state.OUT_OF_MEMORY:
             transfer = self._binary.code[self._pc(rank)]
             assert isinstance(transfer, isa.Transfer)

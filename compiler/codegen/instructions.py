@@ -7,11 +7,12 @@ from npucc.errors import Error
 from npucc.ir import isa
 from npucc.ir.affine import Affine
 from npucc.ir.exchanges import exchange_spans
-from npucc.ir.graph import ARGUMENT
+from npucc.ir.graph import ARGUMENTS
 from npucc.ir.isa import Arithmetic
-from npucc.ir.tile import CORE, Alloc, Block, For, Function, TileProgram, walk
+from npucc.ir.tile import CORE, Alloc, Block, For, Function, LaunchLoop, TileProgram, walk
 
 _FIRST_ARGUMENT_REGISTER = 1
+MAX_ROUNDS = 10_000  # of a while loop
 
 
 def generate_code(
@@ -19,6 +20,11 @@ def generate_code(
 ) -> tuple[isa.Instruction, ...]:
     """Generate the layers' calls, then each function once. Arguments are addresses, from r1 up."""
     ends = _layer_ends(program, addresses)
+    # A loop's test belongs to the layer before it. Inner loops end before outer ones.
+    for loop in program.while_loops:
+        ends[loop.last].append(isa.End())
+    for loop in program.while_loops:
+        ends[loop.first - 1] += _loop_head(program, loop, addresses[loop.condition])
     launch_length = sum(len(launch.arguments) + 2 for launch in program.launches) + 1
     launch_length += sum(map(len, ends))
     entries: dict[str, int] = {}
@@ -37,6 +43,20 @@ def generate_code(
             launches.append(isa.Set(isa.register_name(register), Arithmetic.ADD, address, Affine()))
         launches += [isa.Call(entries[launch.function]), *ends[number]]
     return (*launches, isa.Return(), *functions)
+
+
+def _loop_head(program: TileProgram, loop: LaunchLoop, address: int) -> list[isa.Instruction]:
+    """Open a while loop. Between kernels no tile is live, and no function's register."""
+    dtype = next(each.value.dtype for each in program.buffers if each.name == loop.condition)
+    register = isa.register_name(_FIRST_ARGUMENT_REGISTER)
+    tensor = isa.Operand(loop.condition, Affine(address), dtype, ())
+    return [
+        isa.Loop(register, Affine(), Affine(MAX_ROUNDS + 1)),
+        isa.Load((), tensor, isa.Operand("condition", Affine(), dtype, ()), None, to_table=True),
+        isa.Set(register, Arithmetic.READ, Affine(), Affine()),
+        isa.Barrier(),
+        isa.Break(Affine.of(register)),
+    ]
 
 
 def _layer_ends(program: TileProgram, addresses: Mapping[str, int]) -> list[list[isa.Instruction]]:
@@ -58,15 +78,18 @@ def _layer_ends(program: TileProgram, addresses: Mapping[str, int]) -> list[list
     return [end or [isa.Barrier()] for end in ends]
 
 
+def argument_register(name: str) -> int:
+    return isa.register_number(isa.ARGUMENT_REGISTER) - ARGUMENTS.index(name)
+
+
 class _FunctionWriter:
     def __init__(self, function: Function, scratchpad_bytes: int) -> None:
         self._function_name, self._parameters = function.name, function.parameters
         self._own_scratchpad = Affine.of(isa.CORE_REGISTER) * scratchpad_bytes
         self._next_register = _FIRST_ARGUMENT_REGISTER
-        self._indices = {
-            CORE: Affine.of(isa.CORE_REGISTER),
-            ARGUMENT: Affine.of(isa.ARGUMENT_REGISTER),
-        }
+        self._indices = {CORE: Affine.of(isa.CORE_REGISTER)}
+        for name in ARGUMENTS:
+            self._indices[name] = Affine.of(isa.register_name(argument_register(name)))
         self._bases = {name: Affine.of(self._new_register()) for name in function.parameters}
         # A ring's slots all carry its own label, which is how the hazard checker knows a buffer.
         self._rings = {a.previous: a.name for a in walk(function.body) if isinstance(a, Alloc)}
@@ -131,7 +154,7 @@ class _FunctionWriter:
         return register
 
     def _new_register(self) -> str:
-        if self._next_register == isa.register_number(isa.ARGUMENT_REGISTER):
+        if self._next_register == argument_register(ARGUMENTS[-1]):
             raise Error(
                 f"'{self._function_name}' needs more than {self._next_register} registers. "
                 "Split it into smaller functions."

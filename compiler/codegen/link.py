@@ -7,12 +7,13 @@ import numpy as np
 from pydantic import JsonValue
 
 from npucc.compiler.codegen.index_flow import find_index_flow
-from npucc.compiler.codegen.instructions import generate_code
+from npucc.compiler.codegen.instructions import argument_register, generate_code
 from npucc.compiler.tile_passes.allocate import buffer_lifetimes, room_for_tiles, tile_bytes_used
 from npucc.configs.schema import Config
 from npucc.errors import Error
 from npucc.ir.binary import Binary
-from npucc.ir.graph import Port
+from npucc.ir.evaluate import padded_to
+from npucc.ir.graph import SIZES, Port
 from npucc.ir.isa import MAX_ARGUMENT
 from npucc.ir.manifest import (
     Allocation,
@@ -76,11 +77,8 @@ def link(program: TileProgram, config: Config, metadata: Metadata) -> Binary:
         ),
         outputs=tuple(_tensor(port, addresses, metadata) for port in program.outputs),
         state=tuple(_tensor(port, addresses, metadata) for port in state),
-        arguments=tuple(
-            Argument(name=port.name, default=port.argument, most=metadata.most_argument)
-            for port in program.inputs
-            if port.argument is not None
-        ),
+        arguments=_arguments(program, metadata),
+        draws=tuple(draw for draw in program.draws if draw.name in addresses),
         mesh=metadata.mesh,
         work=metadata.work,
         casts_inputs=metadata.casts_inputs,
@@ -104,10 +102,27 @@ def link(program: TileProgram, config: Config, metadata: Metadata) -> Binary:
     ):
         return Binary(manifest, code)
     examples = zip(program.inputs, metadata.example_inputs or (), strict=False)
-    example_inputs = {p.name: a.copy() for p, a in examples if p.view.value.name in index_buffers}
+    example_inputs = {
+        port.name: padded_to(array, port.view.shape).copy()
+        for port, array in examples
+        if port.view.value.name in index_buffers
+    }
     constants = _pack(program, addresses, manifest.constant_bytes)
     initial_state = {port.name: port.initial().copy() for port in state if port.initial}
     return Binary(manifest, code, constants, example_inputs, initial_state)
+
+
+def _arguments(program: TileProgram, metadata: Metadata) -> tuple[Argument, ...]:
+    carried = (
+        Argument(name=port.name, default=port.argument, most=metadata.most_argument)
+        for port in program.inputs
+        if port.argument is not None
+    )
+    sizes = (
+        size.model_copy(update={"register_number": argument_register(name)})
+        for name, size in zip(SIZES, program.sizes, strict=False)
+    )
+    return (*carried, *sizes)
 
 
 def _tensor(port: Port, addresses: Mapping[str, int], metadata: Metadata) -> Tensor:
@@ -121,6 +136,8 @@ def _tensor(port: Port, addresses: Mapping[str, int], metadata: Metadata) -> Ten
         address=address,
         updates=port.updates,
         sharding=metadata.shardings.get(port.name, ()),
+        sizes=port.sizes,
+        is_complex=port.is_complex,
     )
 
 

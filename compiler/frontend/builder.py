@@ -5,9 +5,11 @@ result is laid out in memory like its largest operand.
 """
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import accumulate, count, pairwise
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +18,8 @@ from npucc.ir import isa
 from npucc.ir.affine import Affine
 from npucc.ir.dtypes import DType
 from npucc.ir.evaluate import evaluate_op, view_array
-from npucc.ir.graph import Access, Exchange, Generic, Graph, LazyArray, Location
+from npucc.ir.graph import Access, Exchange, Generic, Graph, LazyArray, Location, WhileLoop
+from npucc.ir.manifest import Draw
 from npucc.ir.scalar import Combiner, to_literal
 from npucc.ir.view import Value, View, memory_order
 
@@ -74,6 +77,9 @@ class Builder:
         self.ops: list[Generic] = []
         self.constants: dict[Value, LazyArray] = {}
         self.exchanges: list[Exchange] = []
+        self.draws: dict[str, Draw] = {}
+        self.while_loops: list[WhileLoop] = []
+        self.made_once: dict[Any, Any] = {}  # what several nodes share, within one region
         self.location = Location()
         self.name_stem = "value"
         self._names: set[str] = set()
@@ -88,6 +94,22 @@ class Builder:
         values = (*graph.constants, *(port.view.value for port in graph.inputs))
         builder._names = {value.name for value in (*values, *(op.result for op in graph.ops()))}
         return builder
+
+    @contextmanager
+    def region(self) -> Iterator[None]:
+        """Build ops that may not run, so that later ones must not count on what they make."""
+        outside = dict(self.made_once)
+        yield
+        self.made_once = outside
+
+    def noted(self, key: Any) -> Any:
+        """Give what an earlier lowering has left in `made_once`, or None."""
+        return self.made_once.get(key)
+
+    def forget(self, values: Iterable[Value]) -> None:
+        """Say that these values may hold something else than their ops make."""
+        for value in values:
+            self._makers.pop(value, None)
 
     def new(
         self, shape: Sequence[int], dtype: DType, order: Sequence[int] | None = None, name: str = ""
@@ -232,7 +254,7 @@ class Builder:
         """Return a row-major copy, which all chips exchange before anything reads it."""
         result = self.copy(view)
         self.exchanges.append(Exchange(pattern, (result.value.name,)))
-        del self._makers[result.value]
+        self.forget([result.value])
         return result
 
     def cast(self, view: View, dtype: DType) -> View:

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch.export import ExportedProgram
+from torch.fx.experimental import _config as symbol_config
 from torch.utils._pytree import tree_map_only
 
 from npucc import progress
@@ -17,9 +18,12 @@ from npucc.compiler.frontend.blocks.copying import write_out
 from npucc.compiler.frontend.blocks.finding import likely_blocks
 from npucc.compiler.frontend.blocks.recording import Recorder
 from npucc.compiler.frontend.blocks.shrinking import shrink
+from npucc.compiler.frontend.dynamic import gated, grouped, rules, selecting  # noqa: F401
+from npucc.compiler.frontend.dynamic.calls import RULES
 from npucc.compiler.frontend.geometric import fixed_self_loops
 from npucc.compiler.frontend.locations import is_users_file
 from npucc.compiler.frontend.ops import LOWERINGS
+from npucc.compiler.frontend.ops.grouped import traceable_grouped_mm
 from npucc.compiler.frontend.ops.registry import DECOMPOSITIONS
 from npucc.compiler.frontend.refusals import DEPENDS_ON_VALUES, VALUE_DEPENDENCE
 from npucc.compiler.frontend.state.exporting import export_with_state
@@ -34,6 +38,7 @@ def export(
     args: Sequence[Any],
     kwargs: Mapping[str, Any] | None = None,
     decompositions: Mapping[Any, Any] | None = None,
+    dynamic_shapes: Any = None,
 ) -> ExportedProgram:
     """Capture `module`, with `decompositions` in place of those operators' lowerings.
 
@@ -42,13 +47,31 @@ def export(
     call = _unshared((tuple(args), dict(kwargs or {})))
 
     def attempt() -> ExportedProgram:
-        if paths := likely_blocks(module):
+        if dynamic_shapes is None and (paths := likely_blocks(module)):
             # Whatever stops this, the plain export below does without it or says what is wrong.
             with suppress(Exception):
                 return export_blocks_once(module, call, paths, decompositions)
-        return decompose(torch.export.export(module, *call), decompositions)
+        try:
+            return whole()
+        except torch._dynamo.exc.TorchDynamoException:
+            torch._dynamo.reset()  # which has kept something of an earlier `cond` or `while_loop`
+            return whole()
+        except RuntimeError as error:
+            if "modified inplace" not in str(error):
+                raise
+        with torch.no_grad():  # only autograd forbids those changes to views
+            return whole()
 
-    with progress.task("Exporting from PyTorch"), fixed_self_loops():
+    def whole() -> ExportedProgram:
+        # Sizes that happen to be equal would share a symbol, and `cond` then refuses its strides.
+        with (
+            torch._dynamo.config.patch(automatic_dynamic_shapes=False),
+            symbol_config.patch(use_duck_shape=False),  # type: ignore[attr-defined]
+        ):
+            traced = torch.export.export(module, *call, dynamic_shapes=dynamic_shapes)
+        return decompose(traced, decompositions)
+
+    with progress.task("Exporting from PyTorch"), fixed_self_loops(), traceable_grouped_mm():
         exported = export_with_state(module, call, attempt, explained)
     drop_assertions(exported.graph_module)
     return exported
@@ -88,8 +111,8 @@ def decompose(
     exported: ExportedProgram, decompositions: Mapping[Any, Any] | None = None
 ) -> ExportedProgram:
     table = torch.export.default_decompositions()
-    for operator in (*LOWERINGS, *DECOMPOSITIONS):
-        if operator in table:
+    for operator in (*LOWERINGS, *DECOMPOSITIONS, *RULES):
+        if not isinstance(operator, str) and operator in table:
             table.pop(operator)
     table.update(dict(decompositions or {}))
     return exported.run_decompositions(table)
@@ -107,7 +130,7 @@ def operator_table() -> dict[str, str]:
         map(str, torch.export.default_decompositions()), "decomposed by PyTorch"
     )
     decomposed |= dict.fromkeys(map(str, DECOMPOSITIONS), "decomposed")
-    return decomposed | dict.fromkeys(map(str, LOWERINGS), "lowered")
+    return decomposed | dict.fromkeys(map(str, (*LOWERINGS, *RULES)), "lowered")
 
 
 @contextmanager
@@ -127,5 +150,5 @@ def explained() -> Iterator[None]:
             raise Error(f"PyTorch cannot export the model{where}: {VALUE_DEPENDENCE}") from error
         raise Error(
             f"PyTorch cannot export the model{where}: {type(error).__name__}: {cause}. It must run "
-            "on its example inputs, with no control flow or shape that depends on their values."
+            "on its example inputs, with no Python branch that depends on their values."
         ) from error

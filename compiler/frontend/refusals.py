@@ -14,10 +14,9 @@ from npucc.ir.graph import Location
 
 _PLACES_SHOWN = 3
 
-_BRANCHES = "For a branch on a tensor, compute both sides and choose with torch.where."
 _FIXED_SHAPES = (
-    "Keep shapes fixed and values in tensors: mask with torch.where or masked_fill in place of "
-    "selecting, and leave out .item()."
+    "Where a size depends on data, keep the shape fixed instead: mask with torch.where or "
+    "masked_fill in place of selecting."
 )
 DEPENDS_ON_VALUES = (
     GuardOnDataDependentSymNode,
@@ -25,24 +24,21 @@ DEPENDS_ON_VALUES = (
     DynamicOutputShapeException,
 )
 VALUE_DEPENDENCE = (
-    f"its control flow or a shape depends on the values in a tensor. {_BRANCHES} {_FIXED_SHAPES}"
+    "its control flow or a shape depends on the values in a tensor. Write a branch with torch.cond "
+    f"or torch.where, and a loop with torch.while_loop. {_FIXED_SHAPES}"
 )
-_LOOPS = "Write a loop in Python, with a fixed number of rounds; stop early with torch.where."
-CONTROL_FLOW = {"cond": _BRANCHES} | dict.fromkeys(
-    ("while_loop", "while_loop_stack_output", "scan", "associative_scan", "map_impl"), _LOOPS
+_LOOPS = "Write a loop in Python with a fixed number of rounds, or with torch.while_loop."
+CONTROL_FLOW = dict.fromkeys(
+    ("while_loop_stack_output", "scan", "associative_scan", "map_impl"), _LOOPS
 )
 _COMPLEX = (
-    "Keep the real and imaginary parts of complex numbers as two real tensors. A Fourier transform "
-    "is a matrix product with tables of cosines and sines."
+    "Complex tensors can be moved, added, multiplied, divided and Fourier transformed. Write other "
+    "functions of them with their real and imaginary parts."
 )
 _RANDOM = "For dropout in inference call .eval(); pass other random numbers as an input."
 _IN_PLACE = (
     "Make your operator return the new content, store that with copy_, and say how it works with "
     "npucc.register_op."
-)
-_EXPERTS = (
-    "A grouped product has sizes that depend on the routing. For a Hugging Face model, name it as "
-    'hf:ID, which routes on chip, or call model.set_experts_implementation("batched_mm") first.'
 )
 _REWRITE = "Write these with the operators that `npucc list ops` shows"
 
@@ -75,8 +71,7 @@ def advice_for(node: Node) -> str:
     sizes = [*values, *(size for tensor in tensors for size in tensor.shape)]
     if name.startswith("auto_functionalized"):
         return _IN_PLACE
-    if "grouped_mm" in name:
-        return _EXPERTS
+
     if name in CONTROL_FLOW:
         return CONTROL_FLOW[name]
     if any(tensor.is_complex() for tensor in tensors):

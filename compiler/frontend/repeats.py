@@ -43,13 +43,13 @@ class RepeatingBuilder(Builder):
         try:
             given = _key((args, tuple(kwargs.items()), examples), operands)
         except TypeError:
-            return lower(self, operator, node, args, kwargs)
+            return lower(self, operator, examples, args, kwargs)
         key = operator, given, self.location.phase
         if earlier := self._lowered.get(key):
             return self._repeat(earlier, list(operands))
         self._made, self._has_looked_back = [], False
         first, before = len(self.ops), self._side_effects()
-        result = lower(self, operator, node, args, kwargs)
+        result = lower(self, operator, examples, args, kwargs)
         if not self._has_looked_back and self._side_effects() == before:
             self._lowered[key] = _Lowered(list(operands), self._made, self.ops[first:], result)
         self._made = []
@@ -66,7 +66,8 @@ class RepeatingBuilder(Builder):
         return _renamed(earlier.result, values)
 
     def _side_effects(self) -> tuple[int, ...]:
-        return tuple(map(len, (self.constants, self.exchanges, self._edits, self._reshaped)))
+        records = self.constants, self.exchanges, self._edits, self._reshaped, self.made_once
+        return tuple(map(len, (*records, self.draws, self.while_loops)))
 
     def new(
         self, shape: Sequence[int], dtype: DType, order: Sequence[int] | None = None, name: str = ""
@@ -82,6 +83,10 @@ class RepeatingBuilder(Builder):
     def without_repeats(self, *arguments: Any) -> View:
         self._has_looked_back = True
         return super().without_repeats(*arguments)
+
+    def noted(self, key: Any) -> Any:
+        self._has_looked_back |= bool(self.made_once)
+        return super().noted(key)
 
     def replace_part(self, *arguments: Any) -> View:
         self._has_looked_back = True

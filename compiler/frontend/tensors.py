@@ -20,6 +20,11 @@ def to_torch(dtype: DType) -> torch.dtype:
     return getattr(torch, dtype.numpy_name)
 
 
+def as_real(tensor: torch.Tensor) -> torch.Tensor:
+    """Give a complex tensor as the chip holds it: with a last axis of its two parts."""
+    return torch.view_as_real(tensor.detach().resolve_conj()) if tensor.is_complex() else tensor
+
+
 def to_array(tensor: torch.Tensor | np.ndarray) -> np.ndarray:
     """Return the tensor's elements, without a copy where possible."""
     if isinstance(tensor, np.ndarray):
@@ -28,12 +33,15 @@ def to_array(tensor: torch.Tensor | np.ndarray) -> np.ndarray:
         raise Error(f"A tensor or numpy array is needed, not {type(tensor).__name__}.")
     if tensor.is_meta:
         raise Error("A tensor on the meta device has no values. Give a real one.")
+    tensor = as_real(tensor)
     if tensor.dtype is torch.bfloat16:
         return tensor.detach().view(torch.int16).numpy(force=True).view(DType.BF16.numpy)
     return tensor.numpy(force=True)
 
 
-def to_tensor(array: np.ndarray) -> torch.Tensor:
+def to_tensor(array: np.ndarray, is_complex: bool = False) -> torch.Tensor:
+    if is_complex:
+        return torch.complex(*to_tensor(array).unbind(-1))
     if array.dtype == DType.BF16.numpy:
         return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
     return torch.from_numpy(array)

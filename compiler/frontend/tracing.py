@@ -18,6 +18,7 @@ from torch.fx.node import map_arg
 from npucc.compiler.frontend.builder import Unsupported
 from npucc.compiler.frontend.geometric import fixed_self_loops
 from npucc.compiler.frontend.ops import LOWERINGS
+from npucc.compiler.frontend.ops.grouped import traceable_grouped_mm
 from npucc.compiler.frontend.ops.registry import DECOMPOSITIONS
 from npucc.errors import Error
 
@@ -70,7 +71,13 @@ def trace(function: Callable[..., Any], examples: Sequence[torch.Tensor]) -> Gra
 @contextmanager
 def as_when_tracing() -> Iterator[None]:
     """Make PyTorch run models the way that it does inside `trace`."""
-    with quietly(), enable_python_dispatcher(), _resizing_kept_whole(), fixed_self_loops():
+    with (
+        quietly(),
+        enable_python_dispatcher(),
+        _resizing_kept_whole(),
+        fixed_self_loops(),
+        traceable_grouped_mm(),
+    ):
         yield
 
 

@@ -23,8 +23,27 @@ class _Split:
     inner_extent: int
 
 
+@dataclass(frozen=True)
+class _Same:
+    """Two loops of the producer's separate branches, which the consumer reads as one."""
+
+    loop: str
+    other: str
+
+
 def join(producer: Stages, consumer: Stages) -> tuple[Generic, ...] | None:
     """Return both lists of stages over one set of loops, or None if no such loops exist."""
+    stages = align(producer, consumer)
+    if stages and any(op.bounds for op in stages):
+        bounds = {bound for op in stages for bound in op.bounds}
+        for op in stages:
+            if {b for b in bounds if b.loop in ("", *dict(op.loops))} != set(op.bounds):
+                return None
+    return stages
+
+
+def align(producer: Stages, consumer: Stages) -> tuple[Generic, ...] | None:
+    """Join the stages, whether or not they bound their loops alike."""
 
     def joined() -> list[Kernel]:
         stages = _join(producer, consumer)
@@ -43,7 +62,16 @@ def _join(producer: Stages, consumer: Stages) -> tuple[Generic, ...] | None:
         lookups = [access.lookup for access in (*op.inputs, op.output) if access.lookup]
         if op.init in written or any(lookup.indices.value in written for lookup in lookups):
             return None
-    while isinstance(match := _match(producer, consumer), _Split):
+        if not written.isdisjoint(op.tables):
+            return None
+    while isinstance(match := _match(producer, consumer), _Split | _Same):
+        if isinstance(match, _Same):
+            names = {loop: loop for loop in _extents(producer)} | {match.other: match.loop}
+            producer = [_rename(op, names) for op in producer]
+            continue
+        bounds = Kernel(tuple(producer if match.in_producer else consumer), ()).bounds
+        if any(b.loop == match.loop and not b.divided(match.inner_extent) for b in bounds):
+            return None
         if match.in_producer:
             producer = _split(producer, match)
         else:
@@ -57,7 +85,7 @@ def _join(producer: Stages, consumer: Stages) -> tuple[Generic, ...] | None:
     return (*producer, *(_rename(op, match) for op in consumer))
 
 
-def _match(producer: Stages, consumer: Stages) -> dict[str, str] | _Split | None:
+def _match(producer: Stages, consumer: Stages) -> dict[str, str] | _Split | _Same | None:
     """Map the consumer's loops to those of the producer that they are."""
     writers = {op.result: op for op in producer}
     names: dict[str, str] = {}
@@ -75,13 +103,24 @@ def _match(producer: Stages, consumer: Stages) -> dict[str, str] | _Split | None
                     return None
                 return _Split(longer is theirs, longer.coord.variables[0], shorter.limit)
         if not _identify(read, write, names):
-            return None
+            return _same(read, write, names, producer)
     # Where both read a tensor alike, the same loops let them share one tile of it.
     for theirs_read in _reads(producer):
         for read in reads:
             if read.value == theirs_read.value and _layout(read) == _layout(theirs_read) != ():
                 _identify(read, theirs_read, names)
     return names
+
+
+def _same(read: Box, write: Box, names: Mapping[str, str], producer: Stages) -> _Same | None:
+    """Find two loops that one of the consumer's stands for, if no stage has both or sums either."""
+    for mine, theirs in zip(read.axes, write.axes, strict=True):
+        other = theirs.coord.variables[0]
+        pair = {loop := names.get(mine.coord.variables[0], other), other}
+        having = [(op, pair & dict(op.loops).keys()) for op in producer]
+        if loop != other and not any(len(own) > 1 or (own and op.combiner) for op, own in having):
+            return _Same(loop, other)
+    return None
 
 
 def _layout(box: Box) -> tuple[object, ...]:

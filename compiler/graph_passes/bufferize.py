@@ -22,7 +22,8 @@ class Bufferize:
     name: ClassVar[str] = "bufferize"
 
     def run(self, graph: Graph, context: Context) -> Graph:
-        graph = replace(graph, kernels=tuple(_overwrites_after_reads(graph)))
+        if not graph.while_loops:  # a kernel that is held back might end up inside one
+            graph = replace(graph, kernels=tuple(_overwrites_after_reads(graph)))
         return _copy_unsafe_updates(_copy_needed_inits(graph))
 
 
@@ -104,6 +105,13 @@ def _results_with_needed_inits(graph: Graph) -> set[Value]:
         uses_left.subtract(uses)
         needed |= {
             op.result for op in kernel.stages if op.init and uses_left[op.init] + uses[op.init] > 1
+        }
+    if graph.while_loops:  # every round needs what lies outside
+        segments = list(zip(graph.segments(), graph.kernels, strict=True))
+        made_in = {value: segment for segment, kernel in segments for value in kernel.results}
+        inits = ((segment, op) for segment, kernel in segments for op in kernel.stages if op.init)
+        needed |= {
+            op.result for segment, op in inits if op.init and made_in.get(op.init, 0) != segment
         }
     # An input may change only on the way to its own new content.
     firsts = _first_writers(graph, frozenset(needed))

@@ -27,7 +27,7 @@ class ChooseIndexing:
 
     def run(self, graph: Graph, context: Context) -> Graph:
         lone = (k.stages[0] for k in graph.kernels if len(k.stages) == 1 and not k.schedule)
-        candidates = [indexed for op in lone if (indexed := Indexed.of(op))]
+        candidates = [indexed for op in lone if not op.bounds and (indexed := Indexed.of(op))]
         _refuse_idle_rules(graph, candidates, context)
         chosen = _Chooser(graph, context).choose(candidates) if candidates else {}
         if not chosen:

@@ -103,6 +103,8 @@ class _Cutter:
 
     def _least_cycles(self, ops: Ops) -> float:
         config, results = self._config, self._results(ops)
+        if any(op.bounds for op in ops):
+            return config.barrier_cycles
         stages = [Stage.of(op, op.result in results) for op in ops]
         touched_bytes = sum(bounds.touched_by_value(stages).values())
         moving = touched_bytes / estimates.dram_bytes_per_cycle(config)

@@ -41,7 +41,9 @@ def fusion_groups(graph: Graph) -> list[FusionGroup]:
 class _Grouper:
     def __init__(self, graph: Graph) -> None:
         self._constants, self._readers = graph.constants, readers_of(graph)
-        self._exchanged = graph.exchanged_values()
+        self._exchanged, self._segments = graph.exchanged_values(), graph.segments()
+        carries = [carry for loop in graph.while_loops for carry in loop.carries]
+        self._pinned = {name for carry in carries for name in (carry.inside, carry.after)}
         self._group_of: dict[Value, FusionGroup] = {}
         self.by_position: dict[int, FusionGroup] = {}
 
@@ -63,6 +65,10 @@ class _Grouper:
     def _merge(self, producer: FusionGroup, consumer: FusionGroup) -> FusionGroup | None:
         together = producer.stages + consumer.stages
         if producer.decided or consumer.decided or len(together) > _MAX_OPS:
+            return None
+        if self._segments[producer.position] != self._segments[consumer.position] or (
+            self._pinned and any(op.result.name in self._pinned for op in together)
+        ):
             return None
         if producer.stages[0].location.phase != consumer.stages[0].location.phase:
             return None  # so that the time of each phase of a training step is its own

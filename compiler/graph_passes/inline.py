@@ -30,6 +30,7 @@ def _merged(source: Generic, reader: Generic) -> Generic | None:
         return inline(source, reader) if fits else None
     # A reduction can write its result where a copy of it would go, in that layout.
     is_copy = reader.body.steps == (Step("input", reader.result.dtype),) and not reader.combiner
+    is_copy &= not reader.output.lookup
     if is_copy and not reader.init and prod(dict(reader.loops).values()) == source.result.size:
         return replace(source, output=reader.output, loops=_all_loops(source, reader))
     return None

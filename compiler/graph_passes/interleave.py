@@ -91,6 +91,8 @@ def _are_equal_pieces(chain: Sequence[Generic]) -> bool:
         view = replace(first.output.view, value=op.result, offset=number * spacing)
         if (op.loops, op.output) != (first.loops, Access(view, first.output.coords)):
             return False
+        if op.bounds != first.bounds:
+            return False
         if op.inputs[0].value in earlier:
             return False
     loops = dict(first.loops)
@@ -146,4 +148,4 @@ def _joined(builder: Builder, pieces: Sequence[Generic], masks: View) -> Generic
     bits = (at(masks, [bit, _PIECE]) for bit in range(masks.shape[0]))
     operands = [*(op.inputs[0] for op in pieces), *bits]
     builder.generic(dict(pieces[0].loops) | {_PIECE: count}, chosen, operands, _whole(pieces))
-    return builder.ops[-1]
+    return replace(builder.ops[-1], bounds=pieces[0].bounds)

@@ -129,7 +129,7 @@ class _Placer:
     def __init__(self, graph: Graph, context: Context) -> None:
         self._config = config = context.config
         self._scheduler, self._constants = Scheduler(graph, context), graph.constants
-        self.kernels = list(graph.kernels)
+        self.kernels, self._segments = list(graph.kernels), graph.segments()
         self.addresses: dict[Value, int] = {}
         size_bytes = config.scratchpad.size_bytes
         self._rooms = [size_bytes] * len(graph.kernels)
@@ -167,7 +167,12 @@ class _Placer:
         self._try(copy, self._scratchpads[0], range(number - 1, number + 1), changed)
 
     def _whole_weights(self, kernel: Kernel) -> Iterator[Value]:
-        accesses = (access for op in kernel.stages for access in op.inputs if not access.lookup)
+        accesses = (
+            access
+            for op in kernel.stages
+            for access in op.inputs
+            if not access.lookup and not op.tables
+        )
         whole = (a.value for a in accesses if a.view.size >= a.value.size)
         schedule = kernel.schedule
         packed = [
@@ -177,6 +182,8 @@ class _Placer:
 
     def _try(self, value: Value, heap: Heap, layers: range, changed: Mapping[int, Kernel]) -> bool:
         """Place `value` and change the kernels, if it fits and they are then quicker."""
+        if self._segments[layers[0]] != self._segments[layers[-1]]:
+            return False  # a later round of a while loop would find it gone
         span = heap.span_for(value, layers)
         address = heap.size_bytes - span[1]
         in_scratchpad = heap.space is Space.SCRATCHPADS

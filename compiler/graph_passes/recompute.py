@@ -33,6 +33,7 @@ class Recompute:
         # A tensor shares the chip with the one that is made from it.
         large_bytes = max(config.scratchpad.size_bytes, config.shared_memory.size_bytes) // 2
         large = {op.result for op in graph.ops() if op.result.size_bytes > large_bytes}
+        large -= {value for op in graph.ops() if op.bounds for value in op.mentioned}
         large -= graph.lasting_values()
         if not large:
             return graph

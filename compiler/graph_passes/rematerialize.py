@@ -2,7 +2,7 @@ from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from npucc.compiler.context import Context
-from npucc.compiler.graph_passes.align import join
+from npucc.compiler.graph_passes.align import align
 from npucc.compiler.graph_passes.inline import inline
 from npucc.compiler.optimizations import Optimization
 from npucc.ir.dtypes import DType
@@ -21,11 +21,11 @@ class Rematerialize:
 
     def run(self, graph: Graph, context: Context) -> Graph:
         recipes: dict[Value, Generic] = {}
-        kernels, exchanged = [], graph.exchanged_values()
+        kernels, volatile = [], graph.volatile_values()
         for kernel in graph.kernels:
             if len(kernel.stages) == 1 and not kernel.schedule:
                 op = with_recipes(kernel.stages[0], recipes)
-                if self._is_recipe(op) and op.result not in exchanged:
+                if self._is_recipe(op) and op.result not in volatile:
                     recipes[op.result] = op
                 kernel = Kernel.of(op)
             kernels.append(kernel)
@@ -48,7 +48,8 @@ def with_recipes(op: Generic, recipes: dict[Value, Generic]) -> Generic:
         if access := next((each for each in op.inputs if each.value == value), None):
             own = {value: replace(value, name=f"{value.name}.again")}
             inputs = tuple(each.rewrite({}, own) if each == access else each for each in op.inputs)
-            pair = join([recipes[value].rewrite({}, own)], [replace(op, inputs=inputs)])
+            recipe = replace(recipes[value].rewrite({}, own), bounds=())  # the reader's hold
+            pair = align([recipe], [replace(op, inputs=inputs)])
             if pair and (merged := inline(*pair)):
                 op = replace(merged, location=op.location)
     return op

@@ -28,7 +28,7 @@ class ChooseSchedules:
                 graph.kernels, tile_capacities(graph, context.config), strict=True
             ):
                 schedule = kernel.schedule or scheduler.require(kernel, room).schedule
-                if context.measure and not kernel.schedule:
+                if context.measure and not (kernel.schedule or kernel.bounds):
                     problem, measure = scheduler.problem(kernel, room), context.measure
                     if problem not in tuned:
                         trials = [choice.schedule for choice in ranked(problem, self.candidates)]

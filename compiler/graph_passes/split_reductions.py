@@ -58,6 +58,8 @@ def _split(kernel: Kernel, count: int) -> list[Kernel] | None:
     loop = max(sorted(stage.reduced), key=extents.__getitem__, default=None)
     if loop is None or extents[loop] < count or not stage.output.is_whole:
         return None
+    if any(bound.loop in stage.reduced for bound in op.bounds):
+        return None
     length, left_over = divmod(extents[loop], count)
     value = Value(f"{op.result.name}.parts", (count, *op.result.shape), op.result.dtype)
 
@@ -84,5 +86,6 @@ def _split(kernel: Kernel, count: int) -> list[Kernel] | None:
         body=Body((Step("input", value.dtype),), (0,)),
         combiner=op.combiner,
         location=op.location,
+        bounds=op.bounds,
     )
     return [*map(Kernel.of, ops), replace(kernel, stages=(merge, *rest))]

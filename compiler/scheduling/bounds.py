@@ -11,7 +11,7 @@ from npucc.compiler.scheduling.stage import Stage
 from npucc.compiler.scheduling.structure import Structure
 from npucc.configs.schema import Config
 from npucc.ir.box import Box
-from npucc.ir.graph import ARGUMENT
+from npucc.ir.graph import ARGUMENT, SIZES
 from npucc.ir.view import Value
 
 _MASK_SAMPLES = 4096
@@ -64,6 +64,8 @@ def _sample(structure: Structure) -> tuple[dict[str, np.ndarray], np.ndarray]:
     points = {loop: random.integers(0, extent, _MASK_SAMPLES) for loop, extent in extents.items()}
     if bounded := argument_loops(structure):
         points[ARGUMENT] = random.integers(0, max(map(extents.__getitem__, bounded)), _MASK_SAMPLES)
+    longest = max(extents.values(), default=1)  # a dynamic axis is taken to be full
+    points |= {name: np.full(_MASK_SAMPLES, longest) for name in SIZES}
     is_live = np.ones(_MASK_SAMPLES, bool)
     for condition in (each for group in structure.groups for each in group.skippable):
         is_live &= condition.constant + sum(c * points[loop] for loop, c in condition.terms) >= 0

@@ -1,6 +1,6 @@
 """The tilings, loop orders and core splits that the search considers."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from math import gcd, prod
 from typing import Any
@@ -42,6 +42,19 @@ class Tilings:
             [picked(fullness) for fullness in self.fullness],
         )
 
+    def within(self, structure: Structure, extents: Mapping[str, int]) -> "Tilings":
+        """Return the same tiles over loops that stop early, at these extents."""
+        if extents == structure.extents:
+            return self
+        sizes = {loop: np.minimum(size, extents[loop]) for loop, size in self.sizes.items()}
+        short = Tilings(sizes, list(self.counts), list(self.fullness))
+        for number, group in enumerate(structure.groups):
+            if any(extents[loop] < structure.extents[loop] for loop in group.loops):
+                exact = [extents[loop] / sizes[loop] for loop in group.loops]
+                short.counts[number] = np.prod(np.ceil(exact), axis=0)
+                short.fullness[number] = np.prod(exact, axis=0) / short.counts[number]
+        return short
+
 
 def all_tilings(structure: Structure, config: Config) -> Tilings:
     """Return every combination of the groups' ladders, each group along an axis of its own."""
@@ -66,8 +79,10 @@ def _ladder(structure: Structure, group: Group, config: Config) -> list[tuple[fl
     extents = [structure.extents[loop] for loop in group.loops]
     on_array = any(s.op.is_contraction and group.loops[0] in s.loops for s in structure.stages)
     widths = {config.array.rows, config.array.cols} if on_array else {_VECTOR_GRANULE}
+    if group.has_table:
+        return [(*[1] * len(extents), 1.0)]
     ladder: list[tuple[float, ...]] = [(*extents, 1.0)]
-    for position, extent in enumerate(extents):
+    for position, extent in enumerate(extents[: len(extents) - len(group.uncut)]):
         faster = extents[position + 1 :]
         granules = [width // gcd(width, prod(faster)) for width in widths]
         for size, fullness in _cuts(extent, granules, config.cores):
@@ -92,12 +107,13 @@ def _cuts(extent: int, granules: Sequence[int], cores: int) -> list[tuple[int, f
 
 def loop_orders(groups: Sequence[Group]) -> Iterator[tuple[int, ...]]:
     """List orders with each parallel group innermost in turn, and the reductions inside."""
-    parallel = [number for number, group in enumerate(groups) if not group.is_reduction]
-    reductions = range(len(parallel), len(groups))
+    tables = range(sum(group.has_table for group in groups))
+    parallel = range(len(tables), sum(not group.is_reduction for group in groups))
+    reductions = range(parallel.stop, len(groups))
     for innermost in reversed(parallel):
-        yield (*(number for number in parallel if number != innermost), innermost, *reductions)
+        yield (*tables, *(n for n in parallel if n != innermost), innermost, *reductions)
     if not parallel:
-        yield tuple(reductions)
+        yield (*tables, *reductions)
 
 
 def core_splits(groups: Sequence[Group], cores: int) -> np.ndarray:

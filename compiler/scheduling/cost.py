@@ -4,7 +4,7 @@ Arrays have one column for each tiling and, where cores matter, one row for each
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import groupby
 from math import prod
@@ -22,6 +22,7 @@ from npucc.ir.box import Box
 
 # Of two schedules that take about as long, the one that leaves DRAM freer is better.
 _TRAFFIC_WEIGHT = 0.1
+_RAGGED_IMBALANCE = 1.5  # the busiest core's work over the mean, where a table gives the sizes
 
 
 @dataclass(frozen=True)
@@ -46,9 +47,37 @@ class _Reuse:
 
 
 class CostModel:
+    """Estimates a kernel at each of its likely extents, and gives the geometric mean."""
+
     def __init__(self, problem: Problem, tilings: Tilings, splits: np.ndarray) -> None:
+        structure = problem.structure
+        self._models = [
+            _ModelAtExtents(problem, tilings, tilings.within(structure, extents), splits)
+            for extents in structure.likely_extents
+        ]
+
+    def set_depth(self, depth: int, footprint_bytes: np.ndarray) -> None:
+        """Give the rings this many slots, with which the tilings need these bytes."""
+        for model in self._models:
+            model.set_depth(depth, footprint_bytes)
+
+    def estimate(self, order: Sequence[int]) -> Estimate:
+        *others, longest = found = [model.estimate(order) for model in self._models]
+        if not others:
+            return longest
+        means: dict[str, Any] = {
+            name: prod(getattr(each, name) ** (1 / len(found)) for each in found)
+            for name in ("cycles", "score", "traffic_cycles")
+        }
+        return replace(longest, **means)
+
+
+class _ModelAtExtents:
+    def __init__(
+        self, problem: Problem, capacities: Tilings, tilings: Tilings, splits: np.ndarray
+    ) -> None:
         """Work out all that holds at any depth. Call `set_depth` before `estimate`."""
-        self._problem, self._tilings = problem, tilings
+        self._problem, self._capacities, self._tilings = problem, capacities, tilings
         self._reuses: dict[tuple[Sequence[int], bool], dict[Box, _Reuse]] = {}
         structure, config = problem.structure, problem.config
         self._steps, self._is_even, self._shares, self._peaks = [], [], [], []
@@ -62,6 +91,10 @@ class CostModel:
             self._steps.append(np.ceil(count / cores))
             self._peaks.append(np.where(cores > 1, self._steps[g], work))
             self._is_even.append((count % cores == 0) & (live == 1))
+            if not structure.bounds.keys().isdisjoint(group.loops):
+                self._is_even[g] = self._is_even[g] & (capacities.counts[g] == 1)
+            if group.has_table:
+                self._peaks[g] = np.minimum(self._peaks[g] * _RAGGED_IMBALANCE, count)
             active_cores = active_cores * cores
 
         self._stores = [stage.output for stage in structure.stages if stage.is_stored]
@@ -77,14 +110,13 @@ class CostModel:
                 self._move_cycles[stage.output] = 2 * one_way + estimates.dram_latency_cycles(
                     config
                 )
-        self._slot_bytes = cache(partial(estimates.slot_bytes, sizes=tilings.sizes))
+        self._slot_bytes = cache(partial(estimates.slot_bytes, sizes=capacities.sizes))
         self._time_stages()
 
     def set_depth(self, depth: int, footprint_bytes: np.ndarray) -> None:
-        """Give the rings this many slots, with which the tilings need these bytes."""
         self._depth, self._free_bytes = depth, self._problem.capacity_bytes - footprint_bytes
         self._ring_depth = cache(
-            partial(self._problem.ring_depth, tilings=self._tilings, depth=depth)
+            partial(self._problem.ring_depth, tilings=self._capacities, depth=depth)
         )
 
     def _live_share(self, group: Group, count: np.ndarray) -> Any:
@@ -286,6 +318,7 @@ class CostModel:
                 repeats = (steps > 1) & (tiles_inside > 1)
                 # A ring brings tiles back in turn, so it serves one run of repeating loops only.
                 is_ring = is_even & ((moves == distinct) | (slots == tiles_inside))
+                is_ring = is_ring & (not group.has_table)  # whose first round may be skipped
                 slots = np.where(repeats, np.where(is_ring, tiles_inside, np.inf), slots)
                 moves = np.where(repeats, moves * steps, moves)
         return _Reuse(moves, distinct, slots, steps_between, fresh_share)

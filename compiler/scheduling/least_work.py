@@ -105,6 +105,8 @@ class WorkCounter:
 
 
 def _kernel_work(kernel: Kernel, config: Config) -> _KernelWork:
+    if kernel.bounds:  # a launch may leave it nothing to do
+        return _KernelWork({}, 0, (0,) * len(kernel.parameters), is_copy=False)
     structure = Structure(kernel)
     # The bound holds for every launch argument, so what that may leave out does not count.
     optional = bounds.argument_loops(structure)

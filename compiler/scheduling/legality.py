@@ -24,6 +24,7 @@ def schedule_faults(
     yield from _engine_faults(kernel, schedule, config)
     yield from _tile_faults(structure, schedule, groups)
     yield from _nest_faults(structure, schedule, groups)
+    yield from _table_faults(structure, schedule)
     if schedule.depth < 1:
         yield "depth must be at least 1"
     if (cores := prod(nest.cores for nest in schedule.nests)) > config.cores:
@@ -50,6 +51,16 @@ def schedule_faults(
             yield f"%{box.value.name} is not read through a window, so it cannot slide"
     if schedule.is_skewed:
         yield from _skew_faults(structure, schedule)
+
+
+def _table_faults(structure: Structure, schedule: Schedule) -> Iterator[str]:
+    tiles, loops = dict(schedule.tiles), structure.table_loops & structure.extents.keys()
+    outermost = [loop for nest in schedule.nests for loop in nest.loops][: len(loops)]
+    for loop in sorted(loops):
+        if tiles.get(loop) != 1 or loop not in outermost:
+            yield f"a bound differs along '{loop}', so it needs tiles of 1, in the outermost nests"
+    for loop in (loop for group in structure.groups for loop in group.uncut if loop in tiles):
+        yield f"'{loop}' runs within a page, so it cannot be tiled"
 
 
 def _skew_faults(structure: Structure, schedule: Schedule) -> Iterator[str]:

@@ -20,6 +20,7 @@ from npucc.ir.box import Box
 from npucc.ir.graph import Kernel
 from npucc.ir.isa import Role
 from npucc.ir.space import Space
+from npucc.ir.tile import SCRATCHPAD_ALIGNMENT_BYTES
 from npucc.ir.view import Value
 
 
@@ -77,7 +78,7 @@ class Problem:
         """
         if not stage.op.is_contraction:
             return False
-        config, extents = self.config, self.structure.extents
+        config, extents = self.config, self.structure.likely_extents[-1]
         rate = cycles.array_rate(config, stage.inputs[0].value.dtype)
         if stage.op.is_one_hot or Role.BATCH not in map(stage.role, stage.loops):
             return True
@@ -119,6 +120,8 @@ class Problem:
             estimates.slot_bytes(box, sizes) * self.ring_depth(box, tilings, depth)
             for box in (*structure.loads, *structure.producers)
         )
+        tables = {value for op in self.kernel.stages for value in op.tables}
+        rings += sum(value.size_bytes + SCRATCHPAD_ALIGNMENT_BYTES for value in tables)
         return rings + sum(
             estimates.slot_bytes(structure.stages[group.online.peak].output, sizes) * (count > 1)
             for group, count in zip(structure.groups, tilings.counts, strict=True)

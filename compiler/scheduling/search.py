@@ -32,6 +32,8 @@ class Choice:
 
 def ranked(problem: Problem, count: int = 1, with_terms: bool = False) -> list[Choice]:
     """Return the best `count` schedules, best first; none if even the smallest tiles do not fit."""
+    if not problem.structure.follows_tables:
+        return []
     every_tiling = all_tilings(problem.structure, problem.config)
     splits = core_splits(problem.structure.groups, problem.config.cores)
     depths = _DEPTHS if Optimization.DOUBLE_BUFFER in problem.enabled else ()
@@ -71,7 +73,8 @@ def _best(
     if not len(fitting := np.flatnonzero(needed_bytes <= problem.capacity_bytes)):
         return
     fitting = problem.search_space.allowed(problem, every_tiling, fitting)
-    tile_counts = np.ravel(every_count)[fitting]
+    likely = every_tiling.within(problem.structure, problem.structure.likely_extents[-1])
+    tile_counts = np.ravel(prod(likely.counts))[fitting]
     crowding = np.maximum(tile_counts, problem.config.cores**2 / tile_counts)
     if problem.skew:  # it needs many steps, which tilings that waste the array must not crowd out
         crowding = crowding * _array_padding(problem, every_tiling.pick(fitting)) ** 4
@@ -127,7 +130,9 @@ def _choice(
     # A nest that each core enters once goes outermost, where it keeps no load from being hoisted.
     nests = [
         Nest(tuple(loop for loop in structure.groups[g].loops if loop in tiles), cores[g])
-        for g in sorted(order, key=lambda g: chosen.counts[g] > cores[g])
+        for g in sorted(
+            order, key=lambda g: (not structure.groups[g].has_table, chosen.counts[g] > cores[g])
+        )
     ]
     repeated = [
         g for g, n, count in zip(structure.groups, cores, chosen.counts, strict=True) if count > n
@@ -160,5 +165,9 @@ def _choice(
 
 
 def _orientation(stage: Stage, sizes: Mapping[str, int], problem: Problem) -> Engine:
-    straight, swapped = (problem.array_cycles(stage, sizes, swap) for swap in (False, True))
-    return Engine.ARRAY_SWAPPED if swapped[0] < straight[0] else Engine.ARRAY
+    likely = problem.structure.likely_extents
+    tiles = [{loop: min(size, extents[loop]) for loop, size in sizes.items()} for extents in likely]
+    straight, swapped = (
+        prod(problem.array_cycles(stage, tile, swap)[0] for tile in tiles) for swap in (False, True)
+    )
+    return Engine.ARRAY_SWAPPED if swapped < straight else Engine.ARRAY

@@ -36,4 +36,4 @@ class Skew:
 
     def spans(self, group: Group) -> bool:
         """Tell whether the group has early and late stages. The innermost such loop is skewed."""
-        return group.scope.start < self.first_late < group.scope.stop
+        return group.scope.start < self.first_late < group.scope.stop and not group.has_table

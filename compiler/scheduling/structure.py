@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -11,7 +11,7 @@ from npucc.compiler.scheduling.online import Online, find_online
 from npucc.compiler.scheduling.shared_loads import with_shared_loads
 from npucc.compiler.scheduling.stage import Stage
 from npucc.ir.affine import Affine
-from npucc.ir.box import Box
+from npucc.ir.box import Box, box_of
 from npucc.ir.graph import ARGUMENT, Kernel, Location
 from npucc.ir.view import Value
 
@@ -29,6 +29,8 @@ class Group:
     can_split: bool = False  # across cores
     online: Online | None = None  # set if stages inside use a maximum that is still growing
     live: tuple[Affine, ...] = ()  # points where any of these is negative add nothing
+    has_table: bool = False  # bounds differ along it, so it goes outermost, one iteration a tile
+    uncut: tuple[str, ...] = ()  # its last loops, along which one lookup's index stays the same
 
     @property
     def skippable(self) -> tuple[Affine, ...]:
@@ -41,6 +43,8 @@ class Structure:
     def __init__(self, kernel: Kernel, online: bool = True) -> None:
         self.kernel, self._online = kernel, online
         self.extents = {loop: extent for loop, extent in kernel.extents.items() if extent > 1}
+        self.bounds = {bound.loop: bound for bound in kernel.bounds if bound.loop}
+        self.table_loops = {loop for bound in kernel.bounds for loop in bound.table_loops}
         apart = [Stage.of(op, op.result in kernel.results) for op in kernel.stages]
         self.stages = with_shared_loads(apart)
         self.producers = {stage.output: number for number, stage in enumerate(self.stages)}
@@ -60,19 +64,46 @@ class Structure:
     @cached_property
     def groups(self) -> tuple[Group, ...]:
         """The loops that can be tiled: parallel groups, then reductions from the outside in."""
-        boxes = (*self.loads, *self.producers)
+        boxes = [*self.loads, *self.producers]
+        boxes += [box_of(b.table, self.kernel.extents) for b in self.kernel.bounds if b.table]
+        # The pages of a ragged sum and the places in a page are cut as one, between pages.
+        summed = {loop for stage in self.stages for loop in stage.reduced}
+        pages = {box.indices for box in self.loads if box.indices and box.indices.loops & summed}
+        pages = {box for box in pages if not box.loops.isdisjoint(self.bounds)}
         alike: dict[tuple[bool, ...], list[str]] = {}
         for loop in self.extents:
-            signature = (*(loop in b.loops for b in boxes), *(loop in s.loops for s in self.stages))
-            signature += (self._may_collide(loop),)
+            moves = (loop in b.loops and not (b in pages and loop in summed) for b in boxes)
+            signature = (*moves, *(loop in s.loops for s in self.stages), self._may_collide(loop))
             alike.setdefault(signature, []).append(loop)
-        found = [group for loops in alike.values() if (group := self._group(loops))]
-        found.sort(key=lambda group: (group.is_reduction, -len(group.scope)))
+        found = [
+            _cut_between(group, pages) for loops in alike.values() if (group := self._group(loops))
+        ]
+        found.sort(key=lambda group: (not group.has_table, group.is_reduction, -len(group.scope)))
         groups: list[Group] = []
         for group in found:
             if all(self._can_enclose(outer, group) for outer in groups):
                 groups.append(group)
         return tuple(groups)
+
+    @cached_property
+    def follows_tables(self) -> bool:
+        """Whether the loops along which bounds differ can be tiled, as any schedule needs."""
+        tiled = {loop for group in self.groups for loop in group.loops}
+        return self.table_loops & self.extents.keys() <= tiled
+
+    @cached_property
+    def likely_extents(self) -> list[dict[str, int]]:
+        """The extents that the bounds are likely to leave, shortest first. A schedule suits all."""
+        bounds = self.bounds.values()
+        likely = []
+        for number in range(max((len(bound.typical) for bound in bounds), default=1) or 1):
+            sizes = {
+                b.loop: b.typical[min(number, len(b.typical) - 1)] for b in bounds if b.typical
+            }
+            for bound in (each for each in bounds if each.live_entries):
+                sizes |= dict.fromkeys(sorted(bound.table_loops)[:1], bound.live_entries)
+            likely.append({n: max(min(sizes.get(n, x), x), 1) for n, x in self.extents.items()})
+        return likely
 
     def _group(self, loops: Sequence[str]) -> Group | None:
         loop = loops[0]
@@ -83,9 +114,12 @@ class Structure:
             if any(stage.is_stored and loop not in stage.loops for stage in self.stages):
                 return None
             everything = range(len(self.stages))
-            return Group(
-                self._in_memory_order(loops), everything, False, not self._may_collide(loop)
+            group = Group(self._in_memory_order(loops), everything, False)
+            return replace(
+                group, can_split=not self._may_collide(loop), has_table=loop in self.table_loops
             )
+        if loop in self.table_loops:
+            return None
         scope = range(having[0], having[-1] + 1)
         if len(having) < len(scope):
             return None
@@ -148,6 +182,14 @@ class Structure:
 
     def first_stage_using(self, box: Box) -> int:
         return self.producers[box] if box in self.producers else self.readers[box][0]
+
+
+def _cut_between(group: Group, pages: Collection[Box]) -> Group:
+    paged = tuple(loop for loop in group.loops if any(loop in box.loops for box in pages))
+    if not paged:
+        return group
+    uncut = tuple(loop for loop in group.loops if loop not in paged)
+    return replace(group, loops=paged + uncut, uncut=uncut)
 
 
 def anonymous(kernel: Kernel) -> tuple[Kernel, Mapping[Value, Value]]:

@@ -177,4 +177,7 @@ def buffer_lifetimes(program: TileProgram) -> dict[str, tuple[int, int]]:
     lasts.update((port.view.value.name, end) for port in (*program.inputs, *program.outputs))
     for exchange, span in zip(program.exchanges, exchange_spans(program), strict=True):
         lasts.update((name, max(lasts[name], span.awaited_after)) for name in exchange.values)
+    for loop in program.while_loops:  # every round needs what the first one does
+        earlier = (name for name, last in lasts.items() if firsts[name] < loop.first <= last)
+        lasts.update({name: max(lasts[name], loop.last) for name in earlier})
     return {b.name: (firsts.get(b.name, end), lasts.get(b.name, end)) for b in program.buffers}

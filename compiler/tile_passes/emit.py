@@ -9,7 +9,8 @@ from npucc.compiler.scheduling.online import Online
 from npucc.compiler.scheduling.skew import Skew
 from npucc.compiler.scheduling.stage import Stage
 from npucc.compiler.scheduling.structure import Structure
-from npucc.compiler.tile_passes.loops import PART, Block, Grid, Loop, Names, stepping
+from npucc.compiler.tile_passes.loops import Grid, Loop, stepping
+from npucc.compiler.tile_passes.names import PART, Block, Names
 from npucc.compiler.tile_passes.rescale import Rescaler
 from npucc.compiler.tile_passes.window import Window
 from npucc.ir import isa
@@ -43,7 +44,7 @@ class _Emitter:
         self._buffers: dict[Box, str] = {}
         self._stored: set[Box] = set()
         self._window = Window(grid.tiles, grid.numbers, grid.sizes, self._buffers)
-        self._pacing: Loops = ()
+        self._pacing: Loops | None = ()
         self._skew = Skew.of(structure, self._on_array) if schedule.is_skewed else None
         self._skewed_loop: Loop | None = None
         self._late_rescaling: Block = []  # of an online softmax, for the sums of the late stages
@@ -51,13 +52,17 @@ class _Emitter:
     def emit(self, cores: int) -> tuple[Statement, ...]:
         block: Block = []
         loops = self._grid.share_out(block)
-        self._pacing = list(takewhile(_takes_every_step, loops))
+        is_bounded = bool(self._structure.kernel.bounds)  # then no step is sure to be taken
+        self._pacing = None if is_bounded else list(takewhile(_takes_every_step, loops))
         spanning = [loop for loop in loops if self._skew and self._skew.spans(loop.group)]
         self._skewed_loop = spanning[-1] if spanning and spanning[-1].steps > 1 else None
-        block += self._stages(range(len(self._structure.stages)), [], loops)
-        if cores == 1:
-            return tuple(block)
-        return (For(PART, Affine.of(CORE), Affine(self._grid.parts), cores, tuple(block)),)
+        every_stage = range(len(self._structure.stages))
+        block += self._grid.within_bounds(lambda: self._stages(every_stage, [], loops))
+        if is_bounded:
+            block += self._prefetches()
+        if cores > 1:
+            block = [For(PART, Affine.of(CORE), Affine(self._grid.parts), cores, tuple(block))]
+        return (*self._grid.limits.table_loads(), *block)
 
     def _stages(self, numbers: range, outer: Loops, inner: Loops) -> Block:
         """Return code for some stages, inside the `outer` loops, with the `inner` ones still to
@@ -74,7 +79,7 @@ class _Emitter:
             if loop:
                 rest = [other for other in inner if other is not loop]
                 emit_loop = self._skewed if loop is self._skewed_loop else self._plain
-                block.append(emit_loop(self._grid.without_masked(block, loop), outer, rest))
+                block.append(emit_loop(self._grid.open(block, loop), outer, rest))
             else:
                 block += self._compute(number, outer)
             block += self._finished_stores(scope, outer)
@@ -84,7 +89,10 @@ class _Emitter:
         return block
 
     def _plain(self, loop: Loop, outer: Loops, inner: Loops) -> For:
-        body = self._grid.enter(loop) + self._stages(loop.group.scope, [*outer, loop], inner)
+        body = self._grid.enter(loop)
+        body += self._grid.within_bounds(
+            lambda: self._stages(loop.group.scope, [*outer, loop], inner)
+        )
         return For(loop.counter, loop.first, loop.stop, 1, tuple(body))
 
     def _skewed(self, loop: Loop, outer: Loops, inner: Loops) -> For:
@@ -93,7 +101,7 @@ class _Emitter:
         names, scope, first_late = self._names, loop.group.scope, self._skew.first_late
         step = Affine.of(loop.counter)
         early, late = (replace(loop, counter=names.fresh(loop.counter)) for _ in range(2))
-        self._pacing = [early if each == loop else each for each in self._pacing]
+        self._pacing = self._pacing and [early if each == loop else each for each in self._pacing]
         early_body = self._grid.enter(early)
         early_body += self._stages(range(scope.start, first_late), [*outer, early], inner)
         body = self._carry(early_body)
@@ -128,11 +136,28 @@ class _Emitter:
         """Yield the stage's buffers and loads that no loop further in would change."""
         for box in stage.reads:
             is_due = box in self._structure.loads and box not in self._buffers
-            if is_due and not any(loop.moves(box) for loop in unopened):
+            if is_due and not any(x.moves(box) or self._is_ragged(box, x) for x in unopened):
                 yield from self._load(box, outer)
         is_due = all(loop.nest.loops[0] in stage.reduced for loop in unopened)
         if is_due and stage.output not in self._buffers:
             yield self._alloc(stage.output, self._depth(stage.output, outer))
+            yield from self._if_nothing_to_merge(stage)
+
+    def _is_ragged(self, box: Box, loop: Loop) -> bool:
+        """Tell whether the tile's size changes along a loop, by a table."""
+        bounds = (self._structure.bounds.get(name) for name in box.loops)
+        return any(bound and bound.table_loops & {*loop.nest.loops} for bound in bounds)
+
+    def _if_nothing_to_merge(self, stage: Stage) -> Block:
+        """Give a reduction its combiner's identity where a bound leaves it no terms."""
+        bounds, combiner = self._structure.bounds, stage.op.combiner
+        loops = [x for x in sorted(stage.reduced) if x in bounds and bounds[x].may_be_empty]
+        if not (loops and combiner):
+            return []
+        block: Block = []
+        terms = self._names.product(block, "terms", [self._grid.extents[x] for x in loops])
+        fill = self._window.fill(stage.output, combiner.identity(stage.output.value.dtype))
+        return [*block, self._names.if_zero(terms, [fill])]
 
     def _load(self, box: Box, outer: Loops) -> Block:
         number, schedule = self._structure.numbered_loads.index(box), self._schedule
@@ -140,6 +165,7 @@ class _Emitter:
         rounds = list(dropwhile(lambda loop: loop.moves(box) or loop.steps == 1, outer))
         ring = list(dropwhile(lambda loop: not loop.moves(box), rounds))
         is_ring = all(loop.moves(box) and loop.is_uniform for loop in ring)
+        is_ring &= not any(loop.group.has_table for loop in rounds)  # it may skip the first round
         is_retained = number in schedule.retained and ring and is_ring
         slots = prod(loop.steps for loop in ring) if is_retained else self._depth(box, outer)
         alloc = self._alloc(box, slots)
@@ -160,7 +186,11 @@ class _Emitter:
     def _overlaps(self, box: Box, loop: Loop) -> bool:
         """Return whether each of the loop's tiles begins with a fixed part of the one before."""
         name, tiles = loop.nest.loops[-1], self._grid.tiles
-        if loop.group.is_reduction or not (sliding := box.sliding_axis(name)):
+        if (
+            loop.group.is_reduction
+            or loop.group.has_table
+            or not (sliding := box.sliding_axis(name))
+        ):
             return False
         axis = box.axes[sliding[0]]
         is_ragged = any(self._grid.sizes[x].terms for x in axis.coord.variables if x != name)
@@ -232,7 +262,7 @@ class _Emitter:
     def _prefetches(self) -> Iterator[Statement]:
         """Have the first core copy a slice of each prefetched constant after each step's loads."""
         step, steps = Affine(), 1
-        for loop in self._pacing:
+        for loop in self._pacing or ():
             fewest = loop.steps - (not loop.is_uniform)  # which is the first core's share
             step, steps = step * fewest + loop.step_number, steps * fewest
         for constant, copy in self._structure.kernel.prefetches:

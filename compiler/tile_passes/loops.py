@@ -1,54 +1,19 @@
 """A schedule's nests as hardware loops: which tiles a core visits, and where each one lies."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from itertools import count
 from math import prod
 
 from npucc.compiler.scheduling.structure import Group, Structure
+from npucc.compiler.tile_passes.limits import Limits
+from npucc.compiler.tile_passes.names import PART, Block, Names
 from npucc.ir import isa
 from npucc.ir.affine import Affine
 from npucc.ir.box import Box
-from npucc.ir.graph import ARGUMENT
+from npucc.ir.graph import ARGUMENTS
 from npucc.ir.isa import Arithmetic
 from npucc.ir.schedule import Nest, Schedule
-from npucc.ir.tile import CORE, For, Statement
-
-Block = list[Statement]
-PART = "part"  # which share of the kernel a core takes
-
-
-class Names:
-    """Hands out a function's names, and defines index values."""
-
-    def __init__(self, taken: Iterable[str]) -> None:
-        self._taken = {CORE, ARGUMENT, PART, *taken}
-
-    def fresh(self, stem: str) -> str:
-        numbered = (f"{stem}_{number}" for number in count(1))
-        name = (
-            stem if stem not in self._taken else next(n for n in numbered if n not in self._taken)
-        )
-        self._taken.add(name)
-        return name
-
-    def define(
-        self, block: Block, stem: str, arithmetic: Arithmetic, left: Affine, right: Affine | int
-    ) -> Affine:
-        name = self.fresh(stem)
-        block.append(isa.Set(name, arithmetic, left, Affine.of(right)))
-        return Affine.of(name)
-
-    def if_zero(self, number: Affine, body: Iterable[Statement]) -> For:
-        """Run `body` only if `number`, which is never negative, is 0."""
-        return For(self.fresh("once"), number, Affine(1), 1, tuple(body))
-
-    def once_if(
-        self, block: Block, count: Affine, body: Block, counter: str, value: Affine
-    ) -> None:
-        """Add a loop that runs `body` once, with `counter` at `value`, if `count` is positive."""
-        runs = self.define(block, "runs", Arithmetic.MIN, count, 1)
-        block.append(For(counter, value, value + runs, 1, tuple(body)))
+from npucc.ir.tile import For, Statement
 
 
 @dataclass(frozen=True)
@@ -62,6 +27,8 @@ class Loop:
     stop: Affine
     steps: int  # at most
     is_uniform: bool  # it always takes that many
+    share: Affine  # which of the nest's cores this is
+    is_bounded: bool  # then `first` and `stop` are known only as it is opened
 
     @property
     def step_number(self) -> Affine:
@@ -80,6 +47,50 @@ class Grid:
         self.numbers = dict.fromkeys(structure.extents, Affine())
         self.sizes = {loop: Affine(extent) for loop, extent in structure.extents.items()}
         self.parts = prod(nest.cores for nest in schedule.nests)
+        self.extents = dict(self.sizes)  # as far as the bounds let each loop run
+        self.limits = Limits(structure.kernel, names)
+        self._counts = {loop: Affine(self._tile_count([loop])) for loop in structure.extents}
+        self._waiting = sorted(structure.kernel.bounds, key=lambda bound: bool(bound.loop))
+        self._entered = structure.kernel.extents.keys() - structure.extents.keys()
+
+    def within_bounds(self, inner: Callable[[], Block]) -> Block:
+        """Apply the bounds whose tables can now be read. Skip `inner` if one leaves it no work."""
+        bound = next((each for each in self._waiting if each.table_loops <= self._entered), None)
+        if bound is None:
+            return inner()
+        self._waiting.remove(bound)
+        block: Block = []
+        positions = dict.fromkeys(self._entered, Affine()) | self.numbers
+        size, loop = self.limits.size(block, bound, positions), bound.loop
+        if loop:
+            self.extents[loop] = self.sizes[loop] = size
+        body, stages = self.within_bounds(inner), self._structure.stages
+        is_summed = any(loop in stage.reduced for stage in stages)
+        is_optional = not loop or all(loop in s.output.loops for s in stages if s.is_stored)
+        if not bound.may_be_empty or is_summed or not is_optional:
+            return block + body
+        self._names.once_if(block, size, body, self._names.fresh("once"), Affine())
+        return block
+
+    def open(self, block: Block, loop: Loop) -> Loop:
+        """Return the loop over just the tiles that its bounds and masks leave to this core."""
+        if loop.is_bounded:
+            define, name = self._names.define, loop.counter
+            for each in sorted(self._structure.bounds.keys() & loop.nest.loops):
+                tile = self.tiles[each]
+                self._counts[each] = define(
+                    block, f"{each}_count", Arithmetic.DIV, self.extents[each] + tile - 1, tile
+                )
+            counts = [self._counts[each] for each in loop.nest.loops]
+            first, stop = (
+                self._names.product(block, name, [share, *counts])
+                for share in (loop.share, loop.share + 1)
+            )
+            if loop.nest.cores > 1:
+                first = define(block, f"{name}_first", Arithmetic.DIV, first, loop.nest.cores)
+                stop = define(block, f"{name}_stop", Arithmetic.DIV, stop, loop.nest.cores)
+            loop = replace(loop, first=first, stop=stop)
+        return self._without_masked(block, loop)
 
     def share_out(self, block: Block) -> list[Loop]:
         """Work out which tiles of each nest are this core's."""
@@ -92,7 +103,8 @@ class Grid:
             )
             steps, remainder = divmod(tile_count, nest.cores)
             first, stop = share * steps, share * steps + steps
-            if remainder:
+            is_bounded = not self._structure.bounds.keys().isdisjoint(nest.loops)
+            if remainder and not is_bounded:
                 first, stop = (
                     self._names.define(
                         block, f"{name}_{end}", Arithmetic.DIV, n * tile_count, nest.cores
@@ -101,12 +113,13 @@ class Grid:
                 )
             group = next(g for g in self._structure.groups if nest.loops[0] in g.loops)
             counter = self._names.fresh(name)
+            steps, is_uniform = steps + bool(remainder), not (remainder or is_bounded)
             loops.append(
-                Loop(nest, group, counter, first, stop, steps + bool(remainder), not remainder)
+                Loop(nest, group, counter, first, stop, steps, is_uniform, share, is_bounded)
             )
         return loops
 
-    def without_masked(self, block: Block, loop: Loop) -> Loop:
+    def _without_masked(self, block: Block, loop: Loop) -> Loop:
         """Return the loop over just the tiles that have a live point, or over one if none has."""
         if not self._schedule.skips_masked or not loop.group.skippable:
             return loop
@@ -125,7 +138,11 @@ class Grid:
                 first = define(block, f"{name}_first", Arithmetic.MAX, first, margin * -1)
         if first != loop.first:
             first = define(block, f"{name}_first", Arithmetic.MIN, first, loop.stop - 1)
+            if loop.is_bounded:
+                first = define(block, f"{name}_first", Arithmetic.MAX, first, loop.first)
         stop = define(block, f"{name}_stop", Arithmetic.MAX, stop, first + 1)
+        if loop.is_bounded:
+            stop = define(block, f"{name}_stop", Arithmetic.MIN, stop, loop.stop)
         return replace(loop, first=first, stop=stop, is_uniform=False)
 
     def masks_any(self, block: Block, conditions: Iterable[Affine]) -> Affine:
@@ -138,8 +155,8 @@ class Grid:
 
     def _corner(self, loop: str, slope: int) -> Affine:
         """Return the greatest value of `slope * loop` in the current tile."""
-        if loop == ARGUMENT:
-            return Affine.of(ARGUMENT) * slope
+        if loop in ARGUMENTS:
+            return Affine.of(loop) * slope
         if loop not in self.tiles:
             return Affine()
         start = self.numbers[loop] * self.tiles[loop]
@@ -148,23 +165,23 @@ class Grid:
     def enter(self, loop: Loop) -> Block:
         """Turn the loop's counter into a tile number and size for each of its nest's loops."""
         block: Block = []
-        tile_count = tiles_inside = self._tile_count(loop.nest.loops)
-        for name in loop.nest.loops:
-            extent, tile, radix = (
-                self._structure.extents[name],
-                self.tiles[name],
-                self._tile_count([name]),
+        define, counter, names = self._names.define, Affine.of(loop.counter), loop.nest.loops
+        for position, name in enumerate(names):
+            tile, number = self.tiles[name], counter
+            inside = self._names.product(
+                block, name, [self._counts[n] for n in names[position + 1 :]]
             )
-            tiles_inside //= radix
-            number = self._digit(
-                block, name, Affine.of(loop.counter), tile_count, tiles_inside, radix
-            )
+            if self._counts[name] == Affine(1):
+                number = Affine()
+            elif inside != Affine(1):
+                number = define(block, name, Arithmetic.DIV, number, inside)
+            if number.terms and any(self._counts[each] != Affine(1) for each in names[:position]):
+                number = define(block, name, Arithmetic.MOD, number, self._counts[name])
             self.numbers[name], self.sizes[name] = number, Affine(tile)
-            if extent % tile:
-                left = Affine(extent) - number * tile
-                self.sizes[name] = self._names.define(
-                    block, f"{name}_size", Arithmetic.MIN, left, tile
-                )
+            if tile > 1 and (self.extents[name].terms or self.extents[name].constant % tile):
+                left = self.extents[name] - number * tile
+                self.sizes[name] = define(block, f"{name}_size", Arithmetic.MIN, left, tile)
+        self._entered |= set(names)
         return block
 
     def _digit(

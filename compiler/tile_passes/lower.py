@@ -11,7 +11,7 @@ from npucc.errors import Error
 from npucc.ir.graph import Exchange, Graph, Kernel, Port
 from npucc.ir.manifest import Layer
 from npucc.ir.signature import kernel_signature
-from npucc.ir.tile import Buffer, Function, KernelLaunch, TileProgram
+from npucc.ir.tile import Buffer, Function, KernelLaunch, LaunchLoop, TileProgram
 from npucc.ir.view import Value
 
 
@@ -27,7 +27,8 @@ class Lower:
         counter = WorkCounter(graph, context.config)
         functions: dict[Hashable, Function] = {}
         firsts: dict[Hashable, tuple[Structure, tuple[Value, ...]]] = {}  # of each function
-        launches = []
+        launches: list[KernelLaunch] = []
+        loop_ranges = graph.loop_ranges()
         used: dict[Value, None] = {}
         for name, kernel in zip(graph.layer_names(), graph.kernels, strict=True):
             if kernel.schedule is None:
@@ -45,7 +46,8 @@ class Lower:
             packed = packer.pack(structure, kernel.schedule, dict(zip(first, own, strict=True)))
             values = [packed.get(value) or storage.get(value, value) for value in kernel.parameters]
             used.update(dict.fromkeys(values))
-            layer = _layer(name, kernel, counter.least_work(kernel, function))
+            is_variable = bool(kernel.bounds) or any(len(launches) in span for span in loop_ranges)
+            layer = _layer(name, kernel, counter.least_work(kernel, function), is_variable)
             launches.append(KernelLaunch(function, tuple(v.name for v in values), layer))
         outputs = tuple(_in_storage(port, storage) for port in graph.outputs)
         used.update(dict.fromkeys(port.view.value for port in outputs))
@@ -59,12 +61,21 @@ class Lower:
             functions=tuple(functions.values()),
             launches=tuple(launches),
             exchanges=_exchanges(graph, storage),
+            sizes=graph.sizes,
+            draws=graph.draws,
+            while_loops=tuple(
+                LaunchLoop(span[0], span[-1], loop.condition.after)
+                for span, loop in zip(loop_ranges, graph.while_loops, strict=True)
+            ),
         )
 
 
 def _shared_storage(graph: Graph) -> dict[Value, Value]:
     """Map each value that is updated in place to the value whose buffer its whole chain uses."""
     storage = graph.updates
+    carried = {value.name: value for value in graph.carried_values()}
+    for loop in graph.while_loops:
+        storage |= {carried[each.inside]: carried[each.after] for each in loop.carries}
     for op in reversed(list(graph.ops())):
         if op.init:
             storage[op.init] = storage.get(op.result, op.result)
@@ -84,7 +95,7 @@ def _in_storage(port: Port, storage: Mapping[Value, Value]) -> Port:
     return replace(port, view=replace(port.view, value=storage.get(value, value)))
 
 
-def _layer(name: str, kernel: Kernel, work: LeastWork) -> Layer:
+def _layer(name: str, kernel: Kernel, work: LeastWork, has_variable_work: bool) -> Layer:
     return Layer(
         name=name,
         operators=tuple({each: None for op in kernel.stages for each in op.location.operators}),
@@ -94,4 +105,5 @@ def _layer(name: str, kernel: Kernel, work: LeastWork) -> Layer:
         array_steps=work.array_steps,
         vector_slots=work.vector_slots,
         least_dram_bytes=work.dram_bytes,
+        has_variable_work=has_variable_work,
     )

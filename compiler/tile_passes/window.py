@@ -8,6 +8,7 @@ from npucc.compiler.scheduling.stage import Stage
 from npucc.ir import isa
 from npucc.ir.affine import Affine
 from npucc.ir.box import Box, BoxAxis
+from npucc.ir.scalar import Body, Step, to_literal
 from npucc.ir.space import Space
 
 
@@ -99,6 +100,13 @@ class Window:
             accumulate=accumulate,
             counts_macs=op.is_contraction and not op.is_recomputed,
         )
+
+    def fill(self, box: Box, number: float) -> isa.Vector:
+        loops = [x for axis in box.axes for x in axis.coord.variables if self.tiles[x] > 1]
+        dtype = box.value.dtype.compute
+        body = Body((Step("constant", dtype, literal=to_literal(number, dtype)),), (0,))
+        extents, output = tuple(self.sizes[loop] for loop in loops), self.operand(box, loops)
+        return isa.Vector(extents, (output,), (None,), (), (), body, Affine())
 
     def moving_loops(self, stage: Stage) -> list[str]:
         return [loop for loop in stage.loops if self.tiles[loop] > 1]

@@ -9,6 +9,7 @@ from enum import Enum
 from typing import Any, NamedTuple, TypeVar, get_args, get_origin
 
 import numpy as np
+from pydantic import ValidationError
 
 from npucc.errors import suggestion
 from npucc.ir import isa
@@ -191,7 +192,11 @@ class Reader:
         for name in known:
             if given.setdefault(name, fields[name].default) is REQUIRED:
                 raise Misread(group.offset, f"this needs '{name} = ...'")
-        return kind(**given)
+        try:
+            return kind(**given)
+        except ValidationError as error:
+            first = error.errors()[0]
+            raise Misread(group.offset, f"{first['loc'][0]}: {first['msg'].lower()}") from error
 
     def option(self, group: Group, key: str, hint: Any, default: Any = None) -> Any:
         """Remove and read one named argument."""

@@ -67,12 +67,12 @@ def is_record(kind: Any) -> bool:
 
 @cache
 def record_fields(kind: Any) -> Mapping[str, Field]:
+    hints = get_type_hints(kind)  # without pydantic's constraints
     if issubclass(kind, BaseModel):
         return {
-            name: Field(field.annotation, REQUIRED if field.is_required() else field.default)
+            name: Field(hints[name], REQUIRED if field.is_required() else field.default)
             for name, field in kind.model_fields.items()
         }
-    hints = get_type_hints(kind)
     return {
         field.name: Field(hints[field.name], _IMPLIED.get((kind, field.name), _default(field)))
         for field in dataclasses.fields(kind)

@@ -6,6 +6,7 @@ from math import prod
 import torch
 import torch.nn.functional as F
 
+from npucc.compiler.frontend.ops.grouped import grouped_mm
 from npucc.configs.load import load_config
 
 SIZES = (1, 2, 3, 4, 5, 6, 8, 11, 12, 16)
@@ -165,3 +166,58 @@ class RandomProgram:
         axis = self._rng.randrange(4)
         indices = self._leaf([shape[axis]], limit=shape[axis])
         return (lambda x, picks: x.tanh().index_add(axis, picks, x)), indices
+
+
+class DataDependentProgram(RandomProgram):
+    """A random program that also has branches, loops and selections, and so must be exported."""
+
+    step_counts = (2, 5)
+
+    def _kinds_of_step(self):
+        own = [self._branch, self._loop, self._selection, self._groups]
+        usual = super()._kinds_of_step()
+        return own if len(self._activations) % 2 else usual
+
+    def _trial(self, function, operands):
+        with torch.compiler.set_stance("force_eager"):
+            return function(*operands)
+
+    def forget_generators(self):
+        """Export would take a generator for state of the model."""
+        self._rng = self._generator = None
+
+    def _branch(self, *shape):
+        def branch(x, w, sign):
+            sides = (lambda x, w: (x @ w).tanh().contiguous(), lambda x, w: (x * w[0]).contiguous())
+            return torch.cond(sign > 0, *sides, (x, w))
+
+        return branch, self._leaf([shape[3]] * 2, shape[3] ** -0.5), self._leaf([])
+
+    def _loop(self, *shape):
+        def loop(x, w, rounds):
+            def body(n, y):
+                return n + 1, (y @ w).sin().contiguous()
+
+            start = (torch.zeros_like(rounds), x.clone(memory_format=torch.contiguous_format))
+            return torch.while_loop(lambda n, y: n < rounds, body, start)[1]
+
+        return loop, self._leaf([shape[3]] * 2, shape[3] ** -0.5), self._leaf([], limit=4)
+
+    def _selection(self, *shape):
+        def select(x, w, marks):
+            rows = x[:, :, marks > 0].contiguous()
+            return (
+                x + (rows @ w).tanh().sum(2, keepdim=True) + (rows.mT @ rows).tanh().mean(2, True)
+            )
+
+        return select, self._leaf([shape[3]] * 2, shape[3] ** -0.5), self._leaf([shape[2]])
+
+    def _groups(self, *shape):
+        count, rows = self._rng.choice([1, 3, 7]), shape[0] * shape[1] * shape[2]
+
+        def multiply(x, w, owners):
+            ends = (owners.unsqueeze(1) <= torch.arange(count)).sum(0, dtype=torch.int32)
+            return grouped_mm(x.flatten(0, 2), w, ends).reshape(shape)
+
+        weights = self._leaf([count, shape[3], shape[3]], shape[3] ** -0.5)
+        return multiply, weights, self._leaf([rows], limit=count)

@@ -6,7 +6,7 @@ import pytest
 
 from npucc.ir.affine import Affine
 from npucc.ir.dtypes import DType
-from npucc.ir.graph import Access, Generic, Kernel, Location, Lookup
+from npucc.ir.graph import ARGUMENT, Access, Bound, Generic, Kernel, Location, Lookup
 from npucc.ir.scalar import Body, Combiner, Step
 from npucc.ir.signature import RewriteCache, signature_of
 from npucc.ir.space import Space
@@ -40,6 +40,7 @@ OTHERWISE = {
     "is_contraction": True,
     "is_one_hot": True,
     "is_recomputed": True,
+    "bounds": (Bound("i", Affine.of(ARGUMENT)),),
 }
 
 

@@ -107,8 +107,8 @@ def test_inputs_change_in_place_and_constants_are_kept(compiled):
 def test_errors_are_npuccs_own(compiled):
     with pytest.raises(npucc.Error, match=r"no 'confg'\. Did you mean 'config'"):
         compiled(lambda x: x + 1, confg="edge")(randn(2))
-    with pytest.raises(npucc.Error, match=r"(?s)fft.*test_backend\.py"):
-        compiled(lambda x: torch.fft.rfft(x).abs())(randn(8))
+    with pytest.raises(npucc.Error, match=r"(?s)qr.*test_backend\.py"):
+        compiled(lambda x: torch.linalg.qr(x)[0])(randn(3, 3))
     with npucc.record() as recording:
         with pytest.raises(npucc.Error, match="Nothing ran"):
             recording.report()

@@ -1,6 +1,7 @@
 """The Python calls."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from npucc.configs.load import DEFAULT_PRESET, load_config
@@ -43,6 +44,7 @@ def compile(
     overrides: Mapping[str, Any] | None = None,
     *,
     example_kwargs: Mapping[str, Any] | None = None,
+    dynamic_shapes: Any = None,
     **settings: Any,
 ) -> Program:
     """Compile `module(*example_inputs, **example_kwargs)` for a chip.
@@ -50,9 +52,11 @@ def compile(
     `config` is a preset, a file or a dict, and `overrides` sets its dotted keys. With
     `weights=False`, or a module on the meta device, the program can be timed but not executed.
     `dtype` casts a copy of the module, and its floating inputs; "int8" quantises its contractions.
+    `dynamic_shapes` is `torch.export`'s: one program then serves every size up to each maximum.
     The other keywords are the command line's options, and `optimize` is its `-O`.
     """
     model = example_model(module, example_inputs, example_kwargs)
+    model = replace(model, dynamic_shapes=dynamic_shapes)
     return compile_model(model, config, overrides, Options(**settings))
 
 

@@ -24,11 +24,24 @@ _DEVIATIONS = 4
 _NARROW_ADDITIONS = 4  # that may each round, where an op adds to a 16-bit tensor in place
 
 
+class Undefined(Ball):
+    """A ball of a tensor that has elements beyond a bound, where the chip may hold anything."""
+
+    is_undefined: np.ndarray
+
+    def __new__(cls, center: np.ndarray, radius: Any, is_undefined: np.ndarray) -> "Undefined":
+        radius = None if radius is None else np.where(is_undefined, 0, radius)
+        ball = super().__new__(cls, center, radius if radius is not None and radius.any() else None)
+        ball.is_undefined = is_undefined
+        return ball
+
+
 def bound_op(nest: LoopNest, balls: Mapping[Value, Ball], is_lenient: bool) -> Ball:
     """Compute an op's result from its operands' balls. `evaluate_body` explains `is_lenient`."""
     op, dtype = nest.op, nest.op.result.dtype
     lookups = [box.indices.value for box in (*nest.inputs, nest.output) if box.indices]
-    centers = {v: balls[v].center for v in (*lookups, ARGUMENT_VALUE) if v in balls}
+    centers = {v: balls[v].center for v in (*lookups, *op.tables, ARGUMENT_VALUE) if v in balls}
+    nest = nest.within_bounds(centers)
     with np.errstate(all="ignore"):
         inputs = [_read(nest, box, balls, centers) for box in nest.inputs]
         if op.is_contraction:
@@ -44,8 +57,12 @@ def bound_op(nest: LoopNest, balls: Mapping[Value, Ball], is_lenient: bool) -> B
                 ball = stored_as(ball, dtype, is_lenient)
             start = _widened(balls[op.init], dtype) if op.init else None
             result = _write(nest, ball, start, centers)
-    if (indices := nest.output.indices) and balls[indices.value].radius is not None:
+    choosers = [*op.tables, *(box.value for box in [nest.output.indices] if box)]
+    if any(balls[each].radius is not None and balls[each].radius.any() for each in choosers):
         return Ball(result.center, np.full(op.result.shape, np.inf, np.float32))
+    before = getattr(balls[op.init], "is_undefined", False) if op.init else bool(op.bounds)
+    if before is not False and (is_undefined := before & ~nest.written(centers)).any():
+        return Undefined(result.center, result.radius, is_undefined)
     return result
 
 

@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 import torch
 
+from npucc.compiler.frontend.ops.grouped import traceable_grouped_mm
 from npucc.compiler.frontend.tensors import to_array, to_torch
 from npucc.compiler.frontend.user_code import user_code
 from npucc.ir import scalar, sharding
@@ -86,6 +87,8 @@ class FrontendJudge:
         with (
             user_code("Running the model in PyTorch"),
             torch.random.fork_rng(devices=[]),
+            torch.compiler.set_stance("force_eager"),  # as `torch.cond` would compile its branches
+            traceable_grouped_mm(),
             torch.backends.mkldnn.flags(enabled=False, allow_tf32=None)  # it has no float64
             if isinstance(mode, Float64Shadow)
             else nullcontext(),

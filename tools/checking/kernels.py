@@ -17,7 +17,7 @@ from npucc.ir.scalar import Body, Step
 from npucc.ir.view import Value, View
 from npucc.tools.checking import compare
 from npucc.tools.checking.balls import Ball
-from npucc.tools.checking.bounds import bound_exchange, bound_op
+from npucc.tools.checking.bounds import Undefined, bound_exchange, bound_op
 from npucc.tools.checking.exchanges import exchanges_by_value
 from npucc.tools.checking.recording import Recording
 from npucc.tools.checking.verdicts import OutputCheck
@@ -67,7 +67,7 @@ class KernelJudge:
         ops = self._walker.ops_for(wanted, self._followed)
         for op, balls, is_sent in self._bounds(ops, is_lenient=False):
             for rank, ball in enumerate(balls):
-                got = self._recorded(op.result, rank, is_sent)
+                got = self._recorded(op.result, rank, is_sent, ball)
                 errors, tolerances = _measured(got, ball)
                 verdict = self._verdict(op, got, ball.center, errors, tolerances)
                 if verdict.passed is False:
@@ -87,7 +87,7 @@ class KernelJudge:
         ops = self._walker.ops_for([value], self._followed)
         bounds = self._bounds(ops, is_lenient=True)
         ball = next(b[rank] for each, b, sent in bounds if (each.result, sent) == (value, is_sent))
-        got = self._recorded(value, rank, is_sent)
+        got = self._recorded(value, rank, is_sent, ball)
         errors, tolerances = _measured(got, ball)
         errors = np.where(is_right, np.minimum(errors, tolerances), errors)
         if self._may_overflow:
@@ -127,9 +127,12 @@ class KernelJudge:
                 for table, ball in zip(tables, balls, strict=True):
                     table[value] = ball
 
-    def _recorded(self, value: Value, rank: int, is_sent: bool) -> np.ndarray:
+    def _recorded(self, value: Value, rank: int, is_sent: bool, ball: Ball) -> np.ndarray:
         recording = self._recordings[rank]
-        return (recording.sent if is_sent else recording.stored)[value]
+        got = (recording.sent if is_sent else recording.stored)[value]
+        if isinstance(ball, Undefined):
+            return np.where(ball.is_undefined, np.zeros((), got.dtype), got)
+        return got
 
     def _verdict(
         self,

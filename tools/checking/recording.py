@@ -17,6 +17,8 @@ class Recording:
 
     stored: dict[Value, np.ndarray] = field(default_factory=dict)
     sent: dict[Value, np.ndarray] = field(default_factory=dict)  # as they were before an exchange
+    # In a graph with while loops, what it stored each time, for `unrolling`.
+    visits: dict[Value, list[np.ndarray]] = field(default_factory=lambda: defaultdict(list))
 
 
 class Recorder:
@@ -33,9 +35,16 @@ class Recorder:
         places = {each.name: each for each in manifest.allocations}
         exchanged, outputs = graph.exchanged_values(), {port.view.value for port in graph.outputs}
         needed = {value for op in graph.ops() for value in op.reads()}
+        carries = [carry for loop in graph.while_loops for carry in loop.carries]
+        self._has_loops, self._last_layer = bool(carries), -1
+        rewritten = {carry.after for carry in carries}
         for op in graph.ops():
             value, place = op.result, places.get(op.result.name)
             if place is None or place.size_bytes != value.size_bytes:
+                continue
+            if carries:
+                if not op.init and value.name not in rewritten:
+                    self._reads[place.first_layer].append((value, place, False))
                 continue
             if value in exchanged and not op.init:
                 self._reads[place.first_layer].append((value, place, True))
@@ -44,12 +53,15 @@ class Recorder:
 
     def __call__(self, layer: int, memories: Memories) -> None:
         recording = self._recordings.setdefault(memories, Recording())
+        is_new, self._last_layer = layer != self._last_layer, layer
         for value, place, is_sent in self._reads.get(layer, ()):
             arrays = recording.sent if is_sent else recording.stored
-            if value not in arrays:  # a layer's later barriers are those of collectives
+            # A layer's later barriers are those of collectives, and of a loop's tests.
+            if is_new if self._has_loops else value not in arrays:
                 memory = memories.holding(place.space, place.address)
                 flat = memory.array(place.address, value.dtype.numpy, [value.size], [1])
                 arrays[value] = flat.reshape(value.shape).copy()
+                recording.visits[value] += [arrays[value]] * self._has_loops
 
     def take_recordings(self) -> list[Recording]:
         recordings, self._recordings = list(self._recordings.values()), {}

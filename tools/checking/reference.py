@@ -3,18 +3,18 @@
 from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import Any, Protocol
 
 import torch
 from torch import Tensor, nn
 from torch.fx import GraphModule
 from torch.utils import _pytree as pytree
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from npucc.compiler.frontend.importer import Imported
 from npucc.compiler.frontend.user_code import copy_with, named_tensors
 from npucc.ir.view import View
-from npucc.tools.checking.shadow import tensors_in, written_arguments
+from npucc.tools.checking.shadow import FollowingControlFlow, tensors_in, written_arguments
 
 
 class Reference(Protocol):
@@ -52,9 +52,8 @@ class ModuleReference:
         call, shared_ids = (self.module, self.args, dict(self.kwargs)), set(map(id, shared))
         module, args, kwargs = copy_with(call, lambda t: t if id(t) in shared_ids else _clone(t))
         with torch.no_grad(), mode, _GuardParameters(shared):
-            result = module(*args, **kwargs)
-        leaves, _ = pytree.tree_flatten_with_path(result)
-        outputs = {f"output{pytree.keystr(path)}": x for path, x in leaves if isinstance(x, Tensor)}
+            leaves, _ = pytree.tree_flatten_with_path(module(*args, **kwargs))
+            outputs = self._at_capacity(leaves)
         if not self.imported.graph.updates:
             return outputs
         given = [x for x in pytree.tree_leaves((args, kwargs)) if isinstance(x, Tensor)]
@@ -63,6 +62,26 @@ class ModuleReference:
         held |= dict(module.named_buffers(remove_duplicate=False)) | named_tensors(module)
         held |= {port.name: x for port, x in zip(graph.inputs, given, strict=False)}
         return outputs | {port.name: held[port.updates] for port in graph.outputs if port.updates}
+
+    def _at_capacity(self, leaves: list[Any]) -> dict[str, Tensor]:
+        """Name the results, padded as the graph holds them, and then the sizes that it outputs."""
+        ports = iter(self.imported.graph.outputs)
+        outputs, counts = {}, dict[str, Tensor]()
+        known = {"", *(each.name for each in self.imported.graph.sizes)}
+        for (path, leaf), result in zip_longest(
+            leaves, self.imported.results, fillvalue=(None, None)
+        ):
+            if isinstance(result, View) and isinstance(leaf, int | float):
+                leaf = torch.tensor(leaf)
+            if not isinstance(leaf, Tensor):
+                continue
+            if (port := next(ports, None)) and port.sizes and len(port.sizes) == leaf.dim():
+                sizes = zip(port.sizes, leaf.shape, strict=True)
+                counts |= {name: torch.tensor(n) for name, n in sizes if name not in known}
+                spare = (most - n for most, n in zip(port.view.shape, leaf.shape, strict=True))
+                leaf = torch.nn.functional.pad(leaf, [n for each in spare for n in (each, 0)][::-1])
+            outputs[f"output{pytree.keystr(path or ())}"] = leaf
+        return outputs | counts
 
 
 def _clone(tensor: Tensor) -> Tensor:
@@ -73,13 +92,12 @@ class _ParameterWriteError(Exception):
     """The model is about to change a parameter that it shares with the user's module."""
 
 
-class _GuardParameters(TorchDispatchMode):
+class _GuardParameters(FollowingControlFlow):
     def __init__(self, parameters: Iterable[nn.Parameter]) -> None:
         super().__init__()
         self._storages = {parameter.untyped_storage() for parameter in parameters}
 
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
+    def call(self, func: Any, args: Any, kwargs: Any) -> Any:
         if func._schema.is_mutable:
             names = (formal.name for formal in func._schema.arguments)
             given = dict(zip(names, args, strict=False)) | kwargs

@@ -15,6 +15,8 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from npucc.compiler.frontend.ops import int8
+from npucc.compiler.frontend.ops.grouped import as_grouped_mm
+from npucc.compiler.frontend.tensors import as_real
 
 aten = torch.ops.aten
 
@@ -25,7 +27,28 @@ _WRITTEN_IN_SILENCE = {"running_mean", "running_var"}  # their schemas do not sa
 _OWN_NAMESPACES = {"aten", "prims", "npucc"}
 
 
-class Float64Shadow(TorchDispatchMode):
+class FollowingControlFlow(TorchDispatchMode):
+    """A mode that also sees the operators inside `torch.cond` and `torch.while_loop`."""
+
+    supports_higher_order_operators = True
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if not isinstance(func, torch._ops.HigherOrderOperator):
+            return self.call(func, args, kwargs or {})
+        with self:
+            if func.name() == "cond":
+                predicate, if_true, if_false, operands = args
+                return (if_true if predicate else if_false)(*operands)
+            test, body, carried, others = args
+            while test(*carried, *others):
+                carried = body(*carried, *others)
+            return tuple(carried)
+
+    def call(self, func: Any, args: Any, kwargs: Any) -> Any:
+        raise NotImplementedError
+
+
+class Float64Shadow(FollowingControlFlow):
     """Runs every operator a second time, in float64 and on the shadows of its operands."""
 
     def __init__(self) -> None:
@@ -37,6 +60,10 @@ class Float64Shadow(TorchDispatchMode):
         """Give the tensor as it is when nothing is rounded. Only a written one is kept."""
         if tensor.layout is not torch.strided:
             return widened(tensor)
+        if tensor.is_conj():
+            return self.shadow_of(tensor.conj(), is_written).conj()
+        if tensor.is_complex():
+            return torch.view_as_complex(self.shadow_of(torch.view_as_real(tensor), is_written))
         storage, dtype = tensor.untyped_storage(), widened(tensor.dtype)
         size = storage.nbytes() // tensor.element_size()
         whole = self._by_storage.get(storage)
@@ -47,8 +74,7 @@ class Float64Shadow(TorchDispatchMode):
             self._by_storage[storage] = whole
         return whole.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
 
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
+    def call(self, func: Any, args: Any, kwargs: Any) -> Any:
         if not _computes_elements(func):
             return func(*args, **kwargs)
         if func is aten.embedding.default and args[0].untyped_storage() not in self._by_storage:
@@ -71,7 +97,7 @@ class Float64Shadow(TorchDispatchMode):
                 raise
             return self._noted(func(*args, **kwargs), operands)  # it has no float64 form
         if func.overloadpacket in _PRODUCTS and not written:
-            dtype = operands[0].dtype if operands[0].is_floating_point() else wide.dtype
+            dtype = operands[0].dtype if as_real(operands[0]).is_floating_point() else wide.dtype
             result = _mapped(wide, lambda each: each.to(dtype, copy=True))
         else:
             result = func(*args, **kwargs)
@@ -97,6 +123,7 @@ class Float64Shadow(TorchDispatchMode):
         return result
 
     def _keep(self, tensor: Tensor, shadow: Tensor) -> None:
+        tensor, shadow = as_real(tensor), as_real(shadow)
         size = tensor.untyped_storage().nbytes() // tensor.element_size()
         lies_alike = (shadow.stride(), shadow.storage_offset()) == (tensor.stride(), 0)
         if lies_alike and tensor.numel() == size and shadow.dtype == widened(tensor.dtype):
@@ -134,9 +161,15 @@ def widened(value: Any) -> Any:
     """Give a tensor or a dtype, or a list of them, with float64 for a floating type."""
     if isinstance(value, tuple | list):
         return [widened(each) for each in value]
-    if isinstance(value, torch.dtype) and value.is_floating_point:
-        return torch.float64
-    return value.double() if isinstance(value, Tensor) and value.is_floating_point() else value
+    if isinstance(value, torch.dtype):
+        return (
+            torch.float64
+            if value.is_floating_point
+            else torch.cdouble
+            if value.is_complex
+            else value
+        )
+    return value.to(widened(value.dtype)) if isinstance(value, Tensor) else value
 
 
 @cache
@@ -206,4 +239,5 @@ _IN_ORDER: dict[Any, Any] = {
     aten.sort.stable: _sort,
     aten.topk.default: _topk,
     aten.kthvalue.default: _kthvalue,
+    aten._grouped_mm.default: as_grouped_mm,  # and this one has no float64 of its own
 }

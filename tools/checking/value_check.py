@@ -15,7 +15,7 @@ from npucc.compiler.mimic.multi_pass import SHIFTED, SPILLED
 from npucc.ir import sharding
 from npucc.ir.binary import Binary
 from npucc.ir.dtypes import DType
-from npucc.ir.evaluate import ARGUMENT_VALUE, Arrays, stored_array
+from npucc.ir.evaluate import ARGUMENT_VALUE, Arrays, arguments_of, padded_to, stored_array
 from npucc.ir.graph import Generic, Graph
 from npucc.ir.manifest import Mesh
 from npucc.ir.view import Value
@@ -24,6 +24,7 @@ from npucc.tools.checking.exact import evaluate_exactly
 from npucc.tools.checking.exchanges import UnjudgedError
 from npucc.tools.checking.kernels import Finding, KernelJudge
 from npucc.tools.checking.recording import Recorder, Recording
+from npucc.tools.checking.unrolling import unrolled
 from npucc.tools.checking.verdicts import Check, Fault, OutputCheck, mismatch, unlike
 from npucc.tools.checking.walk import Leaves, Walker
 
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
 Passes = Callable[[], Iterable[tuple[str, Graph]]]
 
 CODE_GENERATION, EXCHANGE = "tiling and code generation", "the exchange between chips"
+_LOOPS_ON_CHIPS = "while loops are judged on one chip only"
 _SAFE_FP16 = 2.0**13  # gradients up to this leave room for the roundings before them
 
 
@@ -65,6 +67,13 @@ class ValueCheck:
         if len(outputs) != len(self._graph.outputs):
             problem = f"there are {len(outputs)}, but the graph has {len(self._graph.outputs)}"
             return Check((mismatch("outputs", problem),))
+        if self._graph.while_loops:
+            if mesh.chips > 1:
+                return Check((OutputCheck("outputs", None, 0.0, problem=_LOOPS_ON_CHIPS),))
+            self._graph, recordings[0].stored = unrolled(self._graph, recordings[0].visits)
+            self._graphs, self._walker = [self._graph], Walker(self._graph)
+        ports = zip(self._graph.outputs, outputs, strict=True)
+        outputs = [padded_to(x, port.view.shape) if port.sizes else x for port, x in ports]
         for port, tensor, array in zip(
             self._graph.outputs, self._manifest.outputs, outputs, strict=True
         ):
@@ -92,13 +101,13 @@ class ValueCheck:
         """Give the inputs, state and constants that a chip starts from. `state` replaces some."""
         given, mesh = iter(self._rank_inputs(rank)), self._manifest.mesh
         offsets = {t.name: sharding.offset(t, mesh, rank) for t in self._manifest.state}
-        arrays, loaders = {ARGUMENT_VALUE: np.asarray(0)}, dict(graph.constants)
+        arrays = {ARGUMENT_VALUE: arguments_of(graph, self._rank_inputs(rank))}
+        loaders = dict(graph.constants)
         for port in graph.inputs:
             array = port.initial() if port.initial else next(given)
             array = np.asarray(array + offsets[port.name]) if offsets.get(port.name) else array
             arrays[port.view.value] = stored_array(port.view, state.get(port.name, array))
-            if port.argument is not None:
-                arrays[ARGUMENT_VALUE] = array
+
         for kernel in graph.kernels:
             loaders.update({copy: loaders[constant] for constant, copy in kernel.prefetches})
 

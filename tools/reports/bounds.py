@@ -87,7 +87,9 @@ def _far_from_bound(
         return sum(cycles[n] for n in numbers) > _FAR * bound
 
     # A layer that was written by hand has no schedule, and its time is not the compiler's.
-    compiled = [number for number, layer in enumerate(layers) if layer.schedule]
+    compiled = [
+        n for n, layer in enumerate(layers) if layer.schedule and not layer.has_variable_work
+    ]
     for _, call in groupby(compiled, lambda n: (_module(layers[n]), layers[n].source)):
         numbers = list(call)
         yield from [numbers] if is_far(numbers) else ([n] for n in numbers if is_far([n]))

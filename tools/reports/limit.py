@@ -126,6 +126,6 @@ def _headroom(report: Mapping[str, Any]) -> str:
     return (
         "With each layer at its lower bound on this chip, the run would take "
         f"{percent(share)} of its time."
-        if 0 < share <= 1
+        if 0 < share <= 1 and not report.get("has_variable_work")
         else ""
     )

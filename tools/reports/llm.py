@@ -3,7 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from npucc.backend_sim.launch import Launch
+from npucc.ir.manifest import Tensor
 from npucc.quantities import duration, joules, size
 
 
@@ -14,22 +17,31 @@ def llm_figures(launch: Launch, report: Mapping[str, Any]) -> dict[str, Any] | N
     if not (phase and context):
         return None
     batch, new_tokens = manifest.work.batch or 1, manifest.work.seq or 1
-    position = next(iter(launch.argument_values.values()), 0)
+    positions: Any = launch.given_tables.get("position", manifest.work.positions)
+    if not len(positions):
+        positions = [next(iter(launch.argument_values.values()), 0)]
+    lengths = np.ravel(positions) + new_tokens
     seconds, cluster = report["seconds"], report["cluster"]
     chips = cluster["chips"] if cluster else 1
     cache_bytes = chips * sum(each.size_bytes for each in manifest.state)
+    growing = [each for each in manifest.state if each.name.endswith((".keys", ".values"))]
     return {
         "phase": phase,
-        "live_tokens": position + new_tokens,
+        "live_tokens": round(lengths.mean()),
         "time_to_first_token_seconds": seconds if phase == "prefill" else None,
         "time_per_output_token_seconds": seconds if phase == "decode" else None,
         "tokens_per_second": batch * new_tokens / seconds,
         "joules_per_token": (cluster or report["energy"])["total_joules"] / (batch * new_tokens),
         "weight_bytes": chips * manifest.constant_bytes,
         "cache_bytes": cache_bytes,
-        "cache_bytes_per_token": cache_bytes // (batch * context),
-        "live_cache_bytes": cache_bytes // context * (position + new_tokens),
+        "cache_bytes_per_token": chips * sum(t.size_bytes // (batch * t.shape[2]) for t in growing),
+        "live_cache_bytes": cache_bytes - chips * sum(_spare_bytes(t, lengths) for t in growing),
     }
+
+
+def _spare_bytes(cache: Tensor, lengths: np.ndarray) -> int:
+    slots = cache.shape[2]
+    return round(cache.size_bytes // slots * np.maximum(slots - lengths, 0).mean())
 
 
 def llm_facts(report: Mapping[str, Any]) -> dict[str, str]:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from npucc.configs.physical import why_unbuildable
 from npucc.configs.schema import Config
 from npucc.ir import cycles
+from npucc.ir.isa import Transfer
 from npucc.ir.manifest import Layer
 from npucc.quantities import duration, joules, size
 from npucc.tools.reports.bottleneck import bound_by, busy_shares
@@ -34,12 +35,14 @@ def run_report(result: "Result", host_seconds: Mapping[str, float], **sections: 
     manifest = job.binary.manifest
     pairs = zip(manifest.layers, timing.layers, strict=True)
     layers = [_layer(layer, counts, config) for layer, counts in pairs]
-    gathers = any(layer.affects_addresses for layer in manifest.layers)
+    gathers = any(isinstance(each, Transfer) and each.gather for each in job.binary.code)
+    launch, options = job.launch, manifest.origin.options
+    sizes = {name: n for name, n in launch.argument_values.items() if name in ("batch", "seq")}
     data: dict[str, Any] = {
         **RUN.header,
         "warnings": [*manifest.warnings, *compiled_for_another(job.binary.config, config)],
         "model": manifest.origin.model,
-        "options": manifest.origin.options,
+        "options": options | sizes,
         "config": config.to_dict(),
         "seed": manifest.origin.seed,
         **figures(timing.total, config),
@@ -47,6 +50,9 @@ def run_report(result: "Result", host_seconds: Mapping[str, float], **sections: 
         "fast_forwarded": result.is_fast_forwarded,
         "accumulators": {d.label: d.accumulator.label for d in timing.total.macs_by_dtype},
         "indices": "uniform" if timing.guessed_indices else "real" if gathers else None,
+        "bounds": "seeded" if launch.has_drawn_tables else "real" if manifest.draws else None,
+        "arguments": launch.argument_values,
+        "has_variable_work": any(layer.has_variable_work for layer in manifest.layers),
         "memory": {
             "dram_bytes": manifest.dram_bytes,
             "weight_bytes": manifest.constant_bytes,

@@ -76,6 +76,8 @@ def run_summary(report: Mapping[str, Any]) -> RenderableType:
         rows["Fault"] = literal(_fault(fault), "red")
     if report.get("hazards"):
         rows["Hazards"] = f"none in {report['hazards']['commands']:,} commands"
+    if report.get("bounds") == "seeded":
+        rows["Bounds"] = "routing, branches and sizes that follow the data are seeded or assumed"
     if report["indices"] == "uniform":
         drawn = "tokens and routing" if report.get("llm") else "indices"
         rows["Gathers"] = f"timed from seeded, uniform {drawn}, since there are no values"

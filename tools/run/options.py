@@ -4,6 +4,7 @@ Each concern is a class, and each option is declared once, as its field. The com
 the Python keywords, a scenario's keys and a report's `options` are all derived from these fields.
 """
 
+import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, fields, replace
 from numbers import Integral, Real
@@ -18,6 +19,7 @@ DYNAMIC = "dynamic"
 MAX_ACCUMULATE = 256
 MAX_SEED = 2**32 - 1
 _MAX_SIZE = 2**24
+_MAX_SKEW = 16
 
 # The settings that each optimizer has, with their defaults.
 _ADAM = {"lr": 1e-3, "weight_decay": 0.0, "betas": (0.9, 0.999), "eps": 1e-8}
@@ -81,16 +83,59 @@ class ModelOptions(Concern):
         choices=("prefill", "decode"),
     )
     context: int | None = option("Tokens that the KV cache holds.", limits=(1, _MAX_SIZE))
+    cached: int | None = option("Tokens in the cache before a prefill's.", limits=(1, _MAX_SIZE))
+    positions: tuple[int, ...] = option(
+        "Decode one sequence at each of these positions.", (), metavar="N,N,..."
+    )
+    routing_skew: float | None = option(
+        "Without weights, the nth likeliest expert has the weight n^-X.  [default: 0]"
+    )
     weight_dtype: str | None = option(
         "Store a language model's weights so, with group scales, and expand them on chip.",
         choices=("int8", "int4"),
     )
+    dynamic: tuple[str, ...] = option(
+        "Compile one binary for every batch or seq in a range; repeatable.",
+        (),
+        metavar="batch|seq=LEAST:MOST",
+    )
     weights: bool = option("Timing only: allocate no tensor and check no value.", True)
     seed: int = option("Seed of weights and inputs.", 0, limits=(0, MAX_SEED))
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        dynamic_ranges(self.dynamic)
+        words = (word for each in self.positions for word in str(each).replace(",", " ").split())
+        numbers = (int(w) if w.isascii() and w.isdigit() and len(w) < 10 else w for w in words)
+        positions = tuple(_whole_number("positions", each, 0, _MAX_SIZE) for each in numbers)
+        object.__setattr__(self, "positions", positions)
+        skew = self.routing_skew
+        if skew is not None and not (isinstance(skew, Real) and 0 <= skew <= _MAX_SKEW):
+            raise Error(f"--routing-skew must be from 0 to {_MAX_SKEW}, not {skew!r}.")
+
+
+def dynamic_ranges(texts: Collection[str]) -> dict[str, tuple[int, int]]:
+    """Read the values of `--dynamic`."""
+    ranges = {}
+    for text in texts:
+        found = re.fullmatch(
+            r"(batch|seq)=(?:([0-9]{1,8}):)?([0-9]{1,8})", str(text).replace(" ", "")
+        )
+        if (
+            not found
+            or not 1 <= int(found[2] or 1) < int(found[3]) <= _MAX_SIZE
+            or found[1] in ranges
+        ):
+            raise Error(
+                f"--dynamic {text}: give batch or seq once, with the least size and a larger one, "
+                "as in seq=16:512."
+            )
+        ranges[found[1]] = int(found[2] or 1), int(found[3])
+    return ranges
+
 
 # The model options that say how to build a model, which a user's own module has settled already.
-BUILD_OPTIONS = ("batch", "seq", "phase", "context", "weight_dtype")
+BUILD_OPTIONS = ("batch", "seq", "phase", "context", "cached", "positions", "weight_dtype")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -71,7 +71,8 @@ class Program:
         for output, position in changed.items():
             tensors.overwrite(given[position], execution.outputs[output])
         results = zip(manifest.outputs, execution.outputs, strict=True)
-        outputs = [tensors.to_tensor(array) for tensor, array in results if not tensor.updates]
+        returned = {tensor.name for tensor in manifest.results}
+        outputs = [tensors.to_tensor(x, t.is_complex) for t, x in results if t.name in returned]
         return nesting.rebuild(manifest.output_nesting, outputs, self._output_spec)
 
     def read_state(self, names: Collection[str] | None = None, rank: int = 0) -> dict[str, Any]:
@@ -110,6 +111,10 @@ class Program:
     def reset_state(self) -> None:
         """Go back to the state that the program was compiled with."""
         self._kept_memories = []
+
+    def with_arguments(self, **values: int) -> "Program":
+        """Give the program as compiled, to be timed with other sizes of its dynamic axes."""
+        return self.launched(self.launch.with_arguments(values))
 
     def with_argument(self, value: int) -> "Program":
         """Give the program as compiled, to be timed with another argument: a decode position."""
@@ -189,7 +194,9 @@ class Program:
             outputs=[sharding.join([*enumerate(parts)], t, self._mesh) for t, *parts in by_output],
             macs=sum(rank.macs for rank in ranks),
             requested_bytes=sum(rank.requested_bytes for rank in ranks),
-            launch=replace(ranks[0].launch, indices=indices),
+            launch=replace(
+                ranks[0].launch, indices=indices, tables=[r.launch.table for r in ranks]
+            ),
         )
 
     def _memories(self) -> list[Memories]:

@@ -11,6 +11,8 @@ import numpy as np
 from npucc import progress
 from npucc.compiler import pipeline
 from npucc.compiler.codegen.link import Metadata
+from npucc.compiler.graph_passes.reorder import reordered
+from npucc.compiler.optimizations import Optimization
 from npucc.configs.schema import Config
 from npucc.ir.binary import Binary
 from npucc.ir.graph import Graph
@@ -119,6 +121,9 @@ class Workload:
             return [(name, ir) for name, ir in made if isinstance(ir, Graph)]
 
         graphs = [self.graph, *self.rank_graphs]
+        # Another order rounds in other places, so it is judged against PyTorch, as a lowering is.
+        if Optimization.REORDER in context_for(program.binary.config, self.options).enabled:
+            graphs = list(map(reordered, graphs))
         return ValueCheck(graphs, self.reference, program.binary, inputs, passes)
 
     def _metadata_on(self, system: System) -> Metadata:

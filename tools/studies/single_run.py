@@ -44,7 +44,8 @@ def time_program(
     """Time one launch of `program`. Given inputs, execute it first, and time that very launch."""
     program.binary.check_runs_on(chip)
     seconds, sections = dict(program.host_seconds), dict[str, Any]()
-    if check_hazards:
+    follows_data = program.launch.loads_tables  # then only an execution says what there is to check
+    if check_hazards and not follows_data:
         sections["hazards"] = require_no_hazards(program.launch.on_inputs(inputs or ())).to_dict()
     if inputs is not None:
         with timed("execute", seconds):
@@ -55,6 +56,8 @@ def time_program(
         launch = program.example_launch if inputs is None else execution.launch
         system = replace(program.system, chip=chip)
         result = simulate(system, [Job(launch)], options, dram_trace=dram_trace)
+    if check_hazards and follows_data:
+        sections["hazards"] = require_no_hazards(launch).to_dict()
     if doubles_resources:
         sections["what_if"] = what_if(result, options or SimulationOptions(), recompile)
     return run_report(result, seconds, **sections)

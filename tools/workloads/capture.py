@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
+from typing import Any
 
 import torch
 from torch.utils._pytree import tree_leaves
@@ -15,6 +16,7 @@ from npucc.compiler.frontend.tensors import to_array
 from npucc.compiler.frontend.user_code import named_tensors, tensors_of
 from npucc.configs.schema import Config
 from npucc.errors import Error
+from npucc.ir.graph import Graph
 from npucc.ir.isa import MAX_ARGUMENT
 from npucc.ir.manifest import Mesh, MeshAxis, Shard, Work
 from npucc.tools.checking.reference import ModuleReference
@@ -22,6 +24,7 @@ from npucc.tools.run.options import ModelOptions, Options
 from npucc.tools.run.stopwatch import HostSeconds, timed
 from npucc.tools.run.system import chip_count
 from npucc.tools.run.workload import Workload
+from npucc.tools.workloads.dynamic import size_names, with_dynamic_axes
 from npucc.tools.workloads.llm.capacity import require_fits
 from npucc.tools.workloads.llm.step import LanguageStep
 from npucc.tools.workloads.models.resolve import load_model
@@ -61,9 +64,28 @@ def capture(model: Model, name: str, options: Options, rebuild: Rebuild | None =
     """Capture a model's forward pass, or its training step if the options say so."""
     has_values = not any(t.is_meta for t in tensors_of((model.module, model.inputs, model.kwargs)))
     options = replace(options, weights=options.weights and has_values, **model.options)
-    if options.train:
-        return _training_step(model, name, options, rebuild)
-    return _forward_pass(model, name, options)
+    if model.dynamic_shapes is not None and (options.train or options.dtype == "int8"):
+        raise Error("Dynamic axes are for a forward pass in floating point. Give fixed shapes.")
+    if options.train and not options.dynamic:
+        return _with_skew(_training_step(model, name, options, rebuild))
+    return _with_skew(_forward_pass(model, name, options))
+
+
+def _with_skew(workload: Workload) -> Workload:
+    """Let the drawn routing of experts favour some of them, if the options say so."""
+    graph, skew = workload.graph, workload.options.routing_skew
+    if skew is None:
+        return workload
+    assert isinstance(graph, Graph)
+    bounds = (bound for op in graph.ops() for bound in op.bounds if bound.live_entries)
+    routed = {bound.table.value.name for bound in bounds if bound.table}
+    if workload.options.weights or not routed:
+        raise Error(
+            "--routing-skew is for a mixture of experts without weights, whose routing is drawn. "
+            + ("Add --no-weights." if routed else "Leave it out.")
+        )
+    draws = (d.model_copy(update={"skew": skew}) if d.name in routed else d for d in graph.draws)
+    return replace(workload, graph=replace(graph, draws=tuple(draws)))
 
 
 def _forward_pass(model: Model, name: str, options: Options) -> Workload:
@@ -73,18 +95,19 @@ def _forward_pass(model: Model, name: str, options: Options) -> Workload:
             "decode. Add --train or --phase."
         )
     model, is_int8 = with_dtype(model, options.dtype), options.dtype == "int8"
+    model = with_dynamic_axes(model, name, options)
     seconds: HostSeconds = {}
     with timed("export", seconds):
         if is_int8:
             exported = export_int8(model, options.weights)
         else:
             module = model.parts.of(0) if model.parts else model.module
-            exported = export(module, model.inputs, model.kwargs)
+            exported = export(module, model.inputs, model.kwargs, None, model.dynamic_shapes)
     with timed("compile", seconds):
-        imported = import_program(exported, model.argument)
+        imported = import_program(exported, model.argument, None, size_names(model), model.state)
         others = map(model.parts.of, range(1, model.parts.chips)) if model.parts else ()
         rank_graphs = [
-            import_program(exported, model.argument, named_tensors(part)).graph
+            import_program(exported, model.argument, named_tensors(part), state=model.state).graph
             for part in (others if options.weights else ())
         ]
     if is_int8:
@@ -145,14 +168,15 @@ def _training_step(model: Model, name: str, options: Options, rebuild: Rebuild |
 def _metadata(model: Model, options: Options, imported: Imported) -> Metadata:
     leaves = tree_leaves((model.inputs, dict(model.kwargs)))
     tensors = [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
-    work = {"batch": options.batch, "passes": options.accumulate or 1, "phase": options.phase}
-    work |= {"seq": 1 if options.phase == "decode" else options.seq, "context": options.context}
+    work: dict[str, Any] = {"batch": options.batch, "passes": options.accumulate or 1}
+    work |= {"phase": options.phase, "context": options.context, "positions": options.positions}
+    work["seq"] = model.inputs[0].shape[1] if options.phase else options.seq
     return Metadata(
         input_nesting=imported.input_nesting,
         output_nesting=imported.output_nesting,
         example_inputs=[to_array(tensor) for tensor in tensors] if options.weights else None,
         has_weights=options.weights,
-        most_argument=options.context - 1 if options.context else MAX_ARGUMENT,
+        most_argument=options.context - work["seq"] if options.context else MAX_ARGUMENT,
         work=Work.model_validate(work),
         casts_inputs=options.dtype is not None,
     )

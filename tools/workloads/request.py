@@ -67,3 +67,7 @@ class Model:
     """If it is split over several chips."""
     dtype: str | None = None
     """The `--dtype` that it already has, if its loader has seen to that."""
+    state: tuple[str, ...] = ()
+    """Buffers that users can read and write between runs, even if a run does not change them."""
+    dynamic_shapes: Any = None
+    """As for `torch.export.export`."""

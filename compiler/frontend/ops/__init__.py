@@ -2,6 +2,7 @@
 
 from npucc.compiler.frontend.ops import (  # noqa: F401  (each registers its lowerings)
     attention,
+    caches,
     collectives,
     composite,
     contraction,
@@ -10,6 +11,7 @@ from npucc.compiler.frontend.ops import (  # noqa: F401  (each registers its low
     gradients,
     indexing,
     int8,
+    linalg,
     movement,
     normalization,
     padding,
@@ -19,6 +21,7 @@ from npucc.compiler.frontend.ops import (  # noqa: F401  (each registers its low
     resampling,
     scan,
     sorting,
+    special,
 )
 from npucc.compiler.frontend.ops.registry import LOWERINGS, lower
 

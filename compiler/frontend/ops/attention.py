@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from npucc.compiler.frontend.bounding import bound_loops
 from npucc.compiler.frontend.builder import Builder, Position, Unsupported, order_like
 from npucc.compiler.frontend.ops.contraction import product
 from npucc.compiler.frontend.ops.registry import ResultType, aten, lowers
@@ -35,7 +36,13 @@ def attention(
         shared = [b.without_repeats(each, each.rank - 3) for each in (key, value)]
         if shared[0].shape[-3] == shared[1].shape[-3]:
             (key, value), enable_gqa = shared, True
-    return _attend(b, result, query, key, value, mask, is_causal, scale, enable_gqa)[0]
+    first, live = len(b.ops), [b.noted(each.value) for each in (key, value)]
+    output = _attend(b, result, query, key, value, mask, is_causal, scale, enable_gqa)[0]
+    if all(
+        axis and axis.stride == x.strides[-2] for axis, x in zip(live, (key, value), strict=True)
+    ):
+        bound_loops(b, first, live)
+    return output
 
 
 @lowers(aten._scaled_dot_product_flash_attention_for_cpu.default)

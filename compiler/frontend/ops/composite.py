@@ -106,6 +106,9 @@ def bags_of(ids: Tensor, offsets: Tensor) -> Tensor:
     return ids.new_zeros(len(ids) + 1).index_add(0, offsets, ones)[:-1].cumsum(0) - 1
 
 
+_MOST_COMPARED_BINS = 1024  # comparing with each is quicker than a scatter of single elements
+
+
 @decomposes(aten.histc.default)
 def histc(x: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Tensor:
     values = x.flatten().to(torch.promote_types(x.dtype, torch.float32))
@@ -118,6 +121,9 @@ def histc(x: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Tensor:
     places = (
         torch.where(is_inside, (values - low) * bins / (high - low), 0).long().clamp(max=bins - 1)
     )
+    if bins <= _MOST_COMPARED_BINS:
+        numbers = torch.arange(bins, device=x.device).unsqueeze(1)
+        return ((places == numbers) & is_inside).sum(1).to(x.dtype)
     return places.new_zeros(bins).index_add(0, places, is_inside.long()).to(x.dtype)
 
 

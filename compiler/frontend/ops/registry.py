@@ -12,8 +12,6 @@ from functools import cache
 from typing import Any, TypeVar
 
 import torch
-from torch.fx import Node
-from torch.fx.node import map_arg
 
 from npucc.compiler.frontend.builder import Builder, Unsupported
 from npucc.compiler.frontend.tensors import from_torch
@@ -74,9 +72,9 @@ def decomposes(*operators: Any) -> Callable[[Lowering], Lowering]:
 
 
 def lower(
-    builder: Builder, operator: Any, node: Node, args: Sequence[Any], kwargs: Mapping[str, Any]
+    builder: Builder, operator: Any, examples: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> Any:
-    """Apply the operator's lowering to what the node's arguments became."""
+    """Apply the operator's lowering. `examples` are PyTorch's, of its result and its arguments."""
     lowering = LOWERINGS[operator]
     positional, keywords = list(args), {}
     for argument in operator._schema.arguments[len(args) :]:
@@ -87,7 +85,7 @@ def lower(
             keywords[argument.name] = value
         elif value != argument.default_value and argument.name not in _IMMATERIAL:
             raise Unsupported(f"with {argument.name}={value!r}")
-    expected = _result(node.meta.get("val"), map_arg(node.args, lambda each: each.meta.get("val")))
+    expected = _result(*examples)
     result = lowering(builder, expected, *positional, **keywords)
     if isinstance(result, View):
         assert ResultType(result.shape, result.dtype) == expected, f"{operator} was lowered wrongly"

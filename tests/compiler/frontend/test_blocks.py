@@ -322,14 +322,14 @@ def test_a_failure_and_a_refusal_name_their_own_blocks():
     with pytest.raises(Error, match=r"cannot export the model at .*test_blocks.py:\d+"):
         exporting.export(model, (x,))
     with pytest.raises(Error, match=r"'blocks.0' at test_blocks.py.*'blocks.1'.*'blocks.2'"):
-        import_program(once(Stack(3, lambda block, x: torch.special.bessel_j0(x)), x))
+        import_program(once(Stack(3, lambda block, x: torch.linalg.qr(x)[1]), x))
 
 
 def _decode_step(**experts):
     with torch.device("meta"):
         step = LanguageStep(Decoder(Shape(4, 32, 48, 4, 2, 50, 1e4, **experts)), 16).eval()
         tokens, position = torch.zeros(1, 1, dtype=torch.long), torch.tensor(7)
-    step.fill_cache(tokens)
+    step.in_pytorch(tokens)
     return step, tokens, position
 
 
@@ -380,7 +380,8 @@ def test_hub_families_give_the_plain_graph(name, tmp_path, bodies):
 
 
 def _lowered_every_time(builder, operator, node, args, kwargs):
-    return lower(builder, operator, node, args, kwargs)
+    examples = torch.fx.node.map_arg((node, node.args), lambda each: each.meta.get("val"))
+    return lower(builder, operator, examples, args, kwargs)
 
 
 def test_repeated_lowerings_give_the_very_ops_of_fresh_ones(monkeypatch):
@@ -398,7 +399,8 @@ def test_repeated_lowerings_give_the_very_ops_of_fresh_ones(monkeypatch):
 
 
 def test_the_repeating_builder_knows_of_all_that_a_builder_remembers():
-    watched = {"constants", "exchanges", "_edits", "_reshaped", "_makers"}
+    watched = {"constants", "exchanges", "_edits", "_reshaped", "_makers", "made_once"}
+    watched |= {"draws", "while_loops"}
     assert vars(Builder()).keys() == watched | {"ops", "location", "name_stem", "_names"}
 
 

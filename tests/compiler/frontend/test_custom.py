@@ -25,7 +25,7 @@ halves.register_fake(lambda x, scale=2.0: (x[:2].clone(), x[2:].clone()))
 
 class Spectrum(nn.Module):
     def forward(self, x):
-        return torch.fft.rfft(x).abs()
+        return torch.linalg.eigvalsh(x)
 
 
 class Unrunnable(nn.Module):
@@ -36,7 +36,7 @@ class Unrunnable(nn.Module):
     def forward(self, x):
         y = torch.linalg.qr(x)[0] + 1
         clear(y)
-        return self.spectrum(y), x[x > 0].sum(), x + torch.rand(4, 4)
+        return self.spectrum(y), x + torch.rand(4, 4)
 
 
 def test_everything_unsupported_is_refused_at_once_with_its_place():
@@ -44,7 +44,7 @@ def test_everything_unsupported_is_refused_at_once_with_its_place():
         npucc.compile(Unrunnable(), (randn(4, 4),))
     line = Spectrum.forward.__code__.co_firstlineno + 1
     assert f"in module 'spectrum' at test_custom.py:{line}" in str(error.value)
-    for name in ("linalg_qr", "fft", "npucc_tests.clear", "depends on the data"):
+    for name in ("linalg_qr", "linalg_eigh", "npucc_tests.clear", "rand"):
         assert name in str(error.value)
 
 
@@ -60,7 +60,7 @@ def test_a_registered_operator_runs_as_its_function():
     ("function", "message"),
     [
         (lambda x: (x, x[2:]), r"gives \(float32\[5, 3\], .* but it gives \(float32\[2, 3\]"),
-        (lambda x: (x[:2], x[2:] @ x[2:].inverse()), "by way of aten.linalg_inv_ex"),
+        (lambda x: (x[:2], torch.linalg.qr(x[2:])[0]), "by way of aten.linalg_qr"),
         (lambda x: halves(x), "by way of npucc_tests.halves.default again"),
         (lambda x: 1 / 0, "raised ZeroDivisionError"),
     ],

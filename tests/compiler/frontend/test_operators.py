@@ -274,38 +274,19 @@ def dft(x):
     return torch.hypot(x @ angles.cos(), x @ angles.sin())
 
 
-def halved_twice(x):
-    for _ in range(2):
-        x = torch.where(x.abs().sum() > 3, x / 2, x)
-    return x
-
-
 @pytest.mark.parametrize(
     ("refused", "advice", "followed"),
     [
         (
-            lambda x: torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,)),
-            "compute both sides and choose with torch.where",
-            lambda x: torch.where(x.sum() > 0, x.sin(), x.cos()),
-        ),
-        (
             lambda x: x.sin() if x.sum() > 0 else x.cos(),
-            "compute both sides and choose with torch.where",
-            lambda x: torch.where(x.sum() > 0, x.sin(), x.cos()),
+            "Write a branch with torch.cond",
+            lambda x: torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,)),
         ),
-        pytest.param(
-            lambda x: torch.while_loop(lambda x: x.abs().sum() > 3, lambda x: (x / 2,), (x,))[0],
-            "fixed number of rounds",
-            halved_twice,
-            marks=pytest.mark.long,
-        ),
-        (lambda x: torch.fft.rfft(x).abs(), "tables of cosines and sines", dft),
         (
-            lambda x: (torch.complex(x, x + 1) * 2j).real,
-            "two real tensors",
-            lambda x: x * 0 - (x + 1) * 2,
+            lambda x: torch.complex(x, x + 1).sin().real,
+            "real and imaginary parts",
+            lambda x: x.sin() * (x + 1).cosh(),
         ),
-        (lambda x: x[x > 0].sum(), "mask with torch.where", lambda x: x.where(x > 0, 0).sum()),
     ],
 )
 def test_the_advice_of_a_refusal_works(refused, advice, followed):

@@ -574,5 +574,5 @@ def test_compiling_leaves_the_process_as_it_was():
     ],
 )
 def test_a_branch_on_a_tensor_gets_its_advice_in_training_too(branch):
-    with pytest.raises(npucc.Error, match="compute both sides"):
+    with pytest.raises(npucc.Error, match=r"torch\.where"):
         npucc.Trainer(Loss(Holder(lambda self, x: branch(x * self.w))), (zeros(),), "edge")

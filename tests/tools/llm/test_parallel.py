@@ -108,7 +108,7 @@ def test_a_model_too_large_is_refused_with_its_bytes_and_ways_out(cli):
         ("llama", 3, "Use --chips with one of 1, 2, 4."),
         ("phi3", 2, "as 'colwise_gather_output'"),
         ("opt", 2, "no tensor-parallel plan"),
-        ("mamba", 2, "state is not keys and values"),
+        ("mamba", 2, "no tensor-parallel plan"),
     ],
 )
 def test_what_cannot_be_split_is_refused(kind, chips, message, cli):

@@ -11,7 +11,6 @@ import torch
 import npucc
 from npucc.tools.run.options import Options
 from npucc.tools.workloads.llm.decoder import Decoder, Shape
-from npucc.tools.workloads.llm.experts import _sorted_into_blocks, block_shape
 from npucc.tools.workloads.llm.step import LanguageStep
 from npucc.tools.workloads.llm.weights import Quantized
 from npucc.tools.workloads.named import capture_named
@@ -146,16 +145,6 @@ def test_decode_reads_only_the_routed_experts_as_stored(weight_dtype, element_by
     used_bytes = (2 * 3 * 128 * 512 + 128 * (192 + 101)) * element_bytes
     assert used_bytes < report["dram"]["requested_bytes"] < 1.2 * used_bytes
     assert report["indices"] == "real"
-
-
-def test_blocks_hold_every_routing():
-    for tokens, favoured in product((5, 130, 700), (0, 0.5, 10)):
-        chosen = (torch.rand(tokens, 8) + favoured * torch.arange(8) / 8).topk(2).indices.flatten()
-        blocks, rows = block_shape(tokens, 2, 8)
-        places, owners = _sorted_into_blocks(chosen, 8, blocks, rows)
-        assert len(places.unique()) == len(places)
-        assert owners[places // rows].equal(chosen)
-        assert owners.unique().equal(chosen.unique())
 
 
 @pytest.mark.parametrize(

@@ -178,17 +178,6 @@ def test_mixtures_of_experts_match_pytorch(cli, name, options):
     assert json.loads(outcome.out)["check"]["passed"]
 
 
-@pytest.mark.filterwarnings("ignore:The experts of")
-@pytest.mark.parametrize("name", ["Qwen3NextForCausalLM", "GptOssForCausalLM"])
-def test_a_forward_pass_routes_its_experts_as_the_original_does(name):
-    kind = saved(name)
-    model = load_model("hf:model", seq=5)
-    want = kind.from_pretrained("model")(**model.kwargs).logits
-    with torch.profiler.profile() as profile:
-        torch.testing.assert_close(model.module(**model.kwargs).logits, want)
-    assert not any("grouped_mm" in event.name for event in profile.events())
-
-
 @pytest.mark.long
 def test_the_advice_for_a_users_own_mixture_of_experts_works():
     module = saved("Qwen2MoeForCausalLM").from_pretrained("model")

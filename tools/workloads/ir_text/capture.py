@@ -55,8 +55,8 @@ def capture_text(path: str, options: Options) -> Workload:
         raise Error(f"{path} is IR, which has no backward pass to add. Leave out --train.")
     if options.has_links:
         raise Error(f"{path} is IR, which cannot be shared out. Leave out --chips and --topology.")
-    for name in (*BUILD_OPTIONS, "dtype"):
-        if getattr(options, name) is not None:
+    for name in (*BUILD_OPTIONS, "dtype", "dynamic", "routing_skew"):
+        if getattr(options, name) not in (None, ()):
             raise OptionNotTaken(path, name, ", since its types are written in it")
     file = read_ir(path, options.weights)
     if file.program.exchanges:

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from npucc.tools.workloads.llm.cache import CacheAccess
 from npucc.tools.workloads.llm.experts import RoutedExperts
 from npucc.tools.workloads.llm.plan import Plan, Split
-from npucc.tools.workloads.llm.step import CacheAccess
 
 Rotation = tuple[Tensor, Tensor]
 
@@ -134,7 +134,7 @@ class Decoder(nn.Module):
 
     def forward(self, tokens: Tensor, cache: CacheAccess) -> Tensor:
         x, count, device = self.embed_tokens(tokens), tokens.shape[1], tokens.device
-        positions = (torch.arange(count, device=device) + cache.start).unsqueeze(1)
+        positions = cache.positions(tokens)[:, None, :, None]
         mask = torch.arange(cache.key_count(count), device=device) <= positions
         half = self.shape.head_size // 2
         exponents = torch.arange(2 * half, device=device) % half / half

@@ -1,17 +1,21 @@
 """Hugging Face causal models as steps. Import this only once transformers is known to be there."""
 
-import warnings
+import inspect
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel
-from transformers.cache_utils import Cache, CacheLayerMixin
+from transformers.modeling_outputs import BaseModelOutput
 from transformers.pytorch_utils import Conv1D
 
+from npucc.compiler.frontend.ops.grouped import traceable_grouped_mm
 from npucc.errors import Error
+from npucc.tools.workloads.llm.cache import CacheAccess
 from npucc.tools.workloads.llm.experts import RoutedExperts
+from npucc.tools.workloads.llm.hub_cache import hub_cache
 from npucc.tools.workloads.llm.plan import Plan, Split
-from npucc.tools.workloads.llm.step import CacheAccess, LanguageStep
+from npucc.tools.workloads.llm.step import LanguageStep
 from npucc.tools.workloads.llm.weights import QuantizedLinear
 
 _STYLES = {"colwise": Split.OUTPUTS, "rowwise": Split.INPUTS}
@@ -28,38 +32,50 @@ _USUAL_EXPERTS = {
 }
 
 
-class _Layer(CacheLayerMixin):
-    is_compileable = True
-    is_sliding = False  # a window is left to the mask, and the cache keeps every token
-
-    def __init__(self, cache: CacheAccess, number: int) -> None:
-        super().__init__()
-        self._cache, self._number, self.is_initialized = cache, number, True
-
-    def lazy_initialization(self, key_states: Tensor, value_states: Tensor) -> None:
-        """Do nothing, since the step owns the tensors."""
-
-    def update(
-        self, key_states: Tensor, value_states: Tensor, *args: Any, **kwargs: Any
-    ) -> tuple[Tensor, Tensor]:
-        return self._cache.update(self._number, key_states, value_states)
-
-    def get_mask_sizes(self, query_length: int) -> tuple[int, int]:
-        return self._cache.key_count(query_length), 0
-
-    def get_seq_length(self) -> Any:
-        return self._cache.start
-
-    def get_max_length(self) -> int:
-        return self._cache.context
-
-
 class HubStep(LanguageStep):
-    def logits(self, tokens: Tensor, cache: CacheAccess) -> Tensor:
+    """A step of one of transformers' models, which is called as its own `generate` would."""
+
+    needs_mask = False  # to go on from a cache, as it would make one whose shape is the position
+
+    def logits(self, tokens: Tensor, cache: CacheAccess, **sources: Tensor) -> Tensor:
         model: Any = self.model
-        count = model.config.get_text_config().num_hidden_layers
-        layers = Cache(layers=[_Layer(cache, number) for number in range(count)])
-        return model(input_ids=tokens, cache=layers, use_cache=True, logits_to_keep=1).logits[:, -1]
+        config, taken = model.config, inspect.signature(model.forward).parameters
+        call = {**sources, "cache": hub_cache(config, cache, tokens.shape[1]), "use_cache": True}
+        call |= {"logits_to_keep": 1} if "logits_to_keep" in taken else {}
+        prefix = "decoder_" * config.is_encoder_decoder
+        if cache.position is not None and config.is_encoder_decoder:
+            batch, _, length, _ = cache.layer(0).get_buffer("source_keys").shape
+            unread = torch.zeros(
+                batch,
+                length,
+                config.get_text_config(decoder=True).hidden_size,
+                dtype=model.dtype,
+                device=tokens.device,
+            )
+            call["encoder_outputs"] = BaseModelOutput(unread)
+        has_keys = any(name.endswith("keys") for name, _ in self.cache.named_buffers())
+        if cache.position is not None and has_keys and (cache.is_ragged or self.needs_mask):
+            positions = cache.positions(tokens).expand_as(tokens)
+            slots = torch.arange(cache.context, device=tokens.device)
+            call[f"{prefix}attention_mask"] = slots <= positions[:, -1:]
+            if f"{prefix}position_ids" in taken:
+                call[f"{prefix}position_ids"] = positions
+            elif cache.is_ragged:
+                raise NotImplementedError("it takes no position_ids, which --positions needs")
+        return model(**{f"{prefix}input_ids": tokens}, **call).logits[:, -1]
+
+    def own_logits(self, tokens: Tensor, cached: int, **sources: Tensor) -> Tensor:
+        """Give what transformers, with its own cache, makes of the tokens after `cached`."""
+        model: Any = self.model
+        name = "decoder_" * model.config.is_encoder_decoder + "input_ids"
+        with torch.no_grad(), traceable_grouped_mm():
+            output = model(**{name: tokens[:, : cached or None]}, **sources, use_cache=True)
+            if cached:
+                again = sources if model.config.is_encoder_decoder else {}
+                output = model(
+                    **{name: tokens[:, cached:]}, **again, cache=output.cache, use_cache=True
+                )
+        return output.logits[:, -1]
 
     def plan(self) -> Plan:
         return plan_of(self.model)
@@ -124,22 +140,12 @@ def as_linear(module: nn.Module) -> nn.Module | None:
     return linear
 
 
-def route_experts(model: Any, name: str) -> None:
-    """Replace the model's experts, whose grouped products have shapes that depend on the data."""
-    others = []
+def route_experts(model: Any) -> None:
+    """Put experts of the usual layout into our own module, which can be quantised and cut."""
     for path, module in list(model.named_modules()):
         if _has_usual_experts(module):
             routed = RoutedExperts(module.gate_up_proj, module.down_proj, module.act_fn)
             model.set_submodule(path, routed.train(module.training))
-        elif all(hasattr(module, key) for key in _USUAL_EXPERTS):
-            module.config._experts_implementation = "batched_mm"
-            others.append(type(module).__name__)
-    if others:
-        warnings.warn(
-            f"The experts of {name} ({others[0]}) are laid out in a way of their own, so each "
-            "token reads its experts' weights for itself, which is slow for many tokens.",
-            stacklevel=2,
-        )
 
 
 def _has_usual_experts(module: Any) -> bool:

@@ -1,13 +1,16 @@
 """From `--phase`, `--context` and `--weight-dtype` to a step and its example inputs."""
 
+import inspect
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
+from torch._export.utils import _compiling_state_context
 
-from npucc.compiler.frontend.user_code import user_code
+from npucc.compiler.frontend.user_code import copy_with, user_code, without_values
 from npucc.errors import Error
 from npucc.tools.workloads.catalogue import DEFAULT_OPTIONS, BuiltIn
 from npucc.tools.workloads.llm.decoder import Decoder, Shape
@@ -16,11 +19,13 @@ from npucc.tools.workloads.llm.parallel import ShardedStep
 from npucc.tools.workloads.llm.plan import Split
 from npucc.tools.workloads.llm.step import LanguageStep
 from npucc.tools.workloads.llm.weights import BITS, Quantized, QuantizedLinear
+from npucc.tools.workloads.models.hub_inputs import example_call, image_tokens
 from npucc.tools.workloads.precision import FLOATS
 from npucc.tools.workloads.request import Model, Request
 from npucc.tools.workloads.seeding import Input
 
-_CACHED_LAYERS = {"attention", "full_attention", "sliding_attention", "chunked_attention"}
+# Between our cache and transformers', as a share of the largest logit, by the bytes of a weight.
+_AGREEMENT = {4: 2e-3, 2: 0.15}
 _AS_FORWARD_PASS = (
     "Leave out --phase, --context, --weight-dtype and --chips, to run it as one forward pass."
 )
@@ -39,16 +44,34 @@ def hub_step(module: Any, request: Request) -> Model:
     """Make a step of a Hugging Face causal model that has its types. The module is changed."""
     from npucc.tools.workloads.llm import hub
 
-    if towers := hub.remove_towers(module):
+    sources = _sources(module, request)
+    is_decode = request.options.get("phase") == "decode"
+    if not sources and (towers := hub.remove_towers(module)) and not is_decode:
         warnings.warn(
-            f"Prefill and decode run only the text of {request.spec}: {' and '.join(towers)} is "
-            "left out, with any images or audio. Without --phase, --context, --weight-dtype and "
-            "--chips, the whole model runs as one forward pass.",
+            f"This prefill runs only the text of {request.spec}: {' and '.join(towers)} is left "
+            "out, with any images or audio. It takes an image where the config says how many "
+            "tokens that has, on one chip, with a --seq of more.",
             stacklevel=2,
         )
-    _replace_modules(module, lambda _, each: hub.as_linear(each))
-    vocabulary = module.config.get_text_config().vocab_size
-    return as_step(hub.HubStep, module, vocabulary, request)
+    if request.chips > 1 or "weight_dtype" in request.options:
+        hub.route_experts(module)
+        _replace_modules(module, lambda _, each: hub.as_linear(each))
+    vocabulary = module.config.get_text_config(decoder=True).vocab_size
+    return as_step(hub.HubStep, module, vocabulary, request, sources)
+
+
+def _sources(module: Any, request: Request) -> dict[str, Any]:
+    """Make what else a prefill reads: an encoder's input, or a prompt with an image."""
+    config, given = module.config, request.options
+    if not config.is_encoder_decoder:
+        is_prefill = given.get("phase", "prefill") == "prefill" and "cached" not in given
+        fits = 0 < image_tokens(config) < _options(request)["seq"]
+        if not (is_prefill and fits and request.chips == 1):
+            return {}
+        given = _options(request)
+    sizes = {name: given[name] for name in DEFAULT_OPTIONS if name in given}
+    call = dict(example_call(module, replace(request, options=sizes)).kwargs)
+    return {name: x for name, x in call.items() if name not in ("use_cache", "decoder_input_ids")}
 
 
 def is_causal_with_cache(module: Any) -> bool:
@@ -57,11 +80,15 @@ def is_causal_with_cache(module: Any) -> bool:
 
 
 def _why_no_step(module: Any) -> str | None:
-    if module.config.is_encoder_decoder or not module.can_generate():
+    from npucc.tools.workloads.llm.hub_cache import unknown_layer
+
+    taken = inspect.signature(module.forward).parameters
+    if not module.can_generate():
         return f"is a {type(module).__name__}, not a causal language model"
-    kinds = getattr(module.config.get_text_config(), "layer_types", None) or ()
-    if others := set(kinds) - _CACHED_LAYERS:
-        return f"has layers of the kind '{min(others)}', whose state is not keys and values"
+    if "cache" not in taken:
+        return f"is a {type(module).__name__}, which takes none of transformers' caches"
+    if kind := unknown_layer(module.config):
+        return f"has layers with a {kind}, whose state npucc cannot keep"
     return None
 
 
@@ -69,9 +96,15 @@ def refuse_unfit_hub_model(module: Any, request: Request) -> None:
     """Refuse a step that the model cannot run, before its weights are fetched."""
     if reason := _why_no_step(module):
         raise Error(f"{request.spec} {reason}. {_AS_FORWARD_PASS}")
-    config = module.config.get_text_config()
-    context, limit = _options(request)["context"], getattr(config, "max_position_embeddings", None)
-    if limit and context > limit:
+    config, has_encoder = (
+        module.config.get_text_config(decoder=True),
+        module.config.is_encoder_decoder,
+    )
+    context = _options(request, has_encoder)["context"]
+    limit = getattr(
+        config, "max_target_positions", getattr(config, "max_position_embeddings", None)
+    )
+    if limit and context > limit > 0:
         raise Error(
             f"{request.spec} has {limit:,} positions. Keep --context and --seq within that."
         )
@@ -86,13 +119,15 @@ def as_step(
     module: nn.Module,
     vocabulary: int,
     request: Request,
+    sources: Mapping[str, Tensor] | None = None,
 ) -> Model:
     """Make a prefill or decode step of a module that is in the request's dtype.
 
     With weights, a decode step's cache holds what PyTorch makes of the tokens before it.
     """
-    options, chips = _options(request), request.chips
-    step, seq = kind(module, options["context"]), options["seq"]
+    has_encoder = getattr(getattr(module, "config", None), "is_encoder_decoder", False)
+    options, chips, sources = _options(request, has_encoder), request.chips, dict(sources or {})
+    step = kind(module, options["context"]).eval()
     if plan := step.plan() if chips > 1 else None:
         plan.require_even(module, chips, request.spec)
         plan.warn_of_whole_weights(module, chips, request.spec)
@@ -103,35 +138,92 @@ def as_step(
             return _quantized(name, each, bits, chips if is_cut else 1)
 
         _replace_modules(module, quantized)
-    step.eval()
-    example = Input((options["batch"], seq), vocabulary)
-    is_meta = next(module.parameters()).is_meta
-    tokens = example.meta() if is_meta else example.draw(request.seed, 0)
-    is_decode = options["phase"] == "decode"
-    with user_code(f"Running {request.spec} with a cache of keys and values"):
-        step.fill_cache(tokens[:, : max(seq - 1, 1) if is_decode else 1])
-    if not step.cache:
-        raise Error(f"{request.spec} keeps no keys and values. {_AS_FORWARD_PASS}")
+    is_decode, positions = options["phase"] == "decode", options["positions"]
+    cached, count = options["cached"] or 0, 1 if has_encoder else options["seq"]
+    if is_decode:
+        cached, count = max(positions or [options["context" if has_encoder else "seq"] - 1]), 1
+    example = Input((options["batch"], cached + count), vocabulary)
+    tokens = example.meta() if next(module.parameters()).is_meta else example.draw(request.seed, 0)
+    tokens = tokens if has_encoder else sources.pop("input_ids", tokens)
+    inputs: tuple[Tensor, ...] = (tokens[:, cached:].clone(),)
+    if is_decode or cached:
+        inputs += (torch.tensor(positions or cached, device=tokens.device),)
+    step.example_positions = positions
+    with user_code(f"Running {request.spec} with its cache"):
+        _prepare(step, tokens, cached, inputs, sources, request)
     parts = ShardedStep(step, chips) if plan else None
-    if not is_decode:
-        return Model(step, (tokens,), options=options, parts=parts, dtype=request.dtype)
-    inputs = tokens[:, -1:].clone(), torch.tensor(seq - 1, device=tokens.device)
-    return Model(step, inputs, options=options, argument=seq - 1, parts=parts, dtype=request.dtype)
+    return Model(
+        *(step, inputs, sources if len(inputs) == 1 else {}, options),
+        argument=cached if len(inputs) > 1 and not positions else None,
+        parts=parts,
+        dtype=request.dtype,
+        state=tuple(name for name, _ in step.cache.named_buffers("cache")),
+    )
 
 
-def _options(request: Request) -> dict[str, Any]:
+def _prepare(
+    step: Any, tokens: Tensor, cached: int, inputs: Any, sources: Any, request: Request
+) -> None:
+    """Fill the cache with the tokens before the step's, and see that the model goes on from it."""
+    is_ours, goes_on = isinstance(step.model, Decoder), len(inputs) > 1
+    is_whole = cached and not tokens.is_meta
+    step.in_pytorch(tokens[:, : cached if is_whole else None if sources else 1], **sources)
+    if not step.cache:
+        raise Error(f"{request.spec} keeps no state between tokens. {_AS_FORWARD_PASS}")
+
+    if is_ours:
+        return
+    if goes_on and (trial := without_values(step)):
+        try:
+            with _compiling_state_context():  # so that the model asks for no values, as in export
+                trial.in_pytorch(*without_values(inputs))
+        except Exception:  # if a mask does not mend it either, export will say what is wrong
+            step.needs_mask = True
+    if not (tokens.is_meta or step.example_positions) and (cached or not goes_on):
+        own = copy_with(step, lambda each: each if isinstance(each, nn.Parameter) else each.clone())
+        got = own.in_pytorch(*inputs, **({} if goes_on else sources))
+        want = step.own_logits(tokens, cached, **sources)
+        if (
+            want.isfinite().all()
+            and not (got - want).abs().max()
+            <= _AGREEMENT[step.model.dtype.itemsize] * want.abs().max()
+        ):
+            raise Error(
+                f"{request.spec} uses its cache in a way of its own: with a cache of fixed size it "
+                f"gives other logits than in transformers. {_AS_FORWARD_PASS}"
+            )
+
+
+def _options(request: Request, has_encoder: bool = False) -> dict[str, Any]:
+    """Settle a step's sizes. With an encoder, `seq` is the length of that one's input."""
     if request.dtype == "int8":
         raise Error(
             "Prefill and decode keep activations in floating point. In place of --dtype int8, "
             "use --weight-dtype int8."
         )
     given = request.options
-    seq = given.get("seq", given.get("context", DEFAULT_OPTIONS["seq"]))
-    context = given.get("context", seq)
-    if seq > context:
-        raise Error(f"--seq {seq} does not fit in a cache of --context {context}. Raise --context.")
-    batch = given.get("batch", DEFAULT_OPTIONS["batch"])
-    return {"phase": given.get("phase", "prefill"), "batch": batch, "seq": seq, "context": context}
+    positions, cached = tuple(given.get("positions", ())), given.get("cached", 0)
+    phase = given.get("phase", "decode" if positions else "prefill")
+    if (positions and phase != "decode") or (cached and (phase != "prefill" or has_encoder)):
+        raise Error(
+            "--positions is for a decode step, and --cached for the prefill of a causal model."
+        )
+    batch = given.get("batch", len(positions) or DEFAULT_OPTIONS["batch"])
+    if positions and ("seq" in given or batch != len(positions)):
+        raise Error("--positions has one for each sequence. Leave --seq and --batch out.")
+    if has_encoder:
+        seq, context = given.get("seq"), given.get("context", DEFAULT_OPTIONS["seq"])
+    else:
+        rest = given["context"] - cached if "context" in given else DEFAULT_OPTIONS["seq"]
+        seq = max(positions) + 1 if positions else given.get("seq", max(rest, 1))
+        context = given.get("context", cached + seq)
+    if (needed := max(positions, default=0) + 1 if has_encoder else cached + seq) > context:
+        asked = (
+            f"--seq {seq}" if needed == seq and not positions else f"A sequence of {needed} tokens"
+        )
+        raise Error(f"{asked} does not fit in a cache of --context {context}. Raise --context.")
+    sizes = {"batch": batch, "seq": seq, "context": context}
+    return {"phase": phase, **sizes, "cached": cached or None, "positions": positions}
 
 
 def _quantized(name: str, module: nn.Module, bits: int, input_parts: int) -> nn.Module | None:

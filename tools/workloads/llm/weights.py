@@ -43,11 +43,8 @@ class Quantized(nn.Module):
         *outer, groups, group_bytes = self.codes.shape
         return (*outer, groups * group_bytes * 8 // self.bits)
 
-    def forward(self, picked: Tensor | None = None) -> Tensor:
-        """Give the rounded weight, or the `picked` slices of its first axis."""
-        parts = (self.codes, self.scales)
-        codes, scales = parts if picked is None else (x.index_select(0, picked) for x in parts)
-        return expand_groups(codes, scales, self.bits)
+    def forward(self) -> Tensor:
+        return expand_groups(self.codes, self.scales, self.bits)
 
 
 class QuantizedLinear(nn.Module):

@@ -6,15 +6,17 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch.export import ExportedProgram
+from torch.export import Dim, ExportedProgram, ShapesCollection
 from torch.export.graph_signature import ConstantArgument, InputKind
 from torch.utils import _pytree as pytree
 
+from npucc.compiler.frontend.dynamic.sizes import dynamic_axes
 from npucc.compiler.frontend.export import runnable
 from npucc.compiler.frontend.tracing import quietly
 from npucc.compiler.frontend.user_code import tensors_of, user_code, without_values
 from npucc.errors import Error
 from npucc.files import os_errors
+from npucc.ir.isa import MAX_ARGUMENT
 from npucc.tools.workloads.request import Model, Request
 
 
@@ -37,7 +39,24 @@ def load_exported(request: Request) -> Model:
         if not request.weights or any(tensor.is_meta for tensor in tensors_of(parts)):
             parts = without_values(parts)
             _move_to_meta(parts[0])
-    return Model(*parts)
+    return Model(*parts, dynamic_shapes=_dynamic_shapes(exported, *parts))
+
+
+def _dynamic_shapes(exported: ExportedProgram, module: Any, args: Any, kwargs: Any) -> Any:
+    """Mark again the axes that were saved with a largest size. Others keep the example's."""
+    examples = {node.name: node.meta["val"] for node in exported.graph.find_nodes(op="placeholder")}
+    specs = (s for s in exported.graph_signature.input_specs if s.kind is InputKind.USER_INPUT)
+    shapes, dims = ShapesCollection(), dict[Any, Dim]()
+    for spec, leaf in zip(specs, pytree.tree_leaves((args, kwargs)), strict=True):
+        axes = dynamic_axes(examples[spec.arg.name])
+        for axis, size in axes.items():
+            span = exported.range_constraints.get(size)
+            if span and size.is_Symbol and span.upper <= MAX_ARGUMENT and size not in dims:
+                name = f"{spec.arg.name}_{axis}"
+                dims[size] = Dim(name, min=int(span.lower), max=int(span.upper))
+        if marked := {axis: dims[size] for axis, size in axes.items() if size in dims}:
+            shapes[leaf] = marked
+    return shapes.dynamic_shapes(module, args, kwargs) if dims else None
 
 
 def _placeholders(exported: ExportedProgram, request: Request) -> Sequence[Any]:

@@ -25,7 +25,7 @@ from npucc.tools.workloads.spec import hub_source
 
 _NAMES_SHOWN = 3
 # For a config that names no class: transformers' tables of classes, in order of preference.
-_STEP_HEADS = ("IMAGE_TEXT_TO_TEXT", "CAUSAL_LM")
+_STEP_HEADS = ("IMAGE_TEXT_TO_TEXT", "SPEECH_SEQ_2_SEQ", "SEQ_TO_SEQ_CAUSAL_LM", "CAUSAL_LM")
 _TRAINING_HEADS = (
     *("SPEECH_SEQ_2_SEQ", "SEQ_TO_SEQ_CAUSAL_LM", "MASKED_LM"),
     *(*_STEP_HEADS, "IMAGE_CLASSIFICATION", "AUDIO_CLASSIFICATION"),
@@ -45,9 +45,7 @@ def load_hub(request: Request) -> Model:
     (refuse_unfit_hub_model if _is_step(request) else example_call)(module, request)
     if request.weights and not _is_config_alone(config, request):
         module = load_weights(type(module), config, request)
-    from npucc.tools.workloads.llm.hub import route_experts  # this imports transformers
 
-    route_experts(module, request.spec)
     model = (hub_step if _is_step(request) else example_call)(module.eval(), request)
     return replace(model, dtype=request.dtype)
 

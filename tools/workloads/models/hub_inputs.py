@@ -39,7 +39,7 @@ def example_call(module: Any, request: Request) -> Model:
             example.meta() if module.device.type == "meta" else example.draw(request.seed, position)
         )
         kwargs[name] = tensor.to(module.dtype) if tensor.is_floating_point() else tensor
-    if _image_tokens(config) and "pixel_values" in names:
+    if image_tokens(config) and "pixel_values" in names:
         _mark_image(kwargs["input_ids"], config, request)
     if request.train:
         kwargs |= example_labels(module, kwargs, request)
@@ -59,7 +59,7 @@ def _input_names(module: Any, request: Request) -> list[str]:
         )
     takes_placeholders = any(hasattr(config, f"{kind}_token_id") for kind in ("image", "audio"))
     if takes_placeholders and "input_ids" in names and len(names) > 1:
-        has_image = _image_tokens(config) and not request.train
+        has_image = image_tokens(config) and not request.train
         kept = ["input_ids", "pixel_values"] if has_image else ["input_ids"]
         left_out = [name for name in names if name not in kept]
         if left_out and module.device.type == "meta":
@@ -86,7 +86,7 @@ def _text_config(config: Any) -> Any:
     return _setting(config, "text_config", "decoder") or config
 
 
-def _image_tokens(config: Any) -> int:
+def image_tokens(config: Any) -> int:
     """Count the tokens of the text that stand for an image, or 0 if the config does not say."""
     has_token = getattr(config, "image_token_id", None) is not None
     return (has_token and _setting(config, "image_seq_length", "mm_tokens_per_image")) or 0
@@ -98,7 +98,7 @@ def _length(config: Any, names: list[str], request: Request) -> int:
     text = _text_config(config)
     limit = _setting(text, *_POSITION_KEYS)
     is_unbounded = not limit or limit < 0 or _setting(text, "rope_parameters")
-    default = DEFAULT_OPTIONS["seq"] + _image_tokens(config)
+    default = DEFAULT_OPTIONS["seq"] + image_tokens(config)
     length = request.options.get("seq", default if is_unbounded else min(default, limit))
     if not is_unbounded and length > limit:
         raise Error(f"{request.spec} has {limit} positions, so --seq can be {limit} at most.")
@@ -132,7 +132,7 @@ def _images(config: Any, batch: int) -> Input:
 
 def _mark_image(ids: torch.Tensor, config: Any, request: Request) -> None:
     """Start each text with the tokens of one image."""
-    count = _image_tokens(config)
+    count = image_tokens(config)
     if ids.shape[1] < count:
         raise Error(f"An image takes {count} tokens of {request.spec}, so --seq must be that many.")
     if not ids.is_meta:

@@ -31,7 +31,7 @@ def load_model(spec: str, *, chips: int = 1, train: bool = False, **keywords: An
     over `chips`. To `train`, a Hugging Face model gets labels and is in training mode.
     """
     options = ModelOptions(**keywords)
-    given = {name: value for name in BUILD_OPTIONS if (value := getattr(options, name)) is not None}
+    given = {name: value for name in BUILD_OPTIONS if (value := getattr(options, name))}
     request = Request(
         spec.strip(), given, options.seed, options.weights, options.dtype, chips, train
     )

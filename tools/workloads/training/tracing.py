@@ -5,6 +5,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count
+from traceback import extract_tb
 from typing import Any
 
 import torch
@@ -26,6 +27,7 @@ from npucc.compiler.frontend.state.carrying import call_with_state, trace_with_s
 from npucc.compiler.frontend.state.rehearsal import State, find_state
 from npucc.compiler.frontend.tracing import as_when_tracing, trace
 from npucc.compiler.frontend.user_code import in_place_of, named_tensors, user_code
+from npucc.errors import Error
 from npucc.ir.graph import Graph, Kernel, Location
 from npucc.ir.view import View
 from npucc.tools.workloads.training.data_parallel import RANDOM_SEED
@@ -57,7 +59,17 @@ def trace_step(step: TrainingStep) -> TracedStep:
             return find_state(model.module, (model.inputs, dict(model.kwargs), extra), run, True)
 
     with user_code("Tracing the training step"), torch.enable_grad():
-        return trace_with_state(model.module, partial(_trace, step, extra), rehearse)
+        try:
+            return trace_with_state(model.module, partial(_trace, step, extra), rehearse)
+        except Exception as error:
+            if any(
+                "_higher_order_ops" in each.filename for each in extract_tb(error.__traceback__)
+            ):
+                raise Error(
+                    "A training step takes no torch.cond or torch.while_loop: compute both sides "
+                    "and choose with torch.where, and give a loop a fixed number of rounds."
+                ) from error
+            raise
 
 
 def _trace(step: TrainingStep, extra: dict[str, Tensor], state: State | None) -> TracedStep:
