@@ -79,7 +79,8 @@ class Launch:
         values: dict[str, int] = {}
         tables, drawn = dict(self.given_tables), {draw.name for draw in self.binary.manifest.draws}
         for tensor, array in zip(self.binary.manifest.inputs, inputs, strict=False):
-            if tensor.name in self.argument_values and array.size == 1 and array.dtype.kind == "i":
+            is_scalar = array.size == 1 and array.dtype.kind == "i" and not tensor.sizes
+            if is_scalar and tensor.name in self.argument_values:
                 values[tensor.name] = int(array.item())
             if tensor.name in drawn:
                 tables[tensor.name] = array

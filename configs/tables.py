@@ -3,9 +3,10 @@
 import csv
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
+from itertools import islice
 
 from npucc.configs.pasted import ERROR_CELL, tidy
 from npucc.errors import Error
@@ -15,7 +16,7 @@ MAX_FILE_BYTES = 2**26
 MAX_LINES = 2_000_000
 
 _DELIMITERS = (",", ";", "\t", "|")
-_LINES_SNIFFED = 200
+_LINES_SNIFFED, _LINES_AT_ONCE = 200, 8192
 _COMMENT = re.compile(rf"\s*(?!{ERROR_CELL})#")
 _NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d{1,3})?", re.ASCII)
 _GROUPED = re.compile(r"[1-9]\d{0,2}([,.' _])\d{3}(\1\d{3})*", re.ASCII)
@@ -102,7 +103,15 @@ def read_table(path: PathLike, *, least_columns: int = 1, blanks_part: bool = Tr
     )
 
 
-def _rows(text: str, source: str, blanks_part: bool) -> list[TableRow]:
+def stream_rows(lines: Iterable[str], source: str) -> Iterator[TableRow]:
+    """Yield the rows of a table of any length, whose cells may hold blanks."""
+    lines, first_line = iter(lines), 1
+    while batch := list(islice(lines, _LINES_AT_ONCE)):
+        yield from _rows("\n".join(batch), source, False, first_line)
+        first_line += len(batch)
+
+
+def _rows(text: str, source: str, blanks_part: bool, first_line: int = 1) -> list[TableRow]:
     if text.count("\n") > MAX_LINES:
         raise Error(f"{source} has more than {MAX_LINES:,} lines. Is it the right file?")
     lines = unicodedata.normalize("NFKC", tidy(text)).split("\n")
@@ -113,7 +122,7 @@ def _rows(text: str, source: str, blanks_part: bool) -> list[TableRow]:
     if delimiter in "| ":
         lines = [line.strip().strip("|") for line in lines]
     reader = csv.reader((f"{line}\n" for line in lines), delimiter=delimiter, skipinitialspace=True)
-    rows, line = [], 1
+    rows, line = [], first_line
     try:
         for raw in reader:
             cells = [cell.strip() for cell in raw]
@@ -121,7 +130,7 @@ def _rows(text: str, source: str, blanks_part: bool) -> list[TableRow]:
                 cells.pop()
             if not all(map(_RULE.fullmatch, cells)):
                 rows.append(TableRow(f"{source}, line {line}", tuple(cells)))
-            line = reader.line_num + 1
+            line = reader.line_num + first_line
     except csv.Error as error:
         raise Error(f"{source}, line {line}: {error}. Is a quote left open?") from error
     margin = min((next(n for n, cell in enumerate(row.cells) if cell) for row in rows), default=0)

@@ -325,6 +325,7 @@ class Exchange:
     values: tuple[str, ...]  # the names of whole values of one type, which kernels write
     ranks: tuple[int, ...] = ()
     averages: bool = False
+    size: Affine | None = None  # if only a start of its one value is live: so many elements
 
 
 @dataclass(frozen=True, slots=True)

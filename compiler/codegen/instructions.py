@@ -66,7 +66,8 @@ def _layer_ends(program: TileProgram, addresses: Mapping[str, int]) -> list[list
     for exchange, span in zip(program.exchanges, spans, strict=True):
         names = exchange.values
         tensors = tuple(isa.Operand(n, Affine(addresses[n]), values[n].dtype, ()) for n in names)
-        sizes = tuple(Affine(values[name].size) for name in names)
+        live = exchange.size and exchange.size.substitute(_ARGUMENT_REGISTERS)
+        sizes = tuple(live or Affine(values[name].size) for name in names)
         ends[span.starts_after].append(
             isa.Collective(exchange.pattern, tensors, sizes, exchange.ranks, exchange.averages)
         )
@@ -82,14 +83,17 @@ def argument_register(name: str) -> int:
     return isa.register_number(isa.ARGUMENT_REGISTER) - ARGUMENTS.index(name)
 
 
+_ARGUMENT_REGISTERS = {
+    name: Affine.of(isa.register_name(argument_register(name))) for name in ARGUMENTS
+}
+
+
 class _FunctionWriter:
     def __init__(self, function: Function, scratchpad_bytes: int) -> None:
         self._function_name, self._parameters = function.name, function.parameters
         self._own_scratchpad = Affine.of(isa.CORE_REGISTER) * scratchpad_bytes
         self._next_register = _FIRST_ARGUMENT_REGISTER
-        self._indices = {CORE: Affine.of(isa.CORE_REGISTER)}
-        for name in ARGUMENTS:
-            self._indices[name] = Affine.of(isa.register_name(argument_register(name)))
+        self._indices = {CORE: Affine.of(isa.CORE_REGISTER), **_ARGUMENT_REGISTERS}
         self._bases = {name: Affine.of(self._new_register()) for name in function.parameters}
         # A ring's slots all carry its own label, which is how the hazard checker knows a buffer.
         self._rings = {a.previous: a.name for a in walk(function.body) if isinstance(a, Alloc)}

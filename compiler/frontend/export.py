@@ -18,7 +18,7 @@ from npucc.compiler.frontend.blocks.copying import write_out
 from npucc.compiler.frontend.blocks.finding import likely_blocks
 from npucc.compiler.frontend.blocks.recording import Recorder
 from npucc.compiler.frontend.blocks.shrinking import shrink
-from npucc.compiler.frontend.dynamic import gated, grouped, rules, selecting  # noqa: F401
+from npucc.compiler.frontend.dynamic import exchanges, gated, grouped, paged, rules, selecting  # noqa: F401
 from npucc.compiler.frontend.dynamic.calls import RULES
 from npucc.compiler.frontend.geometric import fixed_self_loops
 from npucc.compiler.frontend.locations import is_users_file
@@ -47,10 +47,10 @@ def export(
     call = _unshared((tuple(args), dict(kwargs or {})))
 
     def attempt() -> ExportedProgram:
-        if dynamic_shapes is None and (paths := likely_blocks(module)):
+        if paths := likely_blocks(module):
             # Whatever stops this, the plain export below does without it or says what is wrong.
             with suppress(Exception):
-                return export_blocks_once(module, call, paths, decompositions)
+                return export_blocks_once(module, call, paths, decompositions, dynamic_shapes)
         try:
             return whole()
         except torch._dynamo.exc.TorchDynamoException:
@@ -63,13 +63,7 @@ def export(
             return whole()
 
     def whole() -> ExportedProgram:
-        # Sizes that happen to be equal would share a symbol, and `cond` then refuses its strides.
-        with (
-            torch._dynamo.config.patch(automatic_dynamic_shapes=False),
-            symbol_config.patch(use_duck_shape=False),  # type: ignore[attr-defined]
-        ):
-            traced = torch.export.export(module, *call, dynamic_shapes=dynamic_shapes)
-        return decompose(traced, decompositions)
+        return decompose(_traced(module, call, dynamic_shapes), decompositions)
 
     with progress.task("Exporting from PyTorch"), fixed_self_loops(), traceable_grouped_mm():
         exported = export_with_state(module, call, attempt, explained)
@@ -77,16 +71,26 @@ def export(
     return exported
 
 
+def _traced(module: torch.nn.Module, call: Any, dynamic_shapes: Any) -> ExportedProgram:
+    # Sizes that happen to be equal would share a symbol, and `cond` then refuses its strides.
+    with (
+        torch._dynamo.config.patch(automatic_dynamic_shapes=False),
+        symbol_config.patch(use_duck_shape=False),  # type: ignore[attr-defined]
+    ):
+        return torch.export.export(module, *call, dynamic_shapes=dynamic_shapes)
+
+
 def export_blocks_once(
     module: torch.nn.Module,
     call: Any,
     paths: Collection[str],
     decompositions: Mapping[Any, Any] | None = None,
+    dynamic_shapes: Any = None,
 ) -> ExportedProgram:
     """Export and decompose `module`, tracing once what the submodules at `paths` do alike."""
     recorder = Recorder(paths)
     with recorder.watching(module):
-        traced = torch.export.export(module, *call)
+        traced = _traced(module, call, dynamic_shapes)
     removed = shrink(traced, recorder.sites)
     exported = decompose(traced, decompositions)
     write_out(exported, removed)

@@ -16,7 +16,7 @@ from npucc.compiler.frontend import nesting
 from npucc.compiler.frontend.bounding import DynamicAxis, bound_loops
 from npucc.compiler.frontend.builder import Unsupported, at
 from npucc.compiler.frontend.complex_numbers import Pair, in_pairs, is_complex
-from npucc.compiler.frontend.dynamic import gated, grouped, rules, selecting  # noqa: F401
+from npucc.compiler.frontend.dynamic import exchanges, gated, grouped, paged, rules, selecting  # noqa: F401
 from npucc.compiler.frontend.dynamic.calls import Call, Dynamic, needs_call
 from npucc.compiler.frontend.dynamic.control_flow import ControlFlow
 from npucc.compiler.frontend.dynamic.sizes import SYMBOLIC, Sizes, Symbolic, dynamic_axes, number_of

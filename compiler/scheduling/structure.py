@@ -147,7 +147,7 @@ class Structure:
 
     def _in_memory_order(self, loops: Sequence[str]) -> tuple[str, ...]:
         stored = [stage.output for stage in self.stages if stage.is_stored]
-        boxes = [box for box in (*stored, *self.loads) if loops[0] in box.loops]
+        boxes = [box for box in (*stored, *self.loads) if box.loops.issuperset(loops)]
         if not boxes:
             return tuple(loops)
         strides = boxes[0].loop_strides(self.extents)

@@ -12,6 +12,7 @@ from npucc.version import VERSION as __version__
 if TYPE_CHECKING:
     from npucc.compiler.frontend.custom import register_op
     from npucc.tools.api.calls import colocate, compile, compile_llm, load, simulate
+    from npucc.tools.api.studies import ddp, run, search, serve, sweep
     from npucc.tools.api.trainer import Trainer
     from npucc.tools.reports.report import Report
     from npucc.tools.run.program import Program
@@ -26,10 +27,15 @@ __all__ = [
     "colocate",
     "compile",
     "compile_llm",
+    "ddp",
     "load",
     "record",
     "register_op",
+    "run",
+    "search",
+    "serve",
     "simulate",
+    "sweep",
 ]
 
 # Imported on first use, so that `import npucc` stays instant.
@@ -41,6 +47,7 @@ _MODULES = {
     "record": "tools.torch_compile.recording",
     "register_op": "compiler.frontend.custom",
     "simulate": "tools.api.calls",
+    **dict.fromkeys(("ddp", "run", "search", "serve", "sweep"), "tools.api.studies"),
     "Program": "tools.run.program",
     "Report": "tools.reports.report",
     "Trainer": "tools.api.trainer",

@@ -1,6 +1,7 @@
 """Reading and writing users' files: clear errors, and never a half-written file."""
 
 import errno
+import io
 import math
 import os
 import secrets
@@ -18,6 +19,7 @@ from npucc.errors import Error
 PathLike = str | os.PathLike[str]
 
 MAX_FILE_BYTES = 2**28  # of a file that is read whole
+_START_BYTES, _LINE_CHARACTERS = 2**20, 2**26  # of a file that is read line by line
 _PROBE_BYTES = 2**12  # a disk with less room than this counts as full
 
 _unfinished: set[Path] = set()
@@ -65,16 +67,21 @@ def read_text(path: PathLike, *, limit_bytes: int = MAX_FILE_BYTES) -> str:
 
 def decode_text(data: bytes, path: PathLike) -> str:
     """Decode a file's bytes, and give its lines `\\n` ends. `path` names it in the error."""
+    # Old Windows tools end a file with Ctrl-Z.
+    text = str(_text_of(data, path)).removesuffix("\x1a")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _text_of(data: bytes, path: PathLike) -> charset_normalizer.CharsetMatch:
     match = charset_normalizer.from_bytes(
         data,
         threshold=math.inf,  # tables and traces are text, however little they look like prose
         preemptive_behaviour=False,
         **(_WIDE if b"\0" in data else _NARROW),
     ).best()
-    if match is None or "\0" in (text := str(match)):
+    if match is None or "\0" in str(match):
         raise Error(f"{path} is not a text file. Check the name, or save it as UTF-8.")
-    # Old Windows tools end a file with Ctrl-Z.
-    return text.removesuffix("\x1a").replace("\r\n", "\n").replace("\r", "\n")
+    return match
 
 
 @contextmanager
@@ -148,3 +155,18 @@ def _temporary_beside(target: Path) -> Iterator[Path]:
         with suppress(OSError):
             temporary.unlink()
         _unfinished.discard(temporary)
+
+
+def read_lines(path: PathLike) -> Iterator[str]:
+    """Yield the lines of a text file of any length, in the encoding that its start has."""
+    with os_errors("read", path), open(path, "rb", _START_BYTES) as file:
+        start = file.peek(_START_BYTES)
+        is_whole = len(start) < _START_BYTES and file.seekable()
+        # A character may be cut at the end. Four bytes hold a whole one of the wide encodings.
+        end = start.rfind(b"\n") + 1 if b"\0" not in start else len(start) // 4 * 4
+        encoding = _text_of(start if is_whole else start[:end], path).encoding
+        text = io.TextIOWrapper(file, "utf_8" if encoding == "ascii" else encoding, "replace")
+        while line := text.readline(_LINE_CHARACTERS):
+            if len(line) == _LINE_CHARACTERS:
+                raise Error(f"{path} has a line of over {len(line):,} characters. Is it right?")
+            yield line.removesuffix("\x1a").removesuffix("\n")

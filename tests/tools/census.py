@@ -28,7 +28,8 @@ MOST_PARAMETERS = 30_000_000
 # Settings by the names that families give them. Only those that a config has are changed.
 SIZES = {
     64: "hidden_size d_model n_embd n_embed dim embed_dim embedding_size emb_dim"
-    " word_embed_proj_dim input_embedding_size output_embedding_size lru_width embedding_dim hidden_size_global",
+    " word_embed_proj_dim input_embedding_size output_embedding_size"
+    " lru_width embedding_dim hidden_size_global",
     96: "intermediate_size ffn_dim n_inner d_inner dff ffn_hidden_size decoder_ffn_dim d_ff"
     " encoder_ffn_dim intermediate_size_mlp dense_intermediate_size dim_ff",
     32: "moe_intermediate_size shared_expert_intermediate_size shared_intermediate_size"
@@ -135,13 +136,19 @@ def build(family):
         size = transformers.AutoModelForCausalLM.from_config(copy.deepcopy(config)).num_parameters()
     if size > MOST_PARAMETERS:
         raise ValueError(f"{size:,} parameters at small width")
-    return transformers.AutoModelForCausalLM.from_config(config, dtype=torch.float32).eval()
+    model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.float32).eval()
+    for matrix in (each for each in model.parameters() if each.dim() > 1 and not each.any()):
+        torch.nn.init.normal_(matrix, std=0.1)  # a router of zeros would leave every choice a tie
+    return model
 
 
 def own_logits(model, tokens):
     """Give transformers' logits after the prompt, and after one more token."""
     with torch.no_grad():
-        return [model(tokens[:, :end], use_cache=False).logits[:, -1] for end in (-1, None)]
+        first = model(tokens[:, :-1], use_cache=True)
+        cache = getattr(first, "cache", None)
+        second = model(tokens) if cache is None else model(tokens[:, -1:], cache=cache)
+        return [first.logits[:, -1], second.logits[:, -1]]
 
 
 def our_logits(folder, tokens):
@@ -161,8 +168,8 @@ def verdict(family):
     with tempfile.TemporaryDirectory() as folder:
         try:
             model = build(family)
-            wanted = own_logits(model, tokens)
             model.save_pretrained(folder)
+            wanted = own_logits(type(model).from_pretrained(folder), tokens)
         except Exception as error:
             return "not built", f"{type(error).__name__}: {error}"
         try:

@@ -231,7 +231,7 @@ def test_the_command_shows_and_empties_it(cli, run, cache_folder):
     run(GEMM)
     shown = cli("cache").out
     assert str(cache_folder) in shown and shown.count("in 1 file\n") == 2
-    assert cli("cache", "--clear").out.count("0 B in 0 files") == 3
+    assert cli("cache", "--clear").out.count("0 B in 0 files") == 4
 
 
 def test_a_model_that_does_not_fit_is_refused_alike_from_the_cache(cli, run):

@@ -32,7 +32,9 @@ def test_a_few_rows_are_close_and_judge_no_target(cli, tmp_path):
 )
 def test_a_missed_target_fails(cli, monkeypatch, mean, status):
     cases = [Case("slow", 100, lambda: 110), Case("fast", 100, lambda: 80)]
-    monkeypatch.setattr(suites, "SUITES", (Suite("made-up", "Made up", "s", cases.copy, (mean,)),))
+    monkeypatch.setattr(
+        suites, "SUITES", (Suite("made-up", "Made up", "s", "", lambda _: cases, (mean,)),)
+    )
     result = cli("validate", "made-up")
     assert result.status == status
     assert all(figure in result.out for figure in ("+10.0%", "-20.0%", "15.0%"))
@@ -60,10 +62,12 @@ def test_every_target_is_met():
 @pytest.mark.parametrize(("variant", "status"), [(101, 0), (100, 1)])
 def test_a_variant_that_is_not_slower_fails(cli, monkeypatch, variant, status):
     cases, claims = [Case("row", 100, lambda: 100)], [Claim("Slower", "row", lambda: variant)]
-    monkeypatch.setattr(suites, "SUITES", (Suite("made-up", "", "s", cases.copy, (), claims.copy),))
+    monkeypatch.setattr(
+        suites, "SUITES", (Suite("made-up", "", "s", "", lambda _: cases, (), claims.copy),)
+    )
     assert cli("validate").status == status
 
 
 def test_no_resnext_row_with_ddp_is_fitted():
-    held_out = [case.name for case in v100.cases() if not case.is_fitted]
+    held_out = [case.name for case in v100.cases(v100.DATA / v100.FILE) if not case.is_fitted]
     assert len(held_out) == 10 and all(name.startswith("resnext") for name in held_out)

@@ -8,10 +8,12 @@ from typing import Any, TypeVar, cast
 
 from npucc.tools.run.options import Options, options_from
 from npucc.tools.run.simulation_options import SimulationOptions
+from npucc.tools.studies.serving.options import Serving, ServingStudy
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_FIELDS = {field.name: field for kind in (Options, SimulationOptions) for field in fields(kind)}
+_KINDS = (Options, SimulationOptions, Serving, ServingStudy)
+_FIELDS = {field.name: field for kind in _KINDS for field in fields(kind)}
 
 
 def takes_options(names: Sequence[str]) -> Callable[[Function], Function]:

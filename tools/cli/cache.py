@@ -19,6 +19,6 @@ def command(clears: bool) -> None:
     for name, (count, size_bytes) in usage.items():
         rows[name.capitalize()] = f"{size(size_bytes)} in {count:,} file{'s' * (count != 1)}"
     total = size(sum(size_bytes for _, size_bytes in usage.values()))
-    rows["Total"] = f"{total}; workloads and schedules are kept below {size(store.MAX_BYTES)}"
+    rows["Total"] = f"{total}; all but the simulator are kept below {size(store.MAX_BYTES)}"
     for label, text in rows.items():
         click.echo(f"{label:<11}{text}")

@@ -3,13 +3,10 @@ from typing import Any
 
 import click
 
-from npucc.errors import Error
 from npucc.tools.cli import options as shared
 from npucc.tools.cli.reporting import Destinations, report_options, timing_options
 from npucc.tools.run.options import Options
 from npucc.tools.run.simulation_options import SimulationOptions
-
-DEFAULT_TOPOLOGY = "dgx-1v"
 
 
 def _machines_option(handler: shared.Handler) -> shared.Handler:
@@ -17,6 +14,8 @@ def _machines_option(handler: shared.Handler) -> shared.Handler:
 
     @wraps(handler)
     def gathered(machines: int | None, **arguments: Any) -> Any:
+        from npucc.tools.studies.scaling.variation import DEFAULT_TOPOLOGY
+
         if arguments["topology"] is None and (arguments["chips"] is None or machines):
             arguments["topology"] = DEFAULT_TOPOLOGY
         if machines:
@@ -77,17 +76,12 @@ def command(
     from npucc.tools.cli import output
     from npucc.tools.studies.scaling.variation import Variation
 
-    shares = {"jitter": jitter, "stragglers": stragglers, "spread": spread}
-    given = {name: share / 100 for name, share in shares.items() if share}
-    if straggler_slowdown is not None:
-        if not stragglers or not 1 <= straggler_slowdown <= 1000:
-            raise Error("--straggler-slowdown is a factor from 1 to 1000, and needs --stragglers.")
-        given["straggler_slowdown"] = straggler_slowdown
+    variation = Variation.of(jitter, stragglers, spread, straggler_slowdown)
     config, options = shared.resolve_chip(config_name, settings, options)
     with output.working():
         from npucc.tools.studies.scaling.running import scaling_report
         from npucc.tools.studies.scaling.study import MODELS
 
         names = tuple(dict.fromkeys(models)) or MODELS
-        report = scaling_report(names, config, options, Variation(**given), iterations, simulation)
+        report = scaling_report(names, config, options, variation, iterations, simulation)
     return output.deliver(report, destinations)

@@ -130,7 +130,9 @@ def _flag(field: Field, hint: Any) -> Callable[[Handler], Handler]:
     name, traits = field.name, field.metadata
     settings: dict[str, Any] = {"help": traits["help"], "default": field.default}
     flag = traits.get("flag", flag_of(f"no_{name}" if field.default is True else name))
-    if hint is bool:
+    if traits.get("is_pair"):
+        flag = f"{flag_of(name)}/{flag}"
+    elif hint is bool:
         settings["flag_value"] = not field.default
     elif "choices" in traits:
         settings["type"] = click.Choice(traits["choices"], case_sensitive=False)

@@ -38,19 +38,10 @@ def command(
     config, options = shared.resolve_chip(config_name, settings, options)
     with output.working():
         from npucc.tools.run.compilation import mapping_saver
-        from npucc.tools.studies.single_run import time_program
+        from npucc.tools.studies.single_run import run_workload
         from npucc.tools.workloads.named import capture_named
 
         workload = capture_named(model, options, config)
-        program = workload.compile(config, mapping_saver(mapping_path))
-        report = time_program(
-            program,
-            config,
-            workload.example_inputs,
-            workload.value_check(program),
-            check_hazards=check_hazards,
-            options=simulation,
-            doubles_resources=what_if,
-            recompile=workload.compile,
-        )
+        saver = mapping_saver(mapping_path)
+        report = run_workload(workload, config, simulation, what_if, check_hazards, saver)
     return output.deliver(report, destinations)

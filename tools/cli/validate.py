@@ -13,12 +13,17 @@ from npucc.tools.cli.reporting import Destinations
     metavar="PATTERN",
     help="Only the rows of this name, in which * is any text; repeatable.",
 )
+@click.option("--data", metavar="FILE.csv", help="Your own measurements, in the suite's columns.")
 @shared.json_option
 @click.option("--plot", "plot_path", type=shared.OutputFile(), help="Plot the errors, as SVG.")
 def command(
-    suites: tuple[str, ...], patterns: tuple[str, ...], json_path: str | None, plot_path: str | None
+    suites: tuple[str, ...],
+    patterns: tuple[str, ...],
+    data: str | None,
+    json_path: str | None,
+    plot_path: str | None,
 ) -> int:
-    """Compare simulated times with real TPUs and V100s, and with Ramulator.
+    """Compare simulated times with real chips, and with Ramulator.
 
     Runs every suite, which takes some minutes, or those named, such as ramulator or tpuv3. The
     exit status is 1 if a mean misses its target.
@@ -28,7 +33,7 @@ def command(
     from npucc.tools.studies.validation.views import plot
 
     with output.working():
-        report = validate(suites, patterns)
+        report = validate(suites, patterns, data)
     if plot_path:
         output.write(plot_path, plot(report.to_dict()))
     return output.deliver(report, Destinations(json_path))

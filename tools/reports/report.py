@@ -13,7 +13,7 @@ from npucc.tools.reports.diff.rows import Pair, Row, number_rows, shared_setting
 from npucc.tools.reports.diff.tables import tables
 from npucc.tools.reports.fitted import fitted_notes
 from npucc.tools.reports.pages.parts import Page
-from npucc.tools.reports.sheets import csv_text
+from npucc.tools.reports.sheets import csv_text, flat
 from npucc.tools.reports.terminal import literal, plain_text
 from npucc.version import VERSION
 
@@ -84,6 +84,10 @@ class Report:
 
     def to_json(self) -> str:
         return json_text(self._data)
+
+    def to_rows(self) -> list[dict[str, Any]]:
+        """Give the main table as flat records, as `pandas.DataFrame` takes them."""
+        return [dict(flat(deepcopy(row))) for row in self._kind.csv_rows(self._data)]
 
     def to_csv(self) -> str:
         """Give the main table. That of a run has a row for each layer."""

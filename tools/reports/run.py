@@ -93,7 +93,7 @@ def figures(counts: "Counts", config: Config) -> dict[str, Any]:
         "cycles": counts.cycles,
         "seconds": seconds,
         "macs": counts.macs,
-        "mac_utilization": _ratio(_peak_cycles(counts, config), core_cycles),
+        "mac_utilization": _ratio(peak_cycles(counts, config), core_cycles),
         "busy": shares,
         "bound_by": bound_by(counts, shares, config),
         "dram": {
@@ -111,7 +111,7 @@ def figures(counts: "Counts", config: Config) -> dict[str, Any]:
     }
 
 
-def _peak_cycles(counts: "Counts", config: Config) -> float:
+def peak_cycles(counts: "Counts", config: Config) -> float:
     """Return what the MACs would take on one core with every PE at work."""
     elements = config.array.rows * config.array.cols * config.array.count
     return sum(
@@ -122,7 +122,7 @@ def _peak_cycles(counts: "Counts", config: Config) -> float:
 
 def _peak(counts: "Counts", config: Config) -> dict[str, float]:
     """Return the roofline, for the program's mix of types."""
-    macs_per_cycle = config.cores * _ratio(counts.macs, _peak_cycles(counts, config))
+    macs_per_cycle = config.cores * _ratio(counts.macs, peak_cycles(counts, config))
     return {
         "macs_per_s": macs_per_cycle * config.clock_hz,
         "dram_gb_per_s": config.dram.peak_bytes_per_second / 1e9,

@@ -60,6 +60,7 @@ class Workload:
     draw_inputs: Callable[[], Sequence[np.ndarray]] | None = None  # if each chip has its own
     output_spec: Any = None  # torch's own account of how the outputs nest
     verifier: Verifier | None = None
+    digest: str = ""  # of its graph and metadata, if the cache holds it
 
     @cached_property
     def example_inputs(self) -> Sequence[np.ndarray] | None:

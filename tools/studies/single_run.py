@@ -9,6 +9,7 @@ import numpy as np
 from npucc.backend_sim.execution.executor import Observer
 from npucc.backend_sim.hazards.checker import require_no_hazards
 from npucc.backend_sim.timing.job import Job
+from npucc.compiler.pipeline import PassObserver
 from npucc.configs.schema import Config
 from npucc.tools.checking.verdicts import Check
 from npucc.tools.reports.report import Report
@@ -17,6 +18,7 @@ from npucc.tools.run.program import Program
 from npucc.tools.run.simulation import DramTrace, simulate
 from npucc.tools.run.simulation_options import SimulationOptions
 from npucc.tools.run.stopwatch import timed
+from npucc.tools.run.workload import Workload
 from npucc.tools.studies.what_if import Recompile, what_if
 
 
@@ -61,3 +63,22 @@ def time_program(
     if doubles_resources:
         sections["what_if"] = what_if(result, options or SimulationOptions(), recompile)
     return run_report(result, seconds, **sections)
+
+
+def run_workload(
+    workload: Workload,
+    chip: Config,
+    options: SimulationOptions,
+    doubles_resources: bool,
+    check_hazards: bool,
+    observe: PassObserver | None = None,
+) -> Report:
+    """Compile a workload, check it on its example inputs, and time that run."""
+    program = workload.compile(chip, observe)
+    return time_program(
+        *(program, chip, workload.example_inputs, workload.value_check(program)),
+        options=options,
+        check_hazards=check_hazards,
+        doubles_resources=doubles_resources,
+        recompile=workload.compile,
+    )

@@ -16,6 +16,7 @@ from npucc.tools.run.cache import codec, process, store
 from npucc.tools.run.options import ModelOptions, Options, Training
 from npucc.tools.run.system import chip_count
 from npucc.tools.run.workload import Workload
+from npucc.tools.workloads.llm.paging import Paging
 from npucc.tools.workloads.spec import ModelKind, hub_source, kind_of_model
 from npucc.tools.workloads.stored import storable
 
@@ -29,32 +30,32 @@ def cached(
     options: Options,
     capture: Callable[[], Workload],
     is_usable: Callable[[Workload], bool] = lambda _: True,
+    paging: Paging | None = None,
 ) -> Workload:
     """Give the workload that `capture` makes of MODEL, from the cache if it is there."""
     if kind_of_model(spec) is ModelKind.FUNCTION:
         process.note_users_code()
-    key = (
-        _key(spec, options)
-        if options.cache and not options.weights and process.is_pristine()
-        else None
-    )
+    may_keep = options.cache and not options.weights and process.is_pristine()
+    key = _key(spec, options, paging) if may_keep else None
     if key and (workload := _read(key)) and is_usable(workload):
         settled = workload.options.of(ModelOptions, Training)
         return replace(workload, options=replace(options, **settled))
     workload = capture()
-    if key and key == _key(spec, options):  # its files may have changed meanwhile
-        store.write("workloads", key, codec.encode((storable(workload), tuple(_library_stamps()))))
+    if key and key == _key(spec, options, paging):  # its files may have changed meanwhile
+        data = codec.encode((storable(workload), tuple(_library_stamps())))
+        store.write("workloads", key, data)
+        return replace(workload, digest=hashlib.sha256(data).hexdigest())
     return workload
 
 
 def _read(key: str) -> Workload | None:
-    match codec.decode_or_none(store.read("workloads", key)):
+    match codec.decode_or_none(data := store.read("workloads", key)):
         case (Workload() as workload, tuple(stamps)) if all(s == _stamp(s[0]) for s in stamps):
-            return workload
+            return replace(workload, digest=hashlib.sha256(data or b"").hexdigest())
     return None
 
 
-def _key(spec: str, options: Options) -> str | None:
+def _key(spec: str, options: Options, paging: Paging | None = None) -> str | None:
     """Give None if some part of the key cannot be had. Capturing will then say what is wrong."""
     kind = kind_of_model(spec)
     try:
@@ -65,7 +66,13 @@ def _key(spec: str, options: Options) -> str | None:
         return None
     chips = options.has_links and chip_count(options)
     return store.key_of(
-        spec, contents, versions, sys.prefix, options.of(ModelOptions, Training), chips
+        spec,
+        contents,
+        versions,
+        sys.prefix,
+        options.of(ModelOptions, Training),
+        chips,
+        repr(paging),
     )
 
 

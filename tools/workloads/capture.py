@@ -26,6 +26,7 @@ from npucc.tools.run.system import chip_count
 from npucc.tools.run.workload import Workload
 from npucc.tools.workloads.dynamic import size_names, with_dynamic_axes
 from npucc.tools.workloads.llm.capacity import require_fits
+from npucc.tools.workloads.llm.paging import Paging
 from npucc.tools.workloads.llm.step import LanguageStep
 from npucc.tools.workloads.models.resolve import load_model
 from npucc.tools.workloads.precision import export_int8, refuse_unquantized, with_dtype
@@ -43,15 +44,16 @@ _HEAD_AXIS = 1  # of a language model's cache
 
 
 @keeps_warnings
-def build_and_capture(spec: str, options: Options, chip: Config | None) -> Workload:
+def build_and_capture(
+    spec: str, options: Options, chip: Config | None, paging: Paging | None = None
+) -> Workload:
     """Build the model that `spec` names, and capture it."""
     chips = 1 if options.train else chip_count(options)
 
     def built(seed: int) -> Model:
         with progress.task("Building the model"):
-            return load_model(
-                spec, chips=chips, train=options.train, **options.of(ModelOptions) | {"seed": seed}
-            )
+            given = options.of(ModelOptions) | {"seed": seed}
+            return load_model(spec, chips=chips, train=options.train, paging=paging, **given)
 
     model = built(options.seed)
     if chip and isinstance(model.module, LanguageStep):
@@ -89,7 +91,7 @@ def _with_skew(workload: Workload) -> Workload:
 
 
 def _forward_pass(model: Model, name: str, options: Options) -> Workload:
-    if options.has_links and not options.phase:
+    if options.has_links and not isinstance(model.module, LanguageStep):
         raise Error(
             "Several chips share a model's work in training, and in a language model's prefill or "
             "decode. Add --train or --phase."
@@ -104,10 +106,11 @@ def _forward_pass(model: Model, name: str, options: Options) -> Workload:
             module = model.parts.of(0) if model.parts else model.module
             exported = export(module, model.inputs, model.kwargs, None, model.dynamic_shapes)
     with timed("compile", seconds):
-        imported = import_program(exported, model.argument, None, size_names(model), model.state)
+        names = size_names(model)
+        imported = import_program(exported, model.argument, None, names, model.state)
         others = map(model.parts.of, range(1, model.parts.chips)) if model.parts else ()
         rank_graphs = [
-            import_program(exported, model.argument, named_tensors(part), state=model.state).graph
+            import_program(exported, model.argument, named_tensors(part), names, model.state).graph
             for part in (others if options.weights else ())
         ]
     if is_int8:
@@ -176,7 +179,7 @@ def _metadata(model: Model, options: Options, imported: Imported) -> Metadata:
         output_nesting=imported.output_nesting,
         example_inputs=[to_array(tensor) for tensor in tensors] if options.weights else None,
         has_weights=options.weights,
-        most_argument=options.context - work["seq"] if options.context else MAX_ARGUMENT,
+        most_argument=options.context - work["seq"] if options.phase else MAX_ARGUMENT,
         work=Work.model_validate(work),
         casts_inputs=options.dtype is not None,
     )

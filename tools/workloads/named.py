@@ -1,24 +1,37 @@
 """From MODEL, as a user types it, to a workload."""
 
 from npucc.configs.schema import Config
+from npucc.errors import Error
 from npucc.garbage import without_garbage_collection
 from npucc.tools.run.options import Options
 from npucc.tools.run.workload import Workload
 from npucc.tools.workloads.cache import cached
-from npucc.tools.workloads.catalogue import BUILT_INS, DEFAULT_OPTIONS
+from npucc.tools.workloads.catalogue import BUILT_INS, DEFAULT_OPTIONS, LANGUAGE_MODELS
 from npucc.tools.workloads.ir_text.capture import capture_text, is_ir_file
+from npucc.tools.workloads.llm.paging import Paging
+from npucc.tools.workloads.spec import ModelKind, kind_of_model
 
 
 @without_garbage_collection()
-def capture_named(spec: str, options: Options, chip: Config | None = None) -> Workload:
-    """Make the workload that MODEL names. A language model that `chip` cannot hold is refused."""
+def capture_named(
+    spec: str, options: Options, chip: Config | None = None, paging: Paging | None = None
+) -> Workload:
+    """Make the workload that MODEL names. A language model that `chip` cannot hold is refused.
+
+    With `paging`, it is the step that serves many sequences at once.
+    """
+    if paging and spec not in LANGUAGE_MODELS and kind_of_model(spec) is not ModelKind.HUB:
+        raise Error(
+            f"{spec} cannot be served. Name a causal language model: hf:ID, or one of "
+            f"{', '.join(LANGUAGE_MODELS)}."
+        )
     if is_ir_file(spec):
         return capture_text(spec, options)
 
     def capture() -> Workload:
         from npucc.tools.workloads.capture import build_and_capture  # this imports torch
 
-        return build_and_capture(spec, options, chip)
+        return build_and_capture(spec, options, chip, paging)
 
     def fits(workload: Workload) -> bool:
         """Say whether the chip holds it. If not, only the model itself can say what would help."""
@@ -26,7 +39,7 @@ def capture_named(spec: str, options: Options, chip: Config | None = None) -> Wo
         held = (*graph.constants, *(port.view.value for port in graph.inputs if port.is_state))
         return not chip or sum(value.size_bytes for value in held) <= chip.dram.capacity_bytes
 
-    return cached(spec, options, capture, fits)
+    return cached(spec, options, capture, fits, paging)
 
 
 def default_batch(spec: str, options: Options) -> int | None:

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 from torch import Tensor, nn
 
 from npucc.tools.run.options import OptionNotTaken
+from npucc.tools.workloads.llm.paging import Paging
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,7 @@ class Request:
     dtype: str | None = None
     chips: int = 1  # to split the model over
     train: bool = False  # whether the model is about to be trained
+    paging: Paging | None = None  # if it is a language model that is about to be served
 
     def refuse_options_but(self, taken: Collection[str], advice: str = "") -> None:
         """Refuse each option that was given and that the model does not take."""

@@ -18,7 +18,9 @@ def storable(workload: Workload) -> Workload:
         constants={value: _known(load, value.dtype) for value, load in graph.constants.items()},
     )
     name, options, gradients = workload.name, workload.options, dict(workload.gradients)
-    return Workload(name, options, graph, workload.metadata, gradients=gradients)
+    return Workload(
+        name, options, graph, workload.metadata, gradients=gradients, digest=workload.digest
+    )
 
 
 def _known(load: LazyArray, dtype: DType) -> LazyArray:

@@ -155,9 +155,9 @@ class _Writer:
         def copy_of(node: Node) -> Any:
             if node in copies:
                 return copies[node]
-            if node.op == "call_function":
+            if node.op == "call_function" and not isinstance(node.meta.get("val"), torch.SymInt):
                 raise CannotCopy(f"a body reads {node.name}, which is none of its inputs")
-            return self.copy_of(node)  # a constant that a decomposition made
+            return self.copy_of(node)  # a dynamic size, or a constant that a decomposition made
 
         notes = [{ANNOTATION: location} for location in site.locations]
         for node in self._bodies[body]:

@@ -9,6 +9,7 @@ import sys
 import weakref
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import islice
 from operator import getitem
 from types import FrameType
 from typing import Any
@@ -16,7 +17,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.fx import Node, Proxy
-from torch.fx.experimental.proxy_tensor import get_proxy_mode, get_proxy_slot, track_tensor
+from torch.fx.experimental.proxy_tensor import (
+    disable_proxy_modes_tracing,
+    get_proxy_mode,
+    get_proxy_slot,
+    track_tensor,
+)
 from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
 from torch.utils import _device
 
@@ -150,6 +156,7 @@ class Recorder(TorchFunctionMode):
             return  # a mode of the user's must see every call
         self._tracer = proxy_mode.tracer
         self._settings, self._fake_mode = _settings(), torch._guards.detect_fake_mode()
+        self._calls.follow_dynamic_axes(self._fake_mode)
         self._gradient_modes.add(torch.is_grad_enabled())
         call_module = self._tracer.call_module
 
@@ -184,7 +191,7 @@ class Recorder(TorchFunctionMode):
             with torch._C.DisableTorchFunction():
                 return func(*args, **kwargs)
         if _settings() == self._settings:
-            with torch._C.DisableTorchFunction():
+            with torch._C.DisableTorchFunction(), disable_proxy_modes_tracing():
                 call, tensors = self._calls.find(func, args, kwargs)
                 if call:
                     if not self._recording.calls:
@@ -217,7 +224,11 @@ class Recorder(TorchFunctionMode):
             return
         self._gradient_modes.add(torch.is_grad_enabled())
         try:
-            if _settings() != self._settings or len(self._tracer.graph.nodes) != self._node_count:
+            traced_since = islice(self._tracer.graph.nodes, self._node_count, None)
+            is_unchanged = len(self._tracer.graph.nodes) == self._node_count or all(
+                isinstance(node.meta.get("val"), torch.SymInt) for node in traced_since
+            )
+            if _settings() != self._settings or not is_unchanged:
                 raise CannotCopy("something was traced or set that the recording does not show")
             outputs = recording.outputs()
             is_worth_it = len(recording.calls) >= _MIN_CALLS and (outputs or recording.changed)

@@ -5,8 +5,8 @@ make the same few calls.
 """
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,15 +39,35 @@ _ATOMS = frozenset(
 _META = torch.device("meta")
 
 
+@dataclass(frozen=True)
+class Symbol:
+    """A size that follows a dynamic axis. Unlike a `SymInt`, it can be part of a key."""
+
+    expression: Any
+    size: torch.SymInt = field(compare=False)
+
+
+def _keyed(size: Any) -> Any:
+    if type(size) is int:
+        return size
+    if size.node.hint is None:  # it depends on data
+        raise NotPlain
+    return Symbol(size.node.expr, size) if size.node.expr.free_symbols else int(size.node.expr)
+
+
+def _size(key: Any) -> Any:
+    return key.size if type(key) is Symbol else key
+
+
 class Layout(NamedTuple):
     """A layout is all that a call can learn about a tensor that has no values."""
 
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
-    offset: int
+    shape: tuple[int | Symbol, ...]
+    strides: tuple[int | Symbol, ...]
+    offset: int | Symbol
     dtype: torch.dtype
     device: torch.device
-    storage_bytes: int
+    storage_bytes: int | Symbol
     requires_grad: bool  # last, since comparisons leave it out
 
 
@@ -93,7 +113,7 @@ class Call:
 
 
 class NotPlain(Exception):
-    """An argument is more than a constant or a dense tensor of fixed shape without values."""
+    """An argument is more than a constant or a dense tensor without values."""
 
 
 class _Hole:
@@ -108,6 +128,11 @@ class Calls:
         self._calls: dict[Hashable, Any] = {}
         self._works: dict[Hashable, int] = {}
         self._mode = FakeTensorMode()  # has no symbols, so a shape that depends on values raises
+
+    def follow_dynamic_axes(self, mode: FakeTensorMode) -> None:
+        """Try calls with the symbols of an export, if it has any."""
+        if mode.shape_env and mode.shape_env.backed_var_to_val:
+            self._mode = mode
 
     def find(self, function: Any, args: Any, kwargs: Any) -> tuple[Call | None, list[Tensor]]:
         """Return the call and its tensors. There is no call if only running it will do."""
@@ -131,7 +156,9 @@ class Calls:
         """Run the call on tensors of its own, where it can do no harm, and note what it does."""
         if not _is_pytorchs(function):
             return None
-        with _disable_current_modes():
+        symbols = self._mode.shape_env
+        unnoticed = symbols.ignore_fresh_unbacked_symbols() if symbols else nullcontext()
+        with _disable_current_modes(), unnoticed:
             tensors = [_empty(layout, None, self._mode) for layout in layouts]
             mark_derived(tensors)
             try:
@@ -177,6 +204,8 @@ def _key(value: Any, tensors: list[Tensor]) -> Any:
         return (kind, *[_key(each, tensors) for each in (value.start, value.stop, value.step)])
     if kind is float or kind is bool or isinstance(value, np.floating | np.integer):
         return kind, repr(value)
+    if kind is torch.SymInt:
+        return _keyed(value)
     raise NotPlain
 
 
@@ -211,10 +240,11 @@ def _layout_of_meta(tensor: Tensor) -> Layout:
 def _layout(tensor: Tensor, device: torch.device) -> Layout:
     dtype = tensor.dtype
     is_dense = tensor.layout is torch.strided and not (tensor.is_nested or tensor.is_quantized)
-    if not is_dense or dtype.is_complex or tensor._has_symbolic_sizes_strides:
+    if not is_dense or dtype.is_complex:
         raise NotPlain
-    place = tuple(tensor.shape), tensor.stride(), int(tensor.storage_offset())
-    return Layout(*place, dtype, device, tensor.untyped_storage().nbytes(), tensor.requires_grad)
+    shape, strides = tuple(map(_keyed, tensor.shape)), tuple(map(_keyed, tensor.stride()))
+    offset, size_bytes = _keyed(tensor.storage_offset()), _keyed(tensor.untyped_storage().nbytes())
+    return Layout(shape, strides, offset, dtype, device, size_bytes, tensor.requires_grad)
 
 
 def storage_of(tensor: Tensor) -> int:
@@ -223,12 +253,12 @@ def storage_of(tensor: Tensor) -> int:
 
 
 def _empty(layout: Layout, shared: Tensor | None, mode: FakeTensorMode | None) -> Tensor:
-    if shared is None:
-        storage = torch.UntypedStorage(layout.storage_bytes, device=_META)
-    else:
-        storage = shared.untyped_storage()
-    tensor = torch.empty((), dtype=layout.dtype, device=_META)
-    tensor.set_(storage, layout.offset, layout.shape, layout.strides)
+    with torch._C._DisableTorchDispatch(), torch._C._DisablePythonDispatcher():
+        if shared is None:
+            shared = torch.empty(_size(layout.storage_bytes), dtype=torch.uint8, device=_META)
+        tensor = torch.empty((), dtype=layout.dtype, device=_META)
+        shape, strides = ([*map(_size, sizes)] for sizes in (layout.shape, layout.strides))
+        tensor.set_(shared.untyped_storage(), _size(layout.offset), shape, strides)
     if mode is None:
         return tensor
     return FakeTensor(mode, tensor, layout.device, requires_grad=layout.requires_grad)

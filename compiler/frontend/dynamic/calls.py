@@ -174,7 +174,11 @@ class Call:
         kwargs = {name: plain(each, kinds[name]) for name, each in self.kwargs.items()}
         self.bound([])
         examples = map_arg((self.node, self.node.args), lambda each: each.meta.get("val"))
-        result = lower(self.builder, self.operator, self.sizes.at_capacity(examples), args, kwargs)
+        examples = self.sizes.at_capacity(examples)
+        try:
+            result = lower(self.builder, self.operator, examples, args, kwargs)
+        except ValueError as error:  # sizes that only an assertion makes equal do not broadcast
+            raise Unsupported("on dynamic sizes whose capacities differ") from error
         if not (is_free or self.is_vouched_for):
             self._require_batch(operands, result)
         self.bound(operands, result, may_reduce=is_free)

@@ -19,10 +19,10 @@ from typing import Literal
 from npucc import errors, files
 from npucc.errors import Error
 
-MAX_BYTES = 2**28  # of workloads and schedules together; the least recently used go first
+MAX_BYTES = 2**28  # of all shelves together; the least recently used go first
 
-Shelf = Literal["workloads", "schedules"]
-SHELVES: tuple[Shelf, ...] = ("workloads", "schedules")
+Shelf = Literal["workloads", "schedules", "steps"]
+SHELVES: tuple[Shelf, ...] = ("workloads", "schedules", "steps")
 
 _PACKAGES = ("backend_sim", "compiler", "configs", "ir", "tools")
 

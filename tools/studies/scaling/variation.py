@@ -6,9 +6,13 @@ that rank sets everyone's time up to the update, which each does at its own pace
 
 from dataclasses import dataclass
 from statistics import NormalDist
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+
+from npucc.errors import Error
+
+DEFAULT_TOPOLOGY = "dgx-1v"
 
 
 class Iteration(NamedTuple):
@@ -27,6 +31,21 @@ class Variation:
     stragglers: float = 0  # the chance that a rank straggles in an iteration
     straggler_slowdown: float = 1.5
     spread: float = 0  # the standard deviation of the chips' lasting speeds
+
+    @staticmethod
+    def of(jitter: Any, stragglers: Any, spread: Any, slowdown: float | None) -> "Variation":
+        """Take the settings as users give them, in per cent."""
+        shares = {"jitter": jitter, "stragglers": stragglers, "spread": spread}
+        if not all(0 <= (share or 0) <= 100 for share in shares.values()):
+            raise Error("--jitter, --stragglers and --spread are percentages from 0 to 100.")
+        given = {name: share / 100 for name, share in shares.items() if share}
+        if slowdown is not None:
+            if not stragglers or not 1 <= slowdown <= 1000:
+                raise Error(
+                    "--straggler-slowdown is a factor from 1 to 1000, and needs --stragglers."
+                )
+            given["straggler_slowdown"] = slowdown
+        return Variation(**given)
 
     def measurements(self, step: Iteration, ranks: int, count: int, seed: int) -> list[float]:
         """Time `count` iterations of each rank in turn. A rank draws the same in any group."""

@@ -3,18 +3,22 @@
 import warnings
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from typing import Any
 
 from npucc.errors import Error
 from npucc.tools.run.options import BUILD_OPTIONS, OptionNotTaken, Options, flag_of
 from npucc.tools.run.workload import Workload
-from npucc.tools.studies.sweep.plan import OPTION_KEYS, Point
+from npucc.tools.studies.serving.study import paging_of
+from npucc.tools.studies.sweep.grid import OPTION_KEYS
+from npucc.tools.studies.sweep.plan import Point
 from npucc.tools.workloads.named import capture_named
 
-CaptureKey = tuple[str, tuple[object, ...]]  # a model, and the varied options that shape its graph
+CaptureKey = tuple[str, tuple[Any, ...]]  # a model, and the varied options that shape its graph
 
 
 def capture_key(point: Point) -> CaptureKey:
-    return point.model, tuple(getattr(point.options, name) for name in OPTION_KEYS)
+    varied = (getattr(point.options, name) for name in (*OPTION_KEYS, "chips"))
+    return point.model, (*varied, point.serving and paging_of(point.serving))
 
 
 def capture_all(
@@ -28,7 +32,7 @@ def capture_all(
     refusers: dict[str, set[str]] = {name: set() for name in BUILD_OPTIONS}
     sources: dict[CaptureKey, Workload | Error] = {}
     for key, options in wanted.items():
-        sources[key] = _captured(key[0], options, refusers, len(models))
+        sources[key] = _captured(key, options, refusers, len(models))
     good = {*known_good, *(key[0] for key, each in sources.items() if isinstance(each, Workload))}
     for (model, _), source in sources.items():
         if isinstance(source, Error) and model not in good:
@@ -37,10 +41,11 @@ def capture_all(
 
 
 def _captured(
-    model: str, options: Options, refusers: dict[str, set[str]], model_count: int
+    key: CaptureKey, options: Options, refusers: dict[str, set[str]], model_count: int
 ) -> Workload | Error:
+    model, (*_, paging) = key
     try:
-        return capture_named(model, options)
+        return capture_named(model, options, None, paging)
     except OptionNotTaken as error:
         if error.option not in refusers:
             return error
@@ -48,6 +53,6 @@ def _captured(
         if len(refusers[error.option]) == model_count:
             raise
         warnings.warn(f"{model} takes no {flag_of(error.option)}, and runs without.", stacklevel=1)
-        return _captured(model, replace(options, **{error.option: None}), refusers, model_count)  # type: ignore[arg-type]
+        return _captured(key, replace(options, **{error.option: None}), refusers, model_count)  # type: ignore[arg-type]
     except Error as error:
         return error

@@ -1,20 +1,19 @@
 """The page of a design sweep."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
 from itertools import cycle
 from operator import itemgetter
 from typing import Any
 
-from npucc.configs.units import BANDWIDTH, DURATION, FREQUENCY, SIZE
 from npucc.quantities import duration, joules, percent
 from npucc.tools.reports.pages.parts import Card, Cell, Page, Table, cell, settings_of
 from npucc.tools.reports.pages.run import BOUND_TONES
 from npucc.tools.reports.plots import TONES, Axis, Marker, Plot, Series
+from npucc.tools.studies.sweep.grid import magnitude
 
 Data = Mapping[str, Any]
 _TIME = "seconds_per_inference"
-_area = "{:,.1f} mm²".format
+area_text = "{:,.1f} mm²".format
 
 
 def sweep_page(report: Data) -> Page:
@@ -26,12 +25,12 @@ def sweep_page(report: Data) -> Page:
         if own := [row for row in timed if row["model"] == model]:
             fast, lean = (min(own, key=itemgetter(k)) for k in (_TIME, "joules_per_inference"))
             energy = joules(lean["joules_per_inference"])
-            cards.append(Card(f"Fastest {model}", duration(fast[_TIME]), _point(fast, keys)))
-            cards.append(Card(f"Leanest {model}", energy, _point(lean, keys)))
+            cards.append(Card(f"Fastest {model}", duration(fast[_TIME]), settings_text(fast, keys)))
+            cards.append(Card(f"Leanest {model}", energy, settings_text(lean, keys)))
     parts: list[Plot | Table] = [
         _pareto(report, timed, "area_mm2", Axis("Area, mm² (first-order)"), "area"),
         _pareto(report, timed, "joules_per_inference", Axis("Energy", joules), "energy"),
-        _table(rows, keys),
+        points_table(rows, keys),
     ]
     title = f"{', '.join(report['models'])}: a sweep of {', '.join(keys)}"
     settings = settings_of(report, ("vary", "sample", "seed", "recompile", "options", "config"))
@@ -47,7 +46,7 @@ def pareto_front(points: Iterable[Marker]) -> list[Marker]:
     return front
 
 
-def _point(row: Data, keys: Sequence[str]) -> str:
+def settings_text(row: Data, keys: Sequence[str]) -> str:
     return ", ".join(f"{key} {row[key]}" for key in keys)
 
 
@@ -55,7 +54,11 @@ def _pareto(report: Data, rows: Sequence[Data], cost: str, axis: Axis, noun: str
     series, rows = [], [row for row in rows if row[_TIME]]
     for model, tone in zip(report["models"], cycle(TONES)):
         points = [
-            Marker(row[cost], row[_TIME], f"{_point(row, report['vary'])}: {duration(row[_TIME])}")
+            Marker(
+                row[cost],
+                row[_TIME],
+                f"{settings_text(row, report['vary'])}: {duration(row[_TIME])}",
+            )
             for row in rows
             if row["model"] == model
         ]
@@ -67,24 +70,22 @@ def _pareto(report: Data, rows: Sequence[Data], cost: str, axis: Axis, noun: str
     return Plot(f"Time against {noun}", axis, y_axis, series, note)
 
 
-def _setting(text: object) -> Cell:
+def setting_cell(text: object) -> Cell:
     """Make a cell for a varied value, so that a quantity sorts by its size."""
-    for dimension in (FREQUENCY, SIZE, BANDWIDTH, DURATION):
-        with suppress(ValueError):
-            return Cell(str(text), dimension.parse(text))
-    return Cell(str(text))
+    size = magnitude(text)
+    return Cell(str(text)) if size is None else Cell(str(text), size)
 
 
-def _table(rows: Sequence[Data], keys: Sequence[str]) -> Table:
+def points_table(rows: Sequence[Data], keys: Sequence[str]) -> Table:
     cells = [
         (
             Cell(row["model"]),
-            *(_setting(row[key]) for key in keys),
+            *(setting_cell(row[key]) for key in keys),
             cell(row["seconds"], duration),
             cell(row["mac_utilization"], percent),
             cell(row["dram_gb_per_s"], "{:,.1f}".format),
             cell(row["total_joules"], joules),
-            cell(row["area_mm2"], _area),
+            cell(row["area_mm2"], area_text),
             Cell(row["limit"], tone=BOUND_TONES[row["limit"]])
             if row["status"] == "ok"
             else Cell(row["status"], detail=row["reason"]),

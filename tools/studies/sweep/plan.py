@@ -2,33 +2,28 @@
 
 import hashlib
 import json
-import math
 import os
-import random
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
-from typing import Annotated, Any
-
-from pydantic import TypeAdapter, ValidationError
+from typing import Any
 
 from npucc import files
-from npucc.configs.documents import Document, dotted
-from npucc.configs.load import load_config
+from npucc.configs.load import DEFAULT_PRESET, ConfigSource
 from npucc.configs.schema import Config
-from npucc.configs.validation import canonical_key, leaf_fields, normalise_keys
 from npucc.errors import Error
 from npucc.tools.run.cache import store
-from npucc.tools.run.options import Options
+from npucc.tools.run.options import Options, flag_of
 from npucc.tools.run.simulation_options import SimulationOptions
 from npucc.tools.run.system import System, load_chip
+from npucc.tools.studies.serving.options import NOT_SERVED, Serving
+from npucc.tools.studies.serving.study import served_options
+from npucc.tools.studies.sweep.grid import OPTION_KEYS, SERVING_KEYS, Grid, Position, option_value
 from npucc.tools.workloads.spec import ModelKind, hub_source, kind_of_model
 
 MAX_POINTS = 100_000
-OPTION_KEYS = ("batch", "seq", "dtype")
+_NOT_OF_THE_CHIP = frozenset((*OPTION_KEYS, *SERVING_KEYS, "config"))
 _LARGEST_DRAM = {"dram.capacity": 2**48}  # each point's own is checked when it is timed
-_FIELDS = {dotted(path): leaf for path, leaf in leaf_fields(Config)}
-_OUT_OF_RANGE = ("greater_than", "less_than")
 
 
 @dataclass(frozen=True)
@@ -36,13 +31,44 @@ class Sweep:
     """What was asked for."""
 
     models: tuple[str, ...]
-    vary: Mapping[str, Sequence[str]]
-    config: str
-    overrides: Mapping[str, str]
+    grid: Grid
+    config: ConfigSource
+    overrides: Mapping[str, Any]
     options: Options
     sample: int | None = None  # so many points of the grid, drawn by `options.seed`
     reuses_binaries: bool = False  # one for each architecture, and not one for each point
     simulation: SimulationOptions = field(default_factory=SimulationOptions)
+    serving: Serving | None = None  # if each point serves a load, and is not one launch
+
+    @staticmethod
+    def of(
+        models: Sequence[str],
+        grid: Grid,
+        config: ConfigSource | None,
+        overrides: Mapping[str, Any],
+        options: Options,
+        simulation: SimulationOptions,
+        serving: Serving,
+    ) -> "Sweep":
+        if config is not None and "config" in grid.vary:
+            raise Error("The config is both given and varied. Leave one out.")
+        chip, names = DEFAULT_PRESET if config is None else config, tuple(dict.fromkeys(models))
+        sweep = Sweep(names, grid, chip, overrides, options, simulation=simulation)
+        if serving == Serving() and grid.vary.keys().isdisjoint(SERVING_KEYS):
+            return sweep
+        for name in (*NOT_SERVED, "train"):
+            if getattr(options, name) or name in grid.vary:
+                raise Error(f"The scheduler of serving decides {flag_of(name)}. Leave it out.")
+        return replace(sweep, serving=serving)
+
+    def sampled(self, sample: int | None, reuse_binaries: bool, recompile: bool) -> "Sweep":
+        if recompile and reuse_binaries:
+            raise Error("--recompile and --reuse-binaries are opposites. Leave one out.")
+        if reuse_binaries and self.serving:
+            raise Error("Serving fits its cache to each chip. Leave --reuse-binaries out.")
+        if sample is not None and (type(sample) is not int or sample < 1):
+            raise Error(f"--sample must be a whole number from 1 on, not {sample!r}.")
+        return replace(self, sample=sample, reuses_binaries=reuse_binaries)
 
 
 @dataclass(frozen=True)
@@ -53,100 +79,85 @@ class Point:
     chip: Config | Error  # or why there is no such chip
     compiled_for: Config | Error
     id: str  # equal for points whose results are equal
+    serving: Serving | None = None
 
 
-def parse_vary(arguments: Iterable[str]) -> dict[str, list[str]]:
-    """Return the values of repeated `--vary KEY=A,B,C` options."""
-    vary: dict[str, list[str]] = {}
-    for argument in arguments:
-        typed, _, listed = argument.partition("=")
-        key = canonical_key(typed)
-        values = [value.strip() for value in listed.split(",") if value.strip()]
-        if not key or not values:
-            raise Error(f"--vary {argument}: expected KEY=A,B,C, such as array.rows=32,64,128.")
-        if key in vary:
-            raise Error(f"--vary {key} is given twice. List all its values in one.")
+class Planner:
+    """Makes the points at positions of a sweep's grid."""
+
+    def __init__(self, sweep: Sweep) -> None:
+        options = sweep.options
+        given = {*sweep.overrides, *(k for k in OPTION_KEYS if getattr(options, k) is not None)}
+        if serving := sweep.serving:
+            given |= {k for k in SERVING_KEYS if getattr(serving, k) != getattr(Serving, k)}
+        if clashes := sorted(given & set(sweep.grid.vary)):
+            raise Error(f"{clashes[0]} is both set and varied. Leave one out.")
+        self._sweep, self._load = sweep, cache(self._load_chip)
+        self._stamps = {model: _model_digest(model) for model in sweep.models}
+        self._common = [
+            store.code_digest(),
+            _file_digest(options.mapping or ""),
+            sweep.simulation.exact,
+            serving and _file_digest(serving.requests or ""),
+        ]
+
+    def chip_at(self, position: Position) -> Config | Error:
+        values = self._sweep.grid.values_at(position)
+        return self._load(values.get("config"), tuple(_config_keys(values).items()))[0]
+
+    def points_at(self, position: Position) -> list[Point]:
+        """Give a point for each model."""
+        values = self._sweep.grid.values_at(position)
+        name, keys = values.get("config"), _config_keys(values)
+        timed, options = self._load(name, tuple(keys.items()))
+        target, options = timed, replace(options, weights=False, **_typed(values, OPTION_KEYS))
+        if serving := self._sweep.serving:
+            serving = replace(serving, **_typed(values, SERVING_KEYS))
+            options = served_options(options, serving)
+        if isinstance(timed, Config) and self._sweep.reuses_binaries:
+            # The same binary whichever point comes first, so that no row depends on the others.
+            shaping = {k: v for k, v in keys.items() if _shapes_code(k, timed)}
+            plain, _ = self._load(name, tuple((shaping | _LARGEST_DRAM).items()))
+            target = plain if isinstance(plain, Config) else timed
+        chips = [c.to_dict() if isinstance(c, Config) else values for c in (timed, target)]
+        links = System.of(timed, options).to_options() if isinstance(timed, Config) else None
+        points = []
+        for model, stamp in self._stamps.items():
+            identity = [*self._common, model, stamp, options.to_dict(), options.seed, chips, links]
+            identity += [serving.to_dict()] if serving else []
+            digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
+            points.append(Point(model, values, options, timed, target, f"p{digest[:16]}", serving))
+        return points
+
+    def _load_chip(
+        self, name: str | None, overrides: tuple[tuple[str, object], ...]
+    ) -> tuple[Config | Error, Options]:
+        sweep = self._sweep
         try:
-            vary[key] = list(dict.fromkeys(_checked(key, value) for value in values))
+            return load_chip(
+                name or sweep.config, {**sweep.overrides, **dict(overrides)}, sweep.options
+            )
         except Error as error:
-            raise Error(f"--vary {argument}: {str(error).removeprefix('--vary: ')}") from None
-    return vary
-
-
-def _checked(key: str, value: str) -> str:
-    """Refuse a value that cannot be read. One that is out of range makes an infeasible point."""
-    if key == "config":
-        load_config(value)
-    elif key == "dtype":
-        Options(dtype=(value := value.lower()))
-    elif key in OPTION_KEYS:
-        if not (value.isascii() and value.isdigit() and int(value)):
-            raise Error(f"'{value}' is not a whole number from 1 on.")
-    else:
-        normalise_keys(Config, Document({key: value}, "--vary"))
-        if key not in _FIELDS and not key.startswith("array.rates."):
-            raise Error(f"'{key}' is a section. Vary one of its keys.")
-        leaf = _FIELDS.get(key)
-        kind: Any = Annotated[leaf.annotation, None, *leaf.metadata] if leaf else float
-        try:
-            TypeAdapter(kind).validate_python(value)
-        except ValidationError as error:
-            problem = error.errors()[0]
-            if value.lower() != "null" and not problem["type"].startswith(_OUT_OF_RANGE):
-                cause = problem["msg"].removeprefix("Value error, ")
-                raise Error(f"'{value}' does not suit it: {cause[0].lower()}{cause[1:]}.") from None
-    return value
+            return error, sweep.options
 
 
 def points_of(sweep: Sweep) -> list[Point]:
     """List the points model by model, with the last key changing fastest."""
-    given = {*sweep.overrides, *(k for k in OPTION_KEYS if getattr(sweep.options, k) is not None)}
-    if clashes := sorted(given & set(sweep.vary)):
-        raise Error(f"{clashes[0]} is both set and varied. Leave one out.")
-
-    @cache
-    def load(
-        name: str, overrides: tuple[tuple[str, object], ...]
-    ) -> tuple[Config | Error, Options]:
-        try:
-            return load_chip(name, {**sweep.overrides, **dict(overrides)}, sweep.options)
-        except Error as error:
-            return error, sweep.options
-
-    stamps = {model: _model_digest(model) for model in sweep.models}
-    common = [
-        store.code_digest(),
-        _file_digest(sweep.options.mapping or ""),
-        sweep.simulation.exact,
-    ]
-    points = []
-    for values in _combinations(sweep):
-        name = values.get("config", sweep.config)
-        keys = {k: v for k, v in values.items() if k not in (*OPTION_KEYS, "config")}
-        timed, options = load(name, tuple(keys.items()))
-        target, options = timed, _options(options, values)
-        if isinstance(timed, Config) and sweep.reuses_binaries:
-            # The same binary whichever point comes first, so that no row depends on the others.
-            shaping = {k: v for k, v in keys.items() if _shapes_code(k, timed)}
-            plain, _ = load(name, tuple((shaping | _LARGEST_DRAM).items()))
-            target = plain if isinstance(plain, Config) else timed
-        chips = [c.to_dict() if isinstance(c, Config) else values for c in (timed, target)]
-        for model in sweep.models:
-            links = System.of(timed, options).to_options() if isinstance(timed, Config) else None
-            identity = [
-                *common,
-                model,
-                stamps[model],
-                options.to_dict(),
-                options.seed,
-                chips,
-                links,
-            ]
-            digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
-            points.append(Point(model, values, options, timed, target, f"p{digest[:16]}"))
+    planner, count = Planner(sweep), min(sweep.sample or sweep.grid.size, sweep.grid.size)
+    if count * len(sweep.models) > MAX_POINTS:
+        raise Error(
+            f"The sweep has {count * len(sweep.models):,} points, and {MAX_POINTS:,} is the most. "
+            "Vary fewer values, or draw some with --sample N."
+        )
+    positions = sweep.grid.sample(count, sweep.options.seed)
+    points = [point for position in positions for point in planner.points_at(position)]
     if all(isinstance(point.chip, Error) for point in points):
         raise Error(f"No point of the sweep is a valid chip. The first: {points[0].chip}")
     return sorted(points, key=lambda point: sweep.models.index(point.model))
+
+
+def _config_keys(values: Mapping[str, str]) -> dict[str, str]:
+    return {key: value for key, value in values.items() if key not in _NOT_OF_THE_CHIP}
 
 
 def _shapes_code(key: str, chip: Config) -> bool:
@@ -154,32 +165,8 @@ def _shapes_code(key: str, chip: Config) -> bool:
     return key in chip.architecture() or key.startswith(("array.rates", "links."))
 
 
-def _options(base: Options, values: Mapping[str, str]) -> Options:
-    numbers: dict[str, Any] = {key: int(values[key]) for key in ("batch", "seq") if key in values}
-    return replace(base, weights=False, dtype=values.get("dtype", base.dtype), **numbers)
-
-
-def _combinations(sweep: Sweep) -> Iterator[dict[str, str]]:
-    total = math.prod(map(len, sweep.vary.values()))
-    count = min(sweep.sample or total, total)
-    if count * len(sweep.models) > MAX_POINTS:
-        raise Error(
-            f"The sweep has {count * len(sweep.models):,} points, and {MAX_POINTS:,} is the most. "
-            "Vary fewer values, or draw some with --sample N."
-        )
-    # Drawn one by one, so that a larger sample holds a smaller one of the same seed.
-    drawn, generator = (
-        set(range(total) if count == total else ()),
-        random.Random(sweep.options.seed),
-    )
-    while len(drawn) < count:
-        drawn.add(generator.randrange(total))
-    for number in sorted(drawn):
-        values = {}
-        for key, choices in reversed(list(sweep.vary.items())):
-            number, choice = divmod(number, len(choices))
-            values[key] = choices[choice]
-        yield {key: values[key] for key in sweep.vary}
+def _typed(values: Mapping[str, str], keys: Sequence[str]) -> dict[str, Any]:
+    return {key: option_value(key, values[key]) for key in keys if key in values}
 
 
 def _model_digest(model: str) -> str:

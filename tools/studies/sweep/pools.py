@@ -6,13 +6,14 @@ import signal
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future, ProcessPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, NamedTuple
 
 from npucc.errors import Error
 from npucc.tools.studies.sweep import work
 from npucc.version import VERSION
 
+MAX_JOBS = 1024
 _CONNECT_SECONDS = 15
 _AGAIN = "Run the same command again to go on from the rows that were saved."
 
@@ -42,8 +43,16 @@ class _Processes(ProcessPoolExecutor):
             signal.pthread_sigmask(signal.SIG_SETMASK, earlier)
 
 
+def pool_of(jobs: int | None, scheduler: str | None) -> AbstractContextManager[Pool]:
+    if jobs and scheduler is not None:
+        raise Error("--jobs counts local processes, and --scheduler uses none. Leave one out.")
+    if jobs is not None and (type(jobs) is not int or not 1 <= jobs <= MAX_JOBS):
+        raise Error(f"--jobs must be a whole number from 1 to {MAX_JOBS:,}, not {jobs!r}.")
+    return _local_pool(jobs) if scheduler is None else _dask_pool(scheduler)
+
+
 @contextmanager
-def local_pool(jobs: int | None) -> Iterator[Pool]:
+def _local_pool(jobs: int | None) -> Iterator[Pool]:
     """Start a pool of processes, by default one for each processor.
 
     A pool of one is this process.
@@ -63,7 +72,8 @@ def local_pool(jobs: int | None) -> Iterator[Pool]:
             worker.terminate()
         if isinstance(error, BrokenExecutor):
             raise Error(
-                f"A worker died, perhaps of too little memory; try fewer --jobs. {_AGAIN}"
+                "A worker died, perhaps of too little memory; try fewer --jobs. A script that asks "
+                f'for several must do so under `if __name__ == "__main__":`. {_AGAIN}'
             ) from None
         raise
     finally:
@@ -83,7 +93,7 @@ def _serve_parent() -> None:
 
 
 @contextmanager
-def dask_pool(address: str) -> Iterator[Pool]:
+def _dask_pool(address: str) -> Iterator[Pool]:
     """Connect to a Dask cluster.
 
     The scheduler gives the tasks of a worker that stops to the others.

@@ -1,13 +1,16 @@
 """What a suite of reference measurements is, and running one."""
 
-import csv
+import os
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 from npucc import progress
+from npucc.tools.studies.validation.measurements import DATA
 
 
 @dataclass(frozen=True)
@@ -42,19 +45,30 @@ class Suite:
     name: str
     title: str
     unit: str
-    cases: Callable[[], Sequence[Case]]
+    file: str  # of its measurements, in the folder `data`
+    read: Callable[[Path], Sequence[Case]]
     means: tuple[Mean, ...]
     claims: Callable[[], Iterable[Claim]] = tuple
 
+    @cached_property
+    def cases(self) -> Sequence[Case]:
+        """The cases. Those that a file names alike get a number."""
+        uses: Counter[str] = Counter()
 
-def measured_rows(file: str) -> list[dict[str, str]]:
-    lines = (Path(__file__).with_name("data") / file).read_text(encoding="utf-8").splitlines()
-    return list(csv.DictReader(line for line in lines if not line.startswith("#")))
+        def named(case: Case) -> Case:
+            uses[case.name] += 1
+            return replace(case, name=case.name + f" #{uses[case.name]}" * (uses[case.name] > 1))
+
+        return list(map(named, self.read(DATA / self.file)))
+
+    def with_data(self, path: str) -> "Suite":
+        """Take a user's measurements, for which there is no target."""
+        return replace(self, file=os.path.abspath(path), means=(Mean("all"),), claims=tuple)
 
 
 def compare(suite: Suite, wanted: Callable[[str], bool] = lambda _: True) -> dict[str, Any]:
     """Simulate the cases with `wanted` names, and give the suite's part of the report."""
-    every_case = suite.cases()
+    every_case = suite.cases
     cases = [case for case in every_case if wanted(case.name)]
     rows: dict[str, dict[str, Any]] = {}
     with progress.task(suite.title, total=len(cases)) as advance:

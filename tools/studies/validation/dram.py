@@ -9,7 +9,9 @@ import yaml
 
 from npucc.backend_sim.dram.replay import Access, replay
 from npucc.configs.dram import load_device
+from npucc.errors import Error
 from npucc.tools.studies.validation.comparison import Case
+from npucc.tools.studies.validation.measurements import DATA
 
 _CASES = Path(__file__).with_name("dram_cases.yaml")
 
@@ -57,7 +59,9 @@ _PATTERNS: dict[str, Callable[..., Iterator[Access]]] = {
 }
 
 
-def cases() -> list[Case]:
+def cases(path: Path) -> list[Case]:
+    if path != DATA:
+        raise Error("ramulator takes no --data. Replay a trace of your own with `npucc dram`.")
     """Return the cases, which are measured in DRAM clock cycles."""
     listed = yaml.safe_load(_CASES.read_text(encoding="utf-8"))["cases"]
     return [

@@ -6,7 +6,7 @@ from functools import partial
 
 from npucc.errors import Error, suggestion
 from npucc.tools.reports.report import Report
-from npucc.tools.studies.validation import dram, tpu, v100
+from npucc.tools.studies.validation import dram, tpu, v100, vllm
 from npucc.tools.studies.validation.comparison import Case, Mean, Suite, compare
 from npucc.tools.studies.validation.views import VALIDATION
 
@@ -28,6 +28,7 @@ SUITES = (
         "ramulator",
         "DRAM against Ramulator 2",
         "DRAM cycles",
+        "",
         dram.cases,
         (Mean("all", target=0.04, worst_target=0.25),),
     ),
@@ -35,6 +36,7 @@ SUITES = (
         "tpuv3",
         "TPU v3",
         "cycles",
+        "tpuv3.csv",
         tpu.v3_cases,
         (
             Mean(
@@ -50,20 +52,23 @@ SUITES = (
         "tpuv6e-gemm",
         "TPU v6e, GEMMs",
         "ns",
-        partial(tpu.v6e_cases, "tpuv6e_gemm.csv"),
+        "tpuv6e_gemm.csv",
+        tpu.v6e_cases,
         _fitted_and_held_out(0.10),
     ),
     Suite(
         "tpuv6e-layers",
         "TPU v6e, feed-forward and attention",
         "ns",
-        partial(tpu.v6e_cases, "tpuv6e_layers.csv"),
+        "tpuv6e_layers.csv",
+        tpu.v6e_cases,
         _fitted_and_held_out(0.15),
     ),
     Suite(
         "v100-ddp",
         "Data-parallel training on V100s",
         "µs",
+        v100.FILE,
         v100.cases,
         (
             Mean("ResNets, fitted", lambda case: case.is_fitted and v100.NO_DDP not in case.name),
@@ -71,10 +76,24 @@ SUITES = (
         ),
         v100.claims,
     ),
+    Suite(
+        "vllm",
+        "Mean latencies of vLLM",
+        "µs",
+        "vllm",
+        vllm.cases,
+        (
+            Mean("RTX 4090", lambda case: case.name.startswith("rtx4090"), worst_target=0.01),
+            Mean("RTX PRO 6000", lambda case: case.name.startswith("rtxpro"), worst_target=0.04),
+            Mean("TPU v6e, compiled", lambda case: case.name.startswith("tpu")),
+        ),
+    ),
 )
 
 
-def validate(names: Sequence[str] = (), patterns: Sequence[str] = ()) -> Report:
+def validate(
+    names: Sequence[str] = (), patterns: Sequence[str] = (), data: str | None = None
+) -> Report:
     """Run the suites named, on the rows that match a pattern; by default, all of both."""
     known = {suite.name: suite for suite in SUITES}
     for name in names:
@@ -83,7 +102,11 @@ def validate(names: Sequence[str] = (), patterns: Sequence[str] = ()) -> Report:
                 f"There is no suite '{name}'.{suggestion(name, known)} Use {', '.join(known)}."
             )
     suites = [known[name] for name in dict.fromkeys(map(str.lower, names or list(known)))]
-    rows = [case.name for suite in suites for case in suite.cases()]
+    if data is not None:
+        if len(suites) > 1:
+            raise Error("--data holds the measurements of one suite. Name that one.")
+        suites = [suites[0].with_data(data)]
+    rows = [case.name for suite in suites for case in suite.cases]
     for pattern in patterns:
         if not any(_matches(row, [pattern]) for row in rows):
             raise Error(

@@ -6,21 +6,24 @@ the topology, and `SPREAD`.
 
 from collections.abc import Iterator
 from functools import cache, partial
+from pathlib import Path
 from statistics import median
 from typing import Any
 
 from npucc.configs.load import load_config
 from npucc.configs.schema import Config
+from npucc.errors import Error
 from npucc.ir.binary import Binary
 from npucc.tools.run.options import Options, Parallelism
 from npucc.tools.run.system import System
 from npucc.tools.run.workload import Workload
 from npucc.tools.studies.scaling import study
 from npucc.tools.studies.scaling.variation import Variation
-from npucc.tools.studies.validation.comparison import Case, Claim, measured_rows
+from npucc.tools.studies.validation.comparison import Case, Claim
+from npucc.tools.studies.validation.measurements import DATA, read_measurements
 from npucc.tools.workloads.training.data_parallel import data_parallel
 
-TOPOLOGY = "dgx-1v"
+FILE, TOPOLOGY = "ddp_v100.csv", "dgx-1v"
 SPREAD = 0.021
 NO_DDP = "no ddp"
 
@@ -36,11 +39,14 @@ _CLOCK_TOLERANCE, _CLOCK_TRIALS = 5e-4, 8
 
 
 def rows() -> list[dict[str, str]]:
-    return measured_rows("ddp_v100.csv")
+    columns = ("model", "row", "gpus", "seconds", "fitted")
+    return [{name: row.text(name) for name in columns} for row in read_measurements(DATA / FILE)]
 
 
-def cases() -> list[Case]:
+def cases(path: Path) -> list[Case]:
     """Return the cases, which are measured in microseconds."""
+    if path != DATA / FILE:
+        raise Error("v100-ddp takes no --data. Compare a run of your own with `npucc diff`.")
     return [
         Case(
             name=f"{row['model']} {row['row']}",

@@ -1,9 +1,11 @@
 """What a language model keeps between steps, and how one step reads and changes it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import scaled_dot_product_attention
 
 from npucc.compiler.frontend.ops.caches import live_through
 
@@ -11,11 +13,10 @@ from npucc.compiler.frontend.ops.caches import live_through
 class LayerCache(nn.Module):
     """The state of one layer. Its `keys` and `values` are (batch, heads, slots, head size)."""
 
-    def held(self, name: str, like: Tensor, slots: int | None = None) -> Tensor:
+    def held(self, name: str, like: Tensor, shape: Sequence[int] | None = None) -> Tensor:
         """Give a buffer, which is made when it is first asked for."""
         if name not in self._buffers:
-            shape = like.shape if slots is None else (*like.shape[:2], slots, like.shape[3])
-            self.register_buffer(name, like.new_zeros(shape))
+            self.register_buffer(name, like.new_zeros(shape or like.shape))
         return getattr(self, name)
 
 
@@ -42,6 +43,19 @@ class CacheAccess:
         if self.position is None:
             return counted
         return counted + (self.position.unsqueeze(1) if self.is_ragged else self.position)
+
+    def mask(self, tokens: Tensor) -> Tensor:
+        keys = torch.arange(self.key_count(tokens.shape[1]), device=tokens.device)
+        return keys <= self.positions(tokens)[:, None, :, None]
+
+    def picked(self, x: Tensor) -> Tensor:
+        """Keep the tokens whose logits are wanted."""
+        return x[:, -1]
+
+    def attend(self, layer: int, heads: Sequence[Tensor], mask: Tensor) -> Tensor:
+        """Store keys and values, and attend. `heads` are those and the query before them."""
+        held = self.update(layer, heads[1], heads[2])
+        return scaled_dot_product_attention(heads[0], *held, mask, enable_gqa=True).transpose(1, 2)
 
     def slots(self, window: int | None = None) -> int:
         return min(window or self.context, self.context)
@@ -72,7 +86,9 @@ class CacheAccess:
         """Store new keys and values, and give all that the step attends to."""
         cache, slots = self.layer(layer), self.slots(window)
         keys, values = (
-            self._with_new(cache.held(name, new, slots), new, window)
+            self._with_new(
+                cache.held(name, new, (*new.shape[:2], slots, new.shape[3])), new, window
+            )
             for name, new in (("keys", key), ("values", value))
         )
         position, is_ring = self.position, slots < self.context

@@ -65,11 +65,8 @@ class _Attention(nn.Module):
             project(x).unflatten(-1, (-1, self.head_size)).transpose(1, 2)
             for project in (self.q_proj, self.k_proj, self.v_proj)
         )
-        keys, values = cache.update(self.number, _rotated(key, rotation), value)
-        mixed = functional.scaled_dot_product_attention(
-            _rotated(query, rotation), keys, values, mask, enable_gqa=True
-        )
-        return self.o_proj(mixed.transpose(1, 2).flatten(2))
+        heads = _rotated(query, rotation), _rotated(key, rotation), value
+        return self.o_proj(cache.attend(self.number, heads, mask).flatten(2))
 
 
 class _FeedForward(nn.Module):
@@ -133,13 +130,12 @@ class Decoder(nn.Module):
         self.lm_head = nn.Linear(shape.width, shape.vocabulary, bias=False)
 
     def forward(self, tokens: Tensor, cache: CacheAccess) -> Tensor:
-        x, count, device = self.embed_tokens(tokens), tokens.shape[1], tokens.device
-        positions = cache.positions(tokens)[:, None, :, None]
-        mask = torch.arange(cache.key_count(count), device=device) <= positions
+        x, device = self.embed_tokens(tokens), tokens.device
+        positions, mask = cache.positions(tokens)[:, None, :, None], cache.mask(tokens)
         half = self.shape.head_size // 2
         exponents = torch.arange(2 * half, device=device) % half / half
         angles = positions / self.shape.rope_base**exponents
         rotation = angles.cos().to(x.dtype), angles.sin().to(x.dtype)
         for layer in self.layers:
             x = layer(x, rotation, mask, cache)
-        return self.lm_head(self.norm(x[:, -1]))
+        return self.lm_head(self.norm(cache.picked(x)))

@@ -15,6 +15,8 @@ from npucc.errors import Error
 from npucc.tools.workloads.catalogue import DEFAULT_OPTIONS, BuiltIn
 from npucc.tools.workloads.llm.decoder import Decoder, Shape
 from npucc.tools.workloads.llm.experts import RoutedExperts
+from npucc.tools.workloads.llm.paged import PagedStep
+from npucc.tools.workloads.llm.paging import Paging
 from npucc.tools.workloads.llm.parallel import ShardedStep
 from npucc.tools.workloads.llm.plan import Split
 from npucc.tools.workloads.llm.step import LanguageStep
@@ -26,6 +28,7 @@ from npucc.tools.workloads.seeding import Input
 
 # Between our cache and transformers', as a share of the largest logit, by the bytes of a weight.
 _AGREEMENT = {4: 2e-3, 2: 0.15}
+_LONGEST_CONTEXT = 2**17  # that is served by default, if a model states no limit
 _AS_FORWARD_PASS = (
     "Leave out --phase, --context, --weight-dtype and --chips, to run it as one forward pass."
 )
@@ -37,6 +40,9 @@ def load_decoder(entry: BuiltIn, request: Request) -> Model:
     with torch.device("meta"):
         decoder = Decoder(Shape(**arguments))
     decoder.to(FLOATS[request.dtype or "fp32"])
+    if paging := request.paging:
+        paging = replace(paging, context=paging.context or _LONGEST_CONTEXT)
+        return _as_paged_step(PagedStep(decoder, paging, [0] * decoder.shape.layers), request)
     return as_step(LanguageStep, decoder, decoder.shape.vocabulary, request)
 
 
@@ -44,8 +50,8 @@ def hub_step(module: Any, request: Request) -> Model:
     """Make a step of a Hugging Face causal model that has its types. The module is changed."""
     from npucc.tools.workloads.llm import hub
 
-    sources = _sources(module, request)
-    is_decode = request.options.get("phase") == "decode"
+    sources = {} if request.paging else _sources(module, request)
+    is_decode = request.options.get("phase") == "decode" or request.paging
     if not sources and (towers := hub.remove_towers(module)) and not is_decode:
         warnings.warn(
             f"This prefill runs only the text of {request.spec}: {' and '.join(towers)} is left "
@@ -56,6 +62,11 @@ def hub_step(module: Any, request: Request) -> Model:
     if request.chips > 1 or "weight_dtype" in request.options:
         hub.route_experts(module)
         _replace_modules(module, lambda _, each: hub.as_linear(each))
+    if request.paging:
+        from npucc.tools.workloads.llm.hub_paged import PagedHubStep, windows_of
+
+        paging = replace(request.paging, context=_served_context(module, request.paging))
+        return _as_paged_step(PagedHubStep(module, paging, windows_of(module)), request)
     vocabulary = module.config.get_text_config(decoder=True).vocab_size
     return as_step(hub.HubStep, module, vocabulary, request, sources)
 
@@ -96,22 +107,64 @@ def refuse_unfit_hub_model(module: Any, request: Request) -> None:
     """Refuse a step that the model cannot run, before its weights are fetched."""
     if reason := _why_no_step(module):
         raise Error(f"{request.spec} {reason}. {_AS_FORWARD_PASS}")
-    config, has_encoder = (
-        module.config.get_text_config(decoder=True),
-        module.config.is_encoder_decoder,
-    )
-    context = _options(request, has_encoder)["context"]
-    limit = getattr(
-        config, "max_target_positions", getattr(config, "max_position_embeddings", None)
-    )
-    if limit and context > limit > 0:
-        raise Error(
-            f"{request.spec} has {limit:,} positions. Keep --context and --seq within that."
-        )
+    limit = _most_positions(module)
+    if request.paging:
+        from npucc.tools.workloads.llm.hub_paged import why_not_paged
+
+        context, flags = _served_context(module, request.paging), "--max-model-len"
+        if reason := why_not_paged(module, context):
+            raise Error(f"{request.spec} {reason}, so it cannot be served. Use npucc run --phase.")
+    else:
+        context = _options(request, module.config.is_encoder_decoder)["context"]
+        flags = "--context and --seq"
+    if limit and context > limit:
+        raise Error(f"{request.spec} has {limit:,} positions. Keep {flags} within that.")
     if request.chips > 1:
         from npucc.tools.workloads.llm.hub import plan_of
 
         plan_of(module)
+
+
+def _most_positions(module: Any) -> int:
+    """Give the positions that a model's config allows; 0 if it does not say."""
+    config = module.config.get_text_config(decoder=True)
+    limit = getattr(config, "max_target_positions", getattr(config, "max_position_embeddings", 0))
+    return max(limit or 0, 0)
+
+
+def _served_context(module: Any, paging: Paging) -> int:
+    return paging.context or _most_positions(module) or _LONGEST_CONTEXT
+
+
+def _as_paged_step(step: PagedStep, request: Request) -> Model:
+    _refuse_int8(request)
+    parts = _split_and_quantized(step.eval(), request)
+    with user_code(f"Running {request.spec} with a paged cache"):
+        return replace(step.as_model(), parts=parts, dtype=request.dtype)
+
+
+def _split_and_quantized(step: LanguageStep, request: Request) -> ShardedStep | None:
+    """Quantise the step's weights as asked, and give its parts if it runs on several chips."""
+    module, chips = step.model, request.chips
+    if plan := step.plan() if chips > 1 else None:
+        plan.require_even(module, chips, request.spec)
+        plan.warn_of_whole_weights(module, chips, request.spec)
+    if bits := BITS.get(request.options.get("weight_dtype", "")):
+
+        def quantized(name: str, each: nn.Module) -> nn.Module | None:
+            is_cut = plan and plan.split_of(name, each) in (Split.INPUTS, Split.EXPERTS)
+            return _quantized(name, each, bits, chips if is_cut else 1)
+
+        _replace_modules(module, quantized)
+    return ShardedStep(step, chips) if plan else None
+
+
+def _refuse_int8(request: Request) -> None:
+    if request.dtype == "int8":
+        raise Error(
+            "Prefill and decode keep activations in floating point. In place of --dtype int8, "
+            "use --weight-dtype int8."
+        )
 
 
 def as_step(
@@ -126,18 +179,9 @@ def as_step(
     With weights, a decode step's cache holds what PyTorch makes of the tokens before it.
     """
     has_encoder = getattr(getattr(module, "config", None), "is_encoder_decoder", False)
-    options, chips, sources = _options(request, has_encoder), request.chips, dict(sources or {})
+    options, sources = _options(request, has_encoder), dict(sources or {})
     step = kind(module, options["context"]).eval()
-    if plan := step.plan() if chips > 1 else None:
-        plan.require_even(module, chips, request.spec)
-        plan.warn_of_whole_weights(module, chips, request.spec)
-    if bits := BITS.get(request.options.get("weight_dtype", "")):
-
-        def quantized(name: str, each: nn.Module) -> nn.Module | None:
-            is_cut = plan and plan.split_of(name, each) in (Split.INPUTS, Split.EXPERTS)
-            return _quantized(name, each, bits, chips if is_cut else 1)
-
-        _replace_modules(module, quantized)
+    parts = _split_and_quantized(step, request)
     is_decode, positions = options["phase"] == "decode", options["positions"]
     cached, count = options["cached"] or 0, 1 if has_encoder else options["seq"]
     if is_decode:
@@ -151,7 +195,6 @@ def as_step(
     step.example_positions = positions
     with user_code(f"Running {request.spec} with its cache"):
         _prepare(step, tokens, cached, inputs, sources, request)
-    parts = ShardedStep(step, chips) if plan else None
     return Model(
         *(step, inputs, sources if len(inputs) == 1 else {}, options),
         argument=cached if len(inputs) > 1 and not positions else None,
@@ -196,11 +239,7 @@ def _prepare(
 
 def _options(request: Request, has_encoder: bool = False) -> dict[str, Any]:
     """Settle a step's sizes. With an encoder, `seq` is the length of that one's input."""
-    if request.dtype == "int8":
-        raise Error(
-            "Prefill and decode keep activations in floating point. In place of --dtype int8, "
-            "use --weight-dtype int8."
-        )
+    _refuse_int8(request)
     given = request.options
     positions, cached = tuple(given.get("positions", ())), given.get("cached", 0)
     phase = given.get("phase", "decode" if positions else "prefill")

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from npucc.tools.run.options import BUILD_OPTIONS, ModelOptions
+from npucc.tools.workloads.llm.paging import Paging
 from npucc.tools.workloads.models.built_in import load_gemm, load_named
 from npucc.tools.workloads.models.exported import load_exported
 from npucc.tools.workloads.models.function import load_function
@@ -22,7 +23,9 @@ _LOADERS: dict[ModelKind, Callable[[Request], Model]] = {
 }
 
 
-def load_model(spec: str, *, chips: int = 1, train: bool = False, **keywords: Any) -> Model:
+def load_model(
+    spec: str, *, chips: int = 1, train: bool = False, paging: Paging | None = None, **keywords: Any
+) -> Model:
     """Build a model under the `ModelOptions` that the keywords give.
 
     Built-in ones are in eval mode; a user's keeps the mode it came in.
@@ -33,6 +36,6 @@ def load_model(spec: str, *, chips: int = 1, train: bool = False, **keywords: An
     options = ModelOptions(**keywords)
     given = {name: value for name in BUILD_OPTIONS if (value := getattr(options, name))}
     request = Request(
-        spec.strip(), given, options.seed, options.weights, options.dtype, chips, train
+        spec.strip(), given, options.seed, options.weights, options.dtype, chips, train, paging
     )
     return _LOADERS[kind_of_model(spec)](request)

@@ -1,0 +1,1 @@
+"""Serving a language model to a stream of requests, as vLLM does."""
