@@ -159,7 +159,7 @@ def _temporary_beside(target: Path) -> Iterator[Path]:
 
 def read_lines(path: PathLike) -> Iterator[str]:
     """Yield the lines of a text file of any length, in the encoding that its start has."""
-    with os_errors("read", path), open(path, "rb", _START_BYTES) as file:
+    with os_errors("read", path), io.BufferedReader(io.FileIO(path), _START_BYTES) as file:
         start = file.peek(_START_BYTES)
         is_whole = len(start) < _START_BYTES and file.seekable()
         # A character may be cut at the end. Four bytes hold a whole one of the wide encodings.

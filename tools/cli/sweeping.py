@@ -22,8 +22,8 @@ _GRID_OPTIONS = shared.stacked(
         multiple=True,
         required=True,
         metavar="KEY=A,B,C",
-        help="Values of a config key, of config, or of an option such as batch or dtype; repeatable. "
-        "KEY=KEY=A,B,C gives both keys the same value.",
+        help="Values of a config key, of config, or of an option such as batch or dtype; "
+        "repeatable. KEY=KEY=A,B,C gives both keys the same value.",
     ),
 )
 _RUN_OPTIONS = shared.stacked(

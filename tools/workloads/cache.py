@@ -16,7 +16,7 @@ from npucc.tools.run.cache import codec, process, store
 from npucc.tools.run.options import ModelOptions, Options, Training
 from npucc.tools.run.system import chip_count
 from npucc.tools.run.workload import Workload
-from npucc.tools.workloads.llm.paging import Paging
+from npucc.tools.workloads.paging import Paging
 from npucc.tools.workloads.spec import ModelKind, hub_source, kind_of_model
 from npucc.tools.workloads.stored import storable
 

@@ -26,9 +26,9 @@ from npucc.tools.run.system import chip_count
 from npucc.tools.run.workload import Workload
 from npucc.tools.workloads.dynamic import size_names, with_dynamic_axes
 from npucc.tools.workloads.llm.capacity import require_fits
-from npucc.tools.workloads.llm.paging import Paging
 from npucc.tools.workloads.llm.step import LanguageStep
 from npucc.tools.workloads.models.resolve import load_model
+from npucc.tools.workloads.paging import Paging
 from npucc.tools.workloads.precision import export_int8, refuse_unquantized, with_dtype
 from npucc.tools.workloads.request import Model
 from npucc.tools.workloads.training.batches import batches_of_ranks, stacked_inputs

@@ -8,7 +8,7 @@ from npucc.tools.run.workload import Workload
 from npucc.tools.workloads.cache import cached
 from npucc.tools.workloads.catalogue import BUILT_INS, DEFAULT_OPTIONS, LANGUAGE_MODELS
 from npucc.tools.workloads.ir_text.capture import capture_text, is_ir_file
-from npucc.tools.workloads.llm.paging import Paging
+from npucc.tools.workloads.paging import Paging
 from npucc.tools.workloads.spec import ModelKind, kind_of_model
 
 

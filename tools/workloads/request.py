@@ -7,7 +7,7 @@ from typing import Any, Protocol
 from torch import Tensor, nn
 
 from npucc.tools.run.options import OptionNotTaken
-from npucc.tools.workloads.llm.paging import Paging
+from npucc.tools.workloads.paging import Paging
 
 
 @dataclass(frozen=True)

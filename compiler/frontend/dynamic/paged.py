@@ -131,7 +131,7 @@ def _paged_attention(call: Call, query: Dynamic, *arguments: Any) -> View:
             rows = listed[1].shape[1]
             by_rows = _bound(b, "r", listed[0], [int(rows * part) for part in _ROW_SHARES])
             runs = _Runs(pages, rows, (bounds[0], by_rows, bounds[1]), listed[1])
-        result = attend(runs, result and result.value)
+        result = attend(runs, None if result is None else result.value)
     call.bound([])
     assert result is not None
     return result

@@ -1,7 +1,6 @@
 """The page of a search."""
 
 from collections.abc import Callable, Sequence
-from itertools import accumulate
 
 from npucc.quantities import duration, joules, watts
 from npucc.tools.reports.pages.parts import Card, Cell, Page, Table, cell, settings_of
@@ -79,11 +78,11 @@ def _trade(designs: Sequence[Data], keys: Sequence[str], cost: str, axis: Axis, 
 
 def _course(designs: Sequence[Data], keys: Sequence[str], minimize: str) -> Plot:
     over, within = _markers(designs, keys, "trial", "objective")
-    records = dict.fromkeys(accumulate(within, lambda best, new: new if new.y < best.y else best))
+    records = [new for n, new in enumerate(within) if all(new.y < old.y for old in within[:n])]
     series = [
         Series("Over a limit", "orange", over, "faint"),
         Series("", "blue", within, "faint"),
-        Series("Best so far", "blue", list(records), "line"),
+        Series("Best so far", "blue", records, "line"),
     ]
     noun, values = OBJECTIVE_NOUNS[minimize], [design["objective"] for design in designs]
     axis = _value_axis(noun.capitalize(), _FORMS[minimize], values)

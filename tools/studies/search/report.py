@@ -41,7 +41,7 @@ def search_report(
     del fields["sample"]
     if not best and is_complete:
         fields["warnings"].append(_why_none_is_best(goal, designs))
-    goal_fields = {"minimize": goal.minimize, "limits": dict(goal.limits)}
+    goal_fields: dict[str, Any] = {"minimize": goal.minimize, "limits": dict(goal.limits)}
     goal_fields |= {"weight": dict(goal.shares), "trials": trials, "grid_points": sweep.grid.size}
     results = {"complete": is_complete, "best": best, "designs": designs}
     return Report({**SEARCH.header, **goal_fields, **fields, **results}, SEARCH)

@@ -45,7 +45,7 @@ def run_search(
         progress.task("Searching", trials * len(sweep.models)) as advance,
     ):
         while len(tried) < trials:
-            proposed = []
+            proposed: list[Position] = []
             while len(proposed) < min(_round_size(len(tried)), trials - len(tried)):
                 if (position := proposer.ask()) is None:
                     break

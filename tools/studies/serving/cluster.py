@@ -69,7 +69,8 @@ class Cluster:
         handle()
 
     def _at(self, seconds: float, handle: Callable[..., None], *arguments: Any) -> None:
-        heapq.heappush(self._events, (seconds, next(self._order), partial(handle, *arguments)))
+        event: Callable[[], None] = partial(handle, *arguments)
+        heapq.heappush(self._events, (seconds, int(next(self._order)), event))
 
     def _send(self, request: Request, number: int) -> None:
         prompt, output = request.prompt_tokens, request.output_tokens
@@ -89,7 +90,9 @@ class Cluster:
                 return reason
         return self.replicas[0].scheduler.why_never(prompt + output)
 
-    def _route(self, sequence: Active, to_prefill: bool) -> None:
+    def _route(
+        self, sequence: Active, to_prefill: bool, send: Callable[..., None] | None = None
+    ) -> None:
         group, router = self.prefillers if to_prefill else self.replicas, self.serving.router
         if router == "least-loaded":
             replica = min(group, key=lambda each: each.load)
@@ -97,8 +100,8 @@ class Cluster:
             replica = min(group, key=lambda r: (-len(r.scheduler.cached_blocks(sequence)), r.load))
         else:
             replica = group[next(self._turns[to_prefill]) % len(group)]
-        if sequence.source:
-            sequence.source = partial(sequence.source, replica)
+        if send:
+            sequence.source = partial(send, replica)
         replica.scheduler.add(sequence)
         self._wake(replica)
 
@@ -111,7 +114,8 @@ class Cluster:
     def _begin_step(self, replica: Replica) -> None:
         scheduler, before = replica.scheduler, replica.scheduler.preemptions
         scheduled = scheduler.schedule()
-        self._measured.observe(self.now, self.replicas, self.prefillers)
+        groups = ([each.scheduler for each in group] for group in (self.replicas, self.prefillers))
+        self._measured.observe(self.now, *groups)
         replica.is_awake = bool(scheduled)
         if scheduled:
             replica.steps += 1
@@ -139,8 +143,7 @@ class Cluster:
         request, prompt = done.request, done.request.prompt_tokens
         sequence = Active(request, done.number, done.sent_seconds, prompt, prompt)
         sequence.final += request.output_tokens
-        sequence.source = partial(self._transfer, done, source)
-        self._route(sequence, to_prefill=False)
+        self._route(sequence, False, partial(self._transfer, done, source))
 
     def _transfer(self, done: Active, source: Replica, target: Replica, sequence: Active) -> None:
         assert self.link

@@ -11,7 +11,7 @@ from functools import cache
 import numpy as np
 
 from npucc.tools.studies.serving.steps import PICKS, SECONDS, TOKENS, Costs, StepBinary
-from npucc.tools.workloads.llm.paging import Piece
+from npucc.tools.workloads.paging import Piece
 
 _STRAIGHT = 0.01  # the error at an interval's middle below which it is not halved again
 _NARROWEST = 1 / 24  # of an interval, as a share of its start
@@ -103,7 +103,8 @@ def _bilinear(
 ) -> np.ndarray:
     """Interpolate at a point whose coordinates each come with their greatest value."""
     corners = [(a * b, sample(i, j)[part]) for i, a in _around(*x) for j, b in _around(*y)]
-    return np.dot(*zip(*corners, strict=True))
+    shares, costs = zip(*corners, strict=True)
+    return np.dot(shares, costs)
 
 
 def _around(size: float, most: int) -> list[tuple[int, float]]:

@@ -3,16 +3,13 @@
 from array import array
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from npucc.tools.studies.serving import scheduler as scheduling
 from npucc.tools.studies.serving.options import Metrics
 from npucc.tools.studies.serving.requests import Request
-
-if TYPE_CHECKING:
-    from npucc.tools.studies.serving.cluster import Replica
 
 _MOST_SAMPLES = 512  # of the timeline
 _TIMELINE = ("seconds", "running", "waiting", "cache_use", "output_tokens")
@@ -78,14 +75,14 @@ class Measurements:
         self._second_tokens += tokens
         self._most_tokens, self.end_seconds = max(self._most_tokens, self._second_tokens), now
 
-    def observe(self, now: float, *groups: Sequence["Replica"]) -> None:
+    def observe(self, now: float, *groups: Sequence[scheduling.Scheduler]) -> None:
         """Note the queues, and the use of the first group's caches."""
-        pools = [replica.scheduler.pool for replica in groups[0]]
+        pools = [scheduler.pool for scheduler in groups[0]]
         self._cache_seconds += self._cache_use * (now - self._seen_seconds)
         self._cache_use = 1 - sum(pool.free_count / pool.size for pool in pools) / len(pools)
         self._peak_cache_use, self._seen_seconds = max(self._peak_cache_use, self._cache_use), now
         if not self._samples or now >= self._samples[-1][0] + self._spacing_seconds:
-            schedulers = [replica.scheduler for group in groups for replica in group]
+            schedulers = [scheduler for group in groups for scheduler in group]
             running = sum(len(each.running) for each in schedulers)
             waiting = sum(len(each.waiting) for each in schedulers)
             self._samples.append((now, running, waiting, self._cache_use, self.output_tokens))

@@ -17,7 +17,7 @@ from npucc.tools.studies.serving.requests import Request
 from npucc.tools.studies.serving.scheduler import Scheduled, Scheduler
 from npucc.tools.studies.serving.steps import COSTS, SECONDS, StepBinary
 from npucc.tools.studies.serving.tokens import TokenCheck
-from npucc.tools.workloads.llm.paging import Piece
+from npucc.tools.workloads.paging import Piece
 
 _HELD_OUT = 8  # steps of a run that are simulated whole, to measure the interpolation's error
 

@@ -143,7 +143,7 @@ class Scheduler:
         return count
 
     def cached_blocks(self, sequence: Sequence) -> list[int]:
-        """Find the blocks that the sequence need not compute. Its last token is never among them."""
+        """Find the blocks that the sequence need not compute. None has its last token."""
         count = (sequence.known - 1) // self._rules.block_size
         return self.pool.longest_run(self._name(sequence, number) for number in range(count))
 

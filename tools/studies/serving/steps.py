@@ -26,7 +26,7 @@ from npucc.tools.run.simulation_options import SimulationOptions
 from npucc.tools.run.system import System
 from npucc.tools.run.workload import Workload
 from npucc.tools.studies.serving.options import Scheduling
-from npucc.tools.workloads.llm.paging import CAPTURED_BLOCKS, Paging, Piece, with_pool
+from npucc.tools.workloads.paging import CAPTURED_BLOCKS, Paging, Piece, with_pool
 
 # A cost is a vector of these. The joules are those of all the replica's chips, and the rest of one.
 COSTS = ("seconds", "joules", "macs", "dram_bytes", "peak_seconds", "matrix", "vector")
@@ -65,10 +65,10 @@ class StepBinary:
         room_bytes = rules.gpu_memory_utilization * self.chip.dram.capacity_bytes
         if (blocks := int(room_bytes - taken_bytes) // self.block_bytes) < 2:
             raise Error(
-                f"{self.workload.name} needs {size(taken_bytes)} for weights and activations, which "
-                f"leaves no cache in {size(room_bytes)} of the DRAM of '{self.chip.name}'. Use "
-                "--dtype bf16, a --weight-dtype, more --chips, a smaller --max-num-batched-tokens, "
-                "or a higher --gpu-memory-utilization."
+                f"{self.workload.name} needs {size(taken_bytes)} for weights and activations, "
+                f"which leaves no cache in {size(room_bytes)} of the DRAM of '{self.chip.name}'. "
+                "Use --dtype bf16, a --weight-dtype, more --chips, a smaller "
+                "--max-num-batched-tokens, or a higher --gpu-memory-utilization."
             )
         return min(blocks, (2**31 - 1) // self.paging.block_size)
 

@@ -22,8 +22,8 @@ from npucc.tools.studies.serving.runs import Run, Stage, serve_once
 from npucc.tools.studies.serving.steps import StepBinary
 from npucc.tools.studies.serving.tokens import TokenCheck
 from npucc.tools.studies.serving.traces import read_trace
-from npucc.tools.workloads.llm.paging import Paging
 from npucc.tools.workloads.named import capture_named
+from npucc.tools.workloads.paging import Paging
 
 _ATTAINMENT, _RATE_PRECISION, _MOST_HALVINGS = 0.9, 1.02, 12
 _CURVE = (0.25, 0.5, 0.7, 0.85, 1.0, 1.2)  # shares of the highest throughput

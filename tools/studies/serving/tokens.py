@@ -9,7 +9,7 @@ from npucc.backend_sim.launch import Launch
 from npucc.tools.studies.serving.requests import Request
 from npucc.tools.studies.serving.scheduler import Scheduled
 from npucc.tools.studies.serving.steps import StepBinary
-from npucc.tools.workloads.llm.paging import Piece
+from npucc.tools.workloads.paging import Piece
 
 # A token whose logit is this close to the greatest, as a share of the logits' range, is a near-tie.
 _NEAR_TIE = {4: 1e-4, 2: 3e-2}

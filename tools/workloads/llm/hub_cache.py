@@ -119,7 +119,7 @@ class _Hybrid(_Recurrent, _Keys):  # type: ignore[misc, override]
     get_max_length = _Keys.get_max_length
 
 
-class _Indexed(_Keys, cache_utils.StaticCompressedLayer):  # type: ignore[misc]
+class _Indexed(_Keys, cache_utils.StaticCompressedLayer):
     """Keys and values, with the compressed keys by which an indexer picks among them."""
 
     is_compileable = True

@@ -13,15 +13,15 @@ from torch._export.utils import _compiling_state_context
 from npucc.compiler.frontend.user_code import copy_with, user_code, without_values
 from npucc.errors import Error
 from npucc.tools.workloads.catalogue import DEFAULT_OPTIONS, BuiltIn
+from npucc.tools.workloads.hub_inputs import example_call, image_tokens
 from npucc.tools.workloads.llm.decoder import Decoder, Shape
 from npucc.tools.workloads.llm.experts import RoutedExperts
 from npucc.tools.workloads.llm.paged import PagedStep
-from npucc.tools.workloads.llm.paging import Paging
 from npucc.tools.workloads.llm.parallel import ShardedStep
 from npucc.tools.workloads.llm.plan import Split
 from npucc.tools.workloads.llm.step import LanguageStep
 from npucc.tools.workloads.llm.weights import BITS, Quantized, QuantizedLinear
-from npucc.tools.workloads.models.hub_inputs import example_call, image_tokens
+from npucc.tools.workloads.paging import Paging
 from npucc.tools.workloads.precision import FLOATS
 from npucc.tools.workloads.request import Model, Request
 from npucc.tools.workloads.seeding import Input

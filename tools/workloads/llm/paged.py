@@ -12,8 +12,8 @@ from npucc.compiler.frontend.blocks.shapes import quick_meta_calls
 from npucc.compiler.frontend.dynamic.paged import paged_attention
 from npucc.compiler.frontend.ops.grouped import traceable_grouped_mm
 from npucc.tools.workloads.llm.cache import LayerCache
-from npucc.tools.workloads.llm.paging import CAPTURED_BLOCKS, Paging
 from npucc.tools.workloads.llm.step import LanguageStep
+from npucc.tools.workloads.paging import CAPTURED_BLOCKS, Paging
 from npucc.tools.workloads.request import Model
 
 

@@ -15,10 +15,10 @@ from torch import nn
 from npucc.compiler.frontend.user_code import user_code
 from npucc.errors import Error
 from npucc.tools.workloads.catalogue import DEFAULT_OPTIONS
+from npucc.tools.workloads.hub_inputs import example_call
 from npucc.tools.workloads.hub_types import listed_types
 from npucc.tools.workloads.llm.loading import hub_step, is_causal_with_cache, refuse_unfit_hub_model
 from npucc.tools.workloads.models.hub_errors import explain_hub_error, first_line
-from npucc.tools.workloads.models.hub_inputs import example_call
 from npucc.tools.workloads.precision import FLOATS, with_types
 from npucc.tools.workloads.request import Model, Request
 from npucc.tools.workloads.spec import hub_source

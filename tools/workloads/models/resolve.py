@@ -4,12 +4,12 @@ from collections.abc import Callable
 from typing import Any
 
 from npucc.tools.run.options import BUILD_OPTIONS, ModelOptions
-from npucc.tools.workloads.llm.paging import Paging
 from npucc.tools.workloads.models.built_in import load_gemm, load_named
 from npucc.tools.workloads.models.exported import load_exported
 from npucc.tools.workloads.models.function import load_function
 from npucc.tools.workloads.models.hub import load_hub
 from npucc.tools.workloads.models.scalesim import load_topology
+from npucc.tools.workloads.paging import Paging
 from npucc.tools.workloads.request import Model, Request
 from npucc.tools.workloads.spec import ModelKind, kind_of_model
 

@@ -9,7 +9,7 @@ import torch
 
 from npucc.errors import Error
 from npucc.tools.workloads.catalogue import DEFAULT_OPTIONS
-from npucc.tools.workloads.models.hub_labels import example_labels, start_training
+from npucc.tools.workloads.hub_labels import example_labels, start_training
 from npucc.tools.workloads.request import Model, Request
 from npucc.tools.workloads.seeding import Input
 
