@@ -27,6 +27,9 @@ class Launch:
     # Without that, the contents of some tables, by name. The manifest's draws give the others.
     given_tables: Mapping[str, np.ndarray] = field(default_factory=dict)
 
+    # By layer, the MACs without a zero operand, if an execution has counted them.
+    live_macs: Mapping[int, int] | None = None
+
     def __post_init__(self) -> None:
         manifest = self.binary.manifest
         if self.entry is not None:

@@ -89,6 +89,7 @@ _MARKS = _FRAMES + _FRAME_WORDS * MAX_NESTING
 _MARKS_KEPT = MAX_LAG + 1
 CONTROL_WORDS = _MARKS  # the first words, which hold all that `skim` changes
 STATE_WORDS = _MARKS + COUNTER_COUNT * _MARKS_KEPT
+_CUSTOM, _FIRST_SIGNAL = int(isa.Queue.CUSTOM), isa.FIRST_SIGNAL
 
 # The columns of `Code.instructions`; A, B and C hold an instruction's plain numbers.
 _OPCODE, _FIRST_TERM, _TERM_COUNT, _A, _B, _C = range(6)
@@ -447,8 +448,9 @@ def _signal(state: np.ndarray, queue: int, counter: int) -> None:
 
 @jit_inner
 def _wait(state: np.ndarray, queue: int, counter: int, lag: int) -> None:
-    if counter < QUEUE_COUNT:
-        awaited, needed = counter, state[_ISSUED + counter] - lag
+    if counter < _FIRST_SIGNAL or counter == COUNTER_COUNT:
+        awaited = min(counter, _CUSTOM)
+        needed = state[_ISSUED + awaited] - lag
     else:
         mark = state[_MARKS + counter * _MARKS_KEPT + lag]
         awaited, needed = mark % QUEUE_COUNT, mark // QUEUE_COUNT

@@ -49,6 +49,10 @@ class Pipeline(tuple[Pass, ...]):
         position = self._position(name) + 1
         return Pipeline((*self[:position], new, *self[position:]))
 
+    def insert_before(self, name: str, new: Pass) -> "Pipeline":
+        position = self._position(name)
+        return Pipeline((*self[:position], new, *self[position:]))
+
     def replacing(self, name: str, new: Pass) -> "Pipeline":
         position = self._position(name)
         return Pipeline((*self[:position], new, *self[position + 1 :]))

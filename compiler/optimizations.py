@@ -47,6 +47,8 @@ class Optimization(Switch):
     RECOMPUTE = 2, "Make tensors too large for the chip again where they are used"
     REORDER = 2, "Multiply a chain of contractions in the order that takes far less work"
 
+    SKIP_ZEROS = 2, "Leave out blocks of zeros in weights, and use N:M weights where the array can"
+
     def __init__(self, level: int, description: str) -> None:
         self.level, self.description = level, description
 

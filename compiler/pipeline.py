@@ -12,6 +12,7 @@ from npucc.compiler.graph_passes.fold_constants import FoldConstants
 from npucc.compiler.graph_passes.fuse import Fuse
 from npucc.compiler.graph_passes.interleave import Interleave
 from npucc.compiler.graph_passes.keep_on_chip import KeepOnChip
+from npucc.compiler.graph_passes.match_array import MatchTypes, SkipZeros
 from npucc.compiler.graph_passes.recompute import Recompute
 from npucc.compiler.graph_passes.rematerialize import Rematerialize
 from npucc.compiler.graph_passes.reorder import Reorder
@@ -34,7 +35,9 @@ PASSES = Pipeline(
         Interleave(),
         Rematerialize(),
         Recompute(),
+        MatchTypes(),
         FoldConstants(),
+        SkipZeros(),
         RemoveDeadCode(),
         Fuse(),
         SplitReductions(),

@@ -37,6 +37,11 @@ class MacEnergy(Section):
     bf16: _Event = Field(0, description="Energy of a bf16 multiply-accumulate")
     fp16: _Event = Field(0, description="Energy of an fp16 multiply-accumulate")
     int8: _Event = Field(0, description="Energy of an int8 multiply-accumulate")
+    fp8: _Event = Field(0, description="Energy of an fp8 multiply-accumulate")
+    int4: _Event = Field(0, description="Energy of an int4 multiply-accumulate")
+    mxfp8: _Event = Field(0, description="Energy of an MXFP8 multiply-accumulate")
+    mxfp4: _Event = Field(0, description="Energy of an MXFP4 multiply-accumulate")
+    nvfp4: _Event = Field(0, description="Energy of an NVFP4 multiply-accumulate")
 
 
 class Energy(Section):
@@ -64,7 +69,7 @@ class Area(Section):
 
 
 _ON_CHIP_ENERGIES = (
-    *(("energy", "mac", dtype) for dtype in MacEnergy.model_fields),
+    *(("energy", "mac", dtype) for dtype in ("fp32", "bf16", "fp16", "int8")),
     *(("energy", key) for key in ("vector_op", "scratchpad_byte", "network_byte")),
     ("energy", "static_per_core"),
 )

@@ -21,9 +21,13 @@ _ENERGY_RATIO = {3: 0.65, 5: 0.85, 7: 1, 16: 2, 45: 2.6, 65: 3.8}
 _SRAM_CELL_UM2 = {3: 0.021, 5: 0.021, 7: 0.027, 16: 0.074, 28: 0.127, 65: 0.52}
 
 _PE_UM2 = {"int8": 190, "bf16": 670, "fp16": 770, "fp32": 1570}  # for one MAC a cycle
+# The narrower formats' are estimates, from the widths of their multipliers and adders.
+_PE_UM2 |= {"fp8": 300, "int4": 70, "mxfp8": 320, "mxfp4": 110, "nvfp4": 120}
+_SELECTOR_SHARE = 0.1  # what choosing operands, for sparsity or for zeros, adds to a PE
 _FURTHER_TYPE_SHARE = 0.1  # what a PE's other types add to its largest, whose multipliers they use
 _ALU_MM2 = 0.004
 _MAC_PJ = {"int8": 0.1, "bf16": 0.59, "fp16": 0.72, "fp32": 1.69}
+_MAC_PJ |= {"fp8": 0.22, "int4": 0.04, "mxfp8": 0.24, "mxfp4": 0.06, "nvfp4": 0.07}
 _VECTOR_OP_PJ = 0.845
 
 _BANK_BYTES_PER_CYCLE = 32
@@ -75,6 +79,7 @@ def _area_table(config: "Config") -> dict[str, float]:
     logic_ratio = _at_node(_LOGIC_AREA_RATIO, config)
     by_type_um2 = [_PE_UM2[dtype] * rate for dtype, rate in config.array.rates.items()]
     pe_um2 = max(by_type_um2) + _FURTHER_TYPE_SHARE * (sum(by_type_um2) - max(by_type_um2))
+    pe_um2 *= 1 + _SELECTOR_SHARE * (bool(config.array.sparsity) + bool(config.array.zeros))
     scratchpad, shared, dram = config.scratchpad, config.shared_memory, config.dram
     sram_mm2 = config.cores * _sram_mm2(config, scratchpad.size_bytes, scratchpad.bytes_per_cycle)
     if shared.size_bytes:

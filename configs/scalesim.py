@@ -42,6 +42,8 @@ def read_cfg(path: PathLike) -> Document:
         "dma": {"in_flight": 64 * _UNLIMITED_BYTES_PER_CYCLE},
         "dram": {"model": "ideal", "bandwidth": f"{_bytes_per_cycle(file) * _BASE_CLOCK_HZ}B/s"},
     }
+    if file.has("SparsitySupport") and file.choice("SparsitySupport", ("true", "false")) == "true":
+        data["array"]["sparsity"] = "any"
     if file.has("run_name") and (name := file.take("run_name").cell(0)):
         data["name"] = name
     if ignored := file.untaken():

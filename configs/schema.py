@@ -1,5 +1,6 @@
 """The hardware that a program is compiled for and timed on."""
 
+import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self, get_args
 
@@ -22,13 +23,28 @@ from npucc.configs.units import (
 )
 
 FORMAT_VERSION = 1
-ArrayDtype = Literal["fp32", "bf16", "fp16", "int8"]
+ArrayDtype = Literal["fp32", "bf16", "fp16", "int8", "fp8", "int4", "mxfp8", "mxfp4", "nvfp4"]
 Dataflow = Literal["ws", "os", "is"]
 
 _Cycles = Annotated[Count, Field(ge=0, le=10**9)]
 _Slots = Annotated[Number, Field(ge=1 / 1024, le=4096)]
 _Width = Annotated[Number, Field(ge=1 / 1024, le=2**24)]
 _Rate = Annotated[Number, Field(ge=1 / 1024, le=1024)]
+
+
+_COMMON_PATTERNS = "1:8,1:4,2:8,2:4,4:8,3:4"
+_MOST_KEPT, _GROUP_SIZES = 8, (2, 4, 8, 16)
+
+
+def parse_sparsity(text: str) -> tuple[int, int]:
+    """Read N:M, which keeps N of every M weights."""
+    found = re.fullmatch(r"\s*([0-9]{1,2})\s*[:/]\s*([0-9]{1,2})\s*", text)
+    kept, among = map(int, found.groups()) if found else (0, 0)
+    if among not in _GROUP_SIZES or not 0 < kept < min(among, _MOST_KEPT + 1):
+        raise ValueError(
+            f"expected N:M, such as 2:4, with M of 2, 4, 8 or 16, and N below it, up to {_MOST_KEPT}"
+        )
+    return kept, among
 
 
 class Array(Section):
@@ -44,13 +60,43 @@ class Array(Section):
         description="Whether a fold's weight load and fill overlap the previous fold"
     )
     rates: dict[str, _Rate] = Field(
-        description="MACs per PE per cycle for each of `fp32`, `bf16`, `fp16` and `int8` that the "
-        "chip has; `null` removes an inherited one",
+        description="MACs per PE per cycle for each of `fp32`, `bf16`, `fp16`, `int8`, `fp8`, "
+        "`int4`, `mxfp8`, `mxfp4` and `nvfp4` that the chip has; `null` removes an inherited one",
         json_schema_extra={"keys": list(get_args(ArrayDtype))},
     )
     efficiency: Number = Field(
         1, ge=1 / 1024, le=1, description="The share of those rates that a long product sustains"
     )
+
+    sparsity: str | None = Field(
+        None, description="The N:M weights whose zeros it skips, such as `2:4`, `1:4,2:4` or `any`"
+    )
+    zeros: Annotated[Literal["gate", "skip"], AnyCase] | None = Field(
+        None,
+        description="What it does on a zero: `gate` saves a product's energy, and `skip` also the "
+        "time of a block of zero activations",
+    )
+
+    @field_validator("sparsity")
+    @classmethod
+    def _known_patterns(cls, text: str | None) -> str | None:
+        if text is None or text.strip().lower() == "any":
+            return text and "any"
+        return ",".join("{}:{}".format(*parse_sparsity(each)) for each in text.split(","))
+
+    @property
+    def sparsity_patterns(self) -> list[tuple[int, int]]:
+        """The patterns that it takes, sparsest first."""
+        listed = _COMMON_PATTERNS if self.sparsity == "any" else self.sparsity
+        patterns = map(parse_sparsity, listed.split(",") if listed else ())
+        return sorted(patterns, key=lambda pattern: pattern[0] / pattern[1])
+
+    def density_of(self, kept: int, among: int) -> float:
+        """Give the share of the terms that it multiplies, for weights of this pattern."""
+        if self.sparsity == "any":
+            return kept / among
+        fitting = (n / m for n, m in self.sparsity_patterns if kept * -(-m // among) <= n)
+        return next(fitting, 1.0) if among & (among - 1) == 0 else 1.0
 
     @field_validator("rates")
     @classmethod
@@ -243,10 +289,7 @@ class Config(Section):
         return self
 
     def architecture(self) -> dict[str, int | str]:
-        """Give the keys that a binary is compiled for. All others may change without recompiling.
-
-        All others may change without recompiling.
-        """
+        """Give the keys that a binary is compiled for. Others may change without recompiling."""
         return {
             "cores": self.cores,
             "array.rows": self.array.rows,

@@ -1,6 +1,6 @@
 """A compiled program: all that the simulator needs."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -10,7 +10,7 @@ from npucc.configs.load import load_config
 from npucc.configs.schema import Config
 from npucc.configs.validation import canonical_key
 from npucc.errors import Error
-from npucc.ir.isa import Instruction
+from npucc.ir.isa import Instruction, Unit, Vector
 from npucc.ir.manifest import Manifest
 
 
@@ -32,6 +32,12 @@ class Binary:
     example_inputs: Mapping[str, np.ndarray] = field(default_factory=dict)
     initial_state: Mapping[str, np.ndarray] = field(default_factory=dict)  # there with constants
     other_ranks: tuple[RankWeights, ...] = ()  # from rank 1 on; there with constants
+    # What its units compute, by their names. Plugins give these, and no file holds them.
+    unit_functions: Mapping[str, Callable[..., np.ndarray]] = field(default_factory=dict)
+
+    @cached_property
+    def units(self) -> dict[str, Unit]:
+        return {x.unit.name: x.unit for x in self.code if isinstance(x, Vector) and x.unit}
 
     @cached_property
     def config(self) -> Config:

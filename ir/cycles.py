@@ -5,33 +5,68 @@ compiler and can be handed to numba in the simulator.
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from npucc.configs.schema import Config
 from npucc.errors import Error
 from npucc.ir.dtypes import DType
+from npucc.ir.formats import Encoding, Format
+from npucc.ir.isa import Unit
 from npucc.ir.scalar import OPERATIONS, Body, Combiner
 
 DATAFLOWS = ("ws", "os", "is")
 WEIGHT_STATIONARY, OUTPUT_STATIONARY, INPUT_STATIONARY = range(3)
 
 
-def array_rate(config: Config, dtype: DType) -> float:
-    """Return the MACs per processing element per cycle, for operands of `dtype`."""
-    rates = {str(label): rate for label, rate in config.array.rates.items()}
-    if dtype.label not in rates:
+def array_rate(config: Config, kind: DType | Format) -> float:
+    """Return the MACs per processing element per cycle, for operands of this type or format."""
+    rates = config.array.rates
+    if kind.rate_key not in rates:
         raise Error(
-            f"The array of '{config.name}' cannot multiply {dtype.label}; it has "
+            f"The array of '{config.name}' cannot multiply {kind.label}; it has "
             f"{', '.join(rates)}. Use one of those, or give the chip a rate under array.rates."
         )
-    return rates[dtype.label]
+    return rates[kind.rate_key]
 
 
-def sustained_rate(config: Config, dtype: DType) -> float:
-    """Return the rate that timing uses. Utilization and bounds use `array_rate`."""
-    return array_rate(config, dtype) * config.array.efficiency
+class Multiplication(NamedTuple):
+    """How an array takes a product."""
+
+    kind: DType | Format  # of its slower side
+    rate: float  # at its peak
+    density: float  # the share of the terms that it does not skip
+
+    @property
+    def dense_rate(self) -> float:
+        return self.rate / self.density
+
+
+def multiplication(config: Config, dtype: DType, encoding: Encoding | None) -> Multiplication:
+    """Find how the array takes sides of `dtype` that were expanded from `encoding`."""
+    if not encoding:
+        return Multiplication(dtype, array_rate(config, dtype), 1.0)
+    direct = [each for each in encoding.formats if each.rate_key in config.array.rates]
+    sides: list[DType | Format] = [*[dtype] * (len(direct) < 2), *direct]
+    kind = min(sides, key=lambda side: array_rate(config, side))
+    return Multiplication(kind, array_rate(config, kind), _density(config, encoding))
+
+
+def _density(config: Config, encoding: Encoding) -> float:
+    return config.array.density_of(*encoding.sparsity) if encoding.sparsity else 1.0
+
+
+def is_in_array(config: Config, encoding: Encoding | None) -> bool:
+    """Say whether the array takes this encoding as it is stored, so that expanding it is free."""
+    if not encoding or any(each.rate_key not in config.array.rates for each in encoding.formats):
+        return False
+    return not encoding.sparsity or _density(config, encoding) < 1
+
+
+def unit_rate(config: Config, unit: Unit) -> float:
+    """Return the points in a cycle of one core's unit, or of those beside all the channels."""
+    return unit.points_per_kilocycle / 1000 * (1 if unit.in_dram is None else config.dram.channels)
 
 
 def matmul_cycles(

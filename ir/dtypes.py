@@ -21,6 +21,9 @@ class DType(Enum):
     I16 = "i16"
     I32 = "i32"
     I64 = "i64"
+    F8E4M3 = "f8E4M3FN"
+    F8E5M2 = "f8E5M2"
+    F8E8M0 = "f8E8M0FNU"  # a power of two, for scales
 
     __hash__ = object.__hash__  # Enum's own is Python code, and whole kernels are hashed often
 
@@ -33,10 +36,10 @@ class DType(Enum):
 
     @cached_property
     def numpy(self) -> np.dtype:
-        if self is DType.BF16:
+        if self.value in _NOT_IN_NUMPY:
             import ml_dtypes  # a third of the time of `import torch`, and timing never needs it
 
-            return np.dtype(ml_dtypes.bfloat16)
+            return np.dtype(getattr(ml_dtypes, self.numpy_name))
         return np.dtype(self.numpy_name)
 
     @property
@@ -46,7 +49,11 @@ class DType(Enum):
 
     @cached_property
     def size_bytes(self) -> int:
-        return 2 if self is DType.BF16 else self.numpy.itemsize
+        return _NOT_IN_NUMPY[self.value][1] if self.value in _NOT_IN_NUMPY else self.numpy.itemsize
+
+    @cached_property
+    def is_fp8(self) -> bool:
+        return self.is_float and self.size_bytes == 1
 
     @cached_property
     def is_float(self) -> bool:
@@ -55,12 +62,19 @@ class DType(Enum):
     @cached_property
     def label(self) -> str:
         """The name in configs and on the command line."""
-        return self.numpy_name.replace("bfloat", "bf").replace("float", "fp")
+        if self.value in _NOT_IN_NUMPY:
+            return _NOT_IN_NUMPY[self.value][0]
+        return self.numpy_name.replace("float", "fp")
+
+    @property
+    def rate_key(self) -> str:
+        """Its key under `array.rates`."""
+        return "fp8" if self.is_fp8 else self.label
 
     @cached_property
     def compute(self) -> "DType":
-        """The type the vector unit works in: half floats widen when read and round when written."""
-        return DType.F32 if self in (DType.BF16, DType.F16) else self
+        """The type the vector unit works in: narrow floats widen when read, and round again."""
+        return DType.F32 if self.is_float and self.size_bytes < 4 else self
 
     @cached_property
     def accumulator(self) -> "DType":
@@ -79,4 +93,13 @@ _NUMPY_NAMES = {
     "i16": "int16",
     "i32": "int32",
     "i64": "int64",
+    "f8E4M3FN": "float8_e4m3fn",
+    "f8E5M2": "float8_e5m2",
+    "f8E8M0FNU": "float8_e8m0fnu",
+}
+_NOT_IN_NUMPY = {  # their labels and bytes
+    "bf16": ("bf16", 2),
+    "f8E4M3FN": ("fp8", 1),
+    "f8E5M2": ("fp8e5m2", 1),
+    "f8E8M0FNU": ("e8m0", 1),
 }

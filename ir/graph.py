@@ -16,7 +16,8 @@ import numpy as np
 
 from npucc.ir.affine import Affine
 from npucc.ir.dtypes import DType
-from npucc.ir.isa import Pattern
+from npucc.ir.formats import Encoding
+from npucc.ir.isa import Pattern, Unit
 from npucc.ir.manifest import Argument, Draw
 from npucc.ir.scalar import Body, Combiner
 from npucc.ir.schedule import Schedule
@@ -157,6 +158,11 @@ class Generic:
     location: Location = field(default_factory=Location)
     is_recomputed: bool = False  # it repeats another op's work, and so counts no MACs
     bounds: tuple[Bound, ...] = ()
+    encoding: Encoding | None = None  # of a contraction's operands, or of what this op expands
+    # Of a contraction: where its table has 0, all products are 0, and the array leaves them out.
+    # Its likely size is the percentage of the others.
+    nonzero: Bound | None = None
+    unit: Unit | None = None  # which computes it; the body then means nothing
     _form: str = field(default="", init=False, repr=False, compare=False)  # kept once it is known
 
     @property
@@ -176,11 +182,16 @@ class Generic:
             while access:
                 values.append(access.view.value)
                 access = access.lookup.indices if access.lookup else None
-        return values + self.tables if self.bounds else values
+        return values + self.tables if self.bounds or self.nonzero else values
 
     @property
     def tables(self) -> list[Value]:
-        return [bound.table.value for bound in self.bounds if bound.table]
+        return [each.table.value for each in (*self.bounds, self.nonzero) if each and each.table]
+
+    @property
+    def operand_dtype(self) -> DType:
+        """The type of a contraction's sides."""
+        return self.inputs[0].view.dtype
 
     @property
     def result(self) -> Value:
@@ -201,7 +212,7 @@ class Generic:
                 yield access.lookup.indices.value
         if self.init:
             yield self.init
-        if self.bounds:
+        if self.bounds or self.nonzero:
             yield from self.tables
 
     def rewrite(self, loops: Mapping[str, Affine], values: Mapping[Value, Value]) -> Generic:
@@ -213,6 +224,7 @@ class Generic:
             init=self.init and values.get(self.init, self.init),
             indices=tuple(index.substitute(loops) for index in self.indices),
             bounds=tuple(bound.rewrite(loops, values) for bound in self.bounds),
+            nonzero=self.nonzero and self.nonzero.rewrite(loops, values),
         )
 
     def renamed(self, values: Mapping[Value, Value], location: Location | None = None) -> Generic:
@@ -230,6 +242,9 @@ class Generic:
             location or self.location,
             self.is_recomputed,
             self.bounds and tuple([bound.rewrite({}, values) for bound in self.bounds]),
+            self.encoding,
+            self.nonzero and self.nonzero.rewrite({}, values),
+            self.unit,
         )
         object.__setattr__(op, "_form", self._form)
         return op

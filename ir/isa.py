@@ -2,7 +2,7 @@
 
 Every core runs the same code, and starts at the launch's entry, with its number in r0 and each
 launch argument in the register that the manifest names (r255 in compiled code). Its sequencer
-carries out the control instructions itself and hands the others to four in-order queues, which run
+carries out the control instructions itself and hands the others to five in-order queues, which run
 side by side.
 An instruction sees the effects of all earlier ones on its own queue; across queues only WAIT and
 BARRIER give an order. An instruction with an extent of 0 or less does nothing.
@@ -24,11 +24,13 @@ from typing import Any, ClassVar, TypeVar
 
 from npucc.ir.affine import Affine
 from npucc.ir.dtypes import DType
+from npucc.ir.formats import Encoding
 from npucc.ir.scalar import Body, Combiner
 from npucc.ir.space import Space
 
 REGISTER_COUNT = 256
-COUNTER_COUNT = 128
+COUNTER_COUNT = 128  # and one more, the custom queue's
+FIRST_SIGNAL = 4  # the counters below belong to the other queues
 MAX_INSTRUCTIONS = 2**20
 MAX_LAG = 7
 MAX_LOOPS = 12  # axes of a transfer, loops of a MATMUL or VECTOR, ramps of a VECTOR
@@ -58,6 +60,14 @@ class Queue(IntEnum):
     MATRIX = 1
     VECTOR = 2
     STORE = 3
+    CUSTOM = 4  # of the units that plugins add
+
+    @property
+    def counter(self) -> int:
+        return COUNTER_COUNT if self is Queue.CUSTOM else int(self)
+
+
+QUEUES_BY_COUNTER = {queue.counter: queue for queue in Queue}
 
 
 class Role(Enum):
@@ -222,6 +232,7 @@ class Matmul:
     rhs: Operand
     accumulate: Affine
     counts_macs: bool = True  # whether these are multiply-accumulates of the model
+    encoding: Encoding | None = None  # from which its sides were expanded
 
     @property
     def operands(self) -> tuple[Operand, ...]:
@@ -245,14 +256,31 @@ class Ramp:
 
 
 @dataclass(frozen=True, slots=True)
+class Unit:
+    """A unit of a plugin, with all that timing needs. Only the plugin knows what it computes.
+
+    It sees the last `whole` loops uncut. If `in_dram` numbers an input, there is such a unit beside
+    each DRAM channel, and they read that input, a constant, where it lies.
+    """
+
+    name: str
+    points_per_kilocycle: int
+    latency_cycles: int = 0
+    point_attojoules: int = 0
+    area_um2: int = 0
+    whole: int = 0
+    in_dram: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
 class Vector:
     """Apply a scalar body at every point of the loops, on the vector unit.
 
     An output with a combiner is reduced over the loops where its stride is 0, and merged with what
-    the tile held if `accumulate` is not 0. The body's `index` steps read the `ramps`.
+    the tile held if `accumulate` is not 0. The body's `index` steps read the `ramps`. With a `unit`,
+    that one does the work in place of the body, on the custom queue.
     """
 
-    queue: ClassVar[Queue] = Queue.VECTOR
     extents: tuple[Affine, ...]
     outputs: tuple[Operand, ...]
     combiners: tuple[Combiner | None, ...]
@@ -261,6 +289,18 @@ class Vector:
     body: Body
     accumulate: Affine
     counts_macs: bool = False  # whether each point is a multiply-accumulate of the model
+    encoding: Encoding | None = None  # which it expands
+    unit: Unit | None = None
+
+    @property
+    def queue(self) -> Queue:
+        return Queue.CUSTOM if self.unit else Queue.VECTOR
+
+    @property
+    def in_dram(self) -> int | None:
+        """The position among its operands of the one that lies in DRAM."""
+        number = self.unit.in_dram if self.unit else None
+        return None if number is None else len(self.outputs) + number
 
     @property
     def starts(self) -> tuple[Affine, ...]:
@@ -328,7 +368,7 @@ class Signal:
 class Wait:
     """Hold back later instructions of `queue` until all but the last `lag` marks are reached.
 
-    Counters 0 to 3 belong to the queues: each instruction on a queue adds a mark to its counter.
+    Counters 0 to 3 and 128 belong to the queues: each instruction on one adds a mark to its counter.
     Only earlier marks can be waited for, so a core cannot deadlock itself.
     """
 

@@ -156,6 +156,8 @@ class Layer(_Record):
     tensors: dict[str, str] = {}  # the allocation that each of these operand labels stands for
     vector_slots: int = Field(default=0, ge=0, lt=_MAX_BOUND)  # for its bound: one ALU's cycles
     has_variable_work: bool = False  # data or arguments decide it, so its bound says little
+    # One array's cycles for products with an encoding, on the chip that it was compiled for.
+    encoded_array_cycles: int = Field(default=0, ge=0, lt=_MAX_BOUND)
 
     @field_validator("array_steps")
     @classmethod

@@ -7,11 +7,12 @@ import struct
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum
-from functools import cache
+from functools import cache, partial
 from typing import Any, Literal
 
 import numpy as np
 
+from npucc.ir import minifloats
 from npucc.ir.dtypes import DType
 
 CostKind = Literal["free", "simple", "multiply", "divide", "transcendental"]
@@ -53,6 +54,10 @@ def _select(mask: np.ndarray, chosen: np.ndarray, other: np.ndarray) -> np.ndarr
     mixed = (chosen.view(np.int32) ^ bits) & ones
     mixed ^= bits
     return mixed.view(np.float32)
+
+
+def _nearest(row: tuple[int, int, int], x: np.ndarray) -> np.ndarray:
+    return minifloats.nearest(x, *row)
 
 
 # Binaries store these names.
@@ -123,6 +128,13 @@ OPERATIONS: dict[str, Operation] = {
     "asinh": Operation(1, "transcendental", np.arcsinh),
     "acosh": Operation(1, "transcendental", np.arccosh),
     "atanh": Operation(1, "transcendental", np.arctanh),
+    **{
+        f"round_{name}": Operation(1, "simple", partial(_nearest, row))
+        for name, row in {"e4m3": (3, -6, 448), "e5m2": (2, -14, 57344), "e2m1": (1, 0, 6)}.items()
+    },
+    "binade": Operation(1, "simple", minifloats.binade),
+    "e2m1_code": Operation(1, "simple", minifloats.e2m1_code),
+    "e2m1_value": Operation(1, "simple", minifloats.e2m1_value),
 }
 COMPARISONS = frozenset({"eq", "ne", "lt", "le"})
 

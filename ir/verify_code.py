@@ -6,6 +6,7 @@ from npucc.errors import Error
 from npucc.ir import isa
 from npucc.ir.affine import Affine
 from npucc.ir.dtypes import DType
+from npucc.ir.formats import encoding_fault
 from npucc.ir.scalar import body_faults
 
 _REGISTERS = frozenset(map(isa.register_name, range(isa.REGISTER_COUNT)))
@@ -92,6 +93,8 @@ def instruction_faults(instruction: isa.Instruction) -> Iterator[str]:
             yield f"each operand needs one stride for each of the {rank} loops"
         if any(abs(number) >= isa.MAX_MAGNITUDE for number in _pitches(instruction)):
             yield "strides, steps and limits must be below 2^56"
+    if isinstance(instruction, isa.Matmul | isa.Vector):
+        yield from filter(None, [encoding_fault(instruction.encoding)])
     match instruction:
         case isa.Load() | isa.Store():
             yield from _transfer_faults(instruction)
@@ -105,10 +108,10 @@ def instruction_faults(instruction: isa.Instruction) -> Iterator[str]:
             yield "AWAIT takes a lag of 0 or more"
         case isa.Loop(step=step) if step < 1:
             yield "a loop's step must be positive"
-        case isa.Signal(counter) if not len(isa.Queue) <= counter < isa.COUNTER_COUNT:
-            yield f"SIGNAL takes a counter from {len(isa.Queue)} to {isa.COUNTER_COUNT - 1}"
-        case isa.Wait(counter=counter) if not 0 <= counter < isa.COUNTER_COUNT:
-            yield f"WAIT takes a counter from 0 to {isa.COUNTER_COUNT - 1}"
+        case isa.Signal(counter) if not isa.FIRST_SIGNAL <= counter < isa.COUNTER_COUNT:
+            yield f"SIGNAL takes a counter from {isa.FIRST_SIGNAL} to {isa.COUNTER_COUNT - 1}"
+        case isa.Wait(counter=counter) if not 0 <= counter <= isa.COUNTER_COUNT:
+            yield f"WAIT takes a counter from 0 to {isa.COUNTER_COUNT}"
         case isa.Wait(lag=lag) if not 0 <= lag <= isa.MAX_LAG:
             yield f"WAIT takes a lag from 0 to {isa.MAX_LAG}"
 
@@ -166,3 +169,15 @@ def _vector_faults(vector: isa.Vector) -> Iterator[str]:
     if any(len(ramp.slopes) != len(vector.extents) for ramp in vector.ramps):
         yield "each ramp needs one slope for each loop"
     yield from body_faults(vector.body, [each.dtype for each in vector.inputs], len(vector.ramps))
+    if vector.unit:
+        yield from unit_faults(vector.unit, len(vector.extents), len(vector.inputs))
+        if len(vector.outputs) > 1:
+            yield "a unit has one output"
+
+
+def unit_faults(unit: isa.Unit, loop_count: int, input_count: int) -> Iterator[str]:
+    costs = (unit.latency_cycles, unit.point_attojoules, unit.area_um2)
+    if unit.points_per_kilocycle < 1 or not all(0 <= each < 2**48 for each in costs):
+        yield "a unit needs a positive rate, and costs from 0 to 2^48"
+    if not 0 <= unit.whole <= loop_count or unit.in_dram not in (None, *range(input_count)):
+        yield "a unit names a loop or an input that is not there"

@@ -21,9 +21,11 @@ from npucc.ir.faults import (
     update_faults,
     value_faults,
 )
+from npucc.ir.formats import encoding_fault
 from npucc.ir.graph import ARGUMENTS, ENTRY, SIZES, Access, Generic, Graph, Kernel
 from npucc.ir.scalar import Body, Combiner
 from npucc.ir.space import Space
+from npucc.ir.verify_code import unit_faults
 from npucc.ir.view import Value
 
 Extents = Mapping[str, int]
@@ -147,7 +149,19 @@ def _op_faults(op: Generic) -> Iterator[Fault]:
         yield from faults_of(op, _contraction_type_faults(op))
     yield from step_faults(op.body, [each.view.dtype for each in op.inputs], len(op.indices))
     yield from faults_of(op, _result_faults(op))
+    yield from faults_of(op, _extension_faults(op))
     yield from faults_of(op, _write_faults(op, box_of(op.output, extents)))
+
+
+def _extension_faults(op: Generic) -> Iterator[str]:
+    yield from filter(None, [encoding_fault(op.encoding)])
+    if op.unit:
+        yield from unit_faults(op.unit, len(op.loops), len(op.inputs))
+    if op.nonzero:
+        if not (op.is_contraction and op.nonzero.table) or len(op.nonzero.typical) != 1:
+            yield "only a contraction skips zeros, by a table, with one likely percentage"
+        else:
+            yield from _access_faults(op.nonzero.table, dict(op.loops))
 
 
 def _loop_faults(op: Generic) -> Iterator[str]:
@@ -261,6 +275,8 @@ def _kernel_faults(kernel: Kernel) -> Iterator[Fault]:
                 cause = f"loop '{loop}' has {extents[loop]} iterations in an earlier stage"
                 yield Fault(op, cause)
         yield from faults_of(op, _handover_faults(op, writers))
+        if op.unit and len(kernel.stages) > 1:
+            yield Fault(op, "the op of a unit is a kernel of its own")
         loops = {"", *dict(op.loops)}
         if {bound for bound in kernel.bounds if bound.loop in loops} != set(op.bounds):
             yield Fault(op, "the stages of a kernel must bound their shared loops alike")

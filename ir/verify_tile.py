@@ -186,6 +186,8 @@ class _FunctionChecker:
             space = Space.SCRATCHPADS
             if isinstance(command, isa.Transfer) and number == 0:
                 space = command.space
+            elif isinstance(command, isa.Vector) and number == command.in_dram:
+                space = Space.DRAM
             if not (alloc := self._allocs.get(operand.buffer)):
                 self.uses.append(_Use(operand, space, any(w is operand for w in command.writes)))
             elif space is not Space.SCRATCHPADS:

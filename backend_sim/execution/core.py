@@ -1,5 +1,6 @@
 """What each queue instruction does to memory."""
 
+from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
 from math import prod
@@ -55,6 +56,8 @@ class Core:
     def __init__(self, memories: Memories, number: int) -> None:
         self._memories, self._number = memories, number
         self.macs = 0
+        self.zero_macs = 0  # of those, the array's that had a zero, if it heeds them
+        self.live_macs: Counter[int] = Counter()  # the others, by layer
         self.requested_bytes = 0  # of DRAM
         self.indices: list[np.ndarray] = []  # of each gather, for the timing engine
         self.loaded_table: list[np.ndarray] = []  # what the sequencer has yet to be given
@@ -82,15 +85,43 @@ class Core:
                     return
                 case isa.Matmul():
                     self._matmul(instruction, extents, addresses, command[ACCUMULATE] != 0)
+                case isa.Vector(unit=isa.Unit() as unit):
+                    self._custom(instruction, unit, extents, addresses)
                 case isa.Vector():
                     starts, accumulate = command[STARTS:], command[ACCUMULATE] != 0
                     self._vector(instruction, extents, starts, addresses, accumulate)
         self.macs += prod(extents) * instruction.counts_macs
 
-    def _tile(self, operand: isa.Operand, address: int, extents: Sequence[int]) -> np.ndarray:
+    def _tile(
+        self, operand: isa.Operand, address: int, extents: Sequence[int], in_dram: bool = False
+    ) -> np.ndarray:
         """Return the operand, with size 1 along the loops that do not move it."""
         shape = [e if stride else 1 for e, stride in zip(extents, operand.strides, strict=True)]
-        return self._scratchpad.array(address, operand.dtype.numpy, shape, operand.strides)
+        memory = self._memories.holding(Space.DRAM, address) if in_dram else self._scratchpad
+        return memory.array(address, operand.dtype.numpy, shape, operand.strides)
+
+    def _custom(
+        self, vector: isa.Vector, unit: isa.Unit, extents: Sequence[int], addresses: Sequence[int]
+    ) -> None:
+        if (function := self._memories.unit_functions.get(unit.name)) is None:
+            raise Error(
+                f"only a plugin knows what the unit '{unit.name}' computes. Give that one with "
+                "--plugin, or only time the binary"
+            )
+        output, *inputs = (
+            self._tile(operand, addresses[n], extents, n == vector.in_dram)
+            for n, operand in enumerate(vector.operands)
+        )
+        pairs = zip(inputs, vector.inputs, strict=True)
+        arrays = [np.array(tile, operand.dtype.compute.numpy) for tile, operand in pairs]
+        axis = tuple(range(len(extents) - unit.whole, len(extents)))
+        result = np.asarray(function(*arrays, axis=axis))
+        if result.size != output.size or result.dtype.kind not in "biuf":
+            raise Error(
+                f"the unit '{unit.name}' gives {result.dtype} of shape {list(result.shape)}, where "
+                f"numbers of shape {list(output.shape)} are needed"
+            )
+        output[...] = result.reshape(output.shape)
 
     def _transfer(
         self,
@@ -166,9 +197,12 @@ class Core:
         lhs = grouped(matmul.lhs, addresses[1], Role.BATCH, Role.M, Role.K).reshape(batch, m, k)
         rhs = grouped(matmul.rhs, addresses[2], Role.BATCH, Role.K, Role.N).reshape(batch, k, n)
         # BLAS has no integers, but float64 holds every sum of narrow integers exactly.
-        is_narrow = matmul.lhs.dtype.size_bytes == 1
+        is_narrow = matmul.lhs.dtype.size_bytes == 1 and not matmul.lhs.dtype.is_float
         through = np.dtype(np.float64) if is_narrow else matmul.result.dtype.numpy
         sides = convert(lhs, through), convert(rhs, through)
+        if self._memories.counts_zeros and matmul.counts_macs:
+            live = np.count_nonzero(sides[0], 1) * np.count_nonzero(sides[1], 2)
+            self.zero_macs += batch * m * n * k - int(live.sum())
         product = np.matmul(*sides) if matmul.counts_macs else skipping_zeros(np.matmul, *sides)
         if is_narrow:
             product = product.astype(np.int64).astype(result.dtype)

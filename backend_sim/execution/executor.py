@@ -1,5 +1,6 @@
 """Runs a binary's commands in program order, one core after another between barriers."""
 
+from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import zip_longest
@@ -58,6 +59,8 @@ def execution_of(
     write_tensors(memories, tensors, {t.name: a for t, a in zip(tensors, inputs, strict=True)})
     launch = launch.on_inputs(inputs)
     cores = yield from _run(launch, memories, [True] * len(binary.manifest.layers), observer)
+    if memories.counts_zeros:
+        launch = replace(launch, live_macs=sum((core.live_macs for core in cores), Counter[int]()))
     yield isa.Await(), np.empty(0, np.int64), len(binary.code) - 1
     return Execution(
         outputs=_outputs(launch, memories),
@@ -179,7 +182,9 @@ def _run_core(
             assert isinstance(instruction, isa.Command)
             try:
                 if is_wanted[layer] or (type(instruction) is isa.Load and instruction.to_table):
+                    before = core.macs - core.zero_macs
                     core.run(instruction, command)
+                    core.live_macs[layer] += core.macs - core.zero_macs - before
             except (Error, MemoryError) as error:
                 raise Error(
                     f"In layer '{binary.manifest.layers[layer].name}' (instruction {pc}, core "

@@ -69,6 +69,8 @@ class Memories:
         self._shared = Memory.fresh("the shared memory in use", manifest.shared_bytes)
         self._scratchpad_bytes = binary.config.scratchpad.size_bytes
         self._core_count = binary.config.cores
+        self.unit_functions = binary.unit_functions
+        self.counts_zeros = binary.config.array.zeros is not None
         self._scratchpads: dict[int, Memory] = {}
         for tensor in manifest.state:
             self.tensor(tensor)[...] = binary.initial_state[tensor.name]

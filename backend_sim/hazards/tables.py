@@ -180,7 +180,9 @@ def _uses(command: isa.Command) -> Iterator[tuple[int, int]]:
         case isa.Vector():
             written = list(range(len(command.outputs)))
             merged = [(n, state.READS_IF_ACCUMULATING) for n in written if command.combiners[n]]
-    yield from ((n, state.READS) for n in range(len(command.operands)) if n not in written)
+    # What a unit reads in DRAM is a constant, which nothing can write.
+    unread = [*written, command.in_dram] if isinstance(command, isa.Vector) else written
+    yield from ((n, state.READS) for n in range(len(command.operands)) if n not in unread)
     yield from merged
     yield from ((n, state.WRITES) for n in written)
 

@@ -5,7 +5,7 @@ import numpy as np
 from npucc.backend_sim.dram.state import NONE, Record
 from npucc.backend_sim.jit import jit_inner
 from npucc.backend_sim.sequencer import EXTENTS, QUEUE
-from npucc.backend_sim.timing.state import LAST_CYCLE, MATRIX, ROLES
+from npucc.backend_sim.timing.state import CUSTOM, LAST_CYCLE, MATRIX, ROLES
 from npucc.ir import cycles
 from npucc.ir.isa import Role
 
@@ -32,13 +32,15 @@ def perform(chip: Record, operation: Record, slot: Record, counters: Record) -> 
     counters["scratchpad_bytes"] += repeats * moved_bytes
     counters["vector_operations"] += repeats * points * operation["operations_per_point"]
     if operation["mac_dtype"] != NONE:
-        counters["macs"][operation["mac_dtype"]] += repeats * points
+        counters["macs"][operation["mac_dtype"]] += repeats * int(points * operation["density"])
+    counters["unit_femtojoules"] += int(repeats * points * operation["point_femtojoules"])
 
     busy, latency = cost(chip, operation, command)
     port_cycles = min(_port_cycles(moved_bytes, chip["port_bytes_per_cycle"]), _MOST_CYCLES)
     if port_cycles > busy:
         busy = port_cycles
         counters["port_cycles"][command[QUEUE]] += repeats * int(busy)
+    counters["expansion_cycles"] += repeats * int(busy) * operation["is_expansion"]
     return int(busy), int(busy + latency)
 
 
@@ -50,9 +52,11 @@ def cost(chip: Record, operation: Record, command: np.ndarray) -> tuple[float, f
         return 0.0, 0.0
     if command[QUEUE] == MATRIX:
         busy, latency = _array_cycles(chip, operation, command)
+    elif command[QUEUE] == CUSTOM:
+        busy, latency = np.ceil(points / operation["rate"]), float(operation["latency_cycles"])
     else:
         busy = _vector_cycles(points, operation["slots_per_point"], chip["lanes"], chip["alus"])
-        latency = float(chip["vector_latency_cycles"])
+        latency = float(chip["vector_latency_cycles"]) if busy else 0.0
     return min(busy, _MOST_CYCLES), latency
 
 
@@ -63,7 +67,7 @@ def _array_cycles(chip: Record, operation: Record, command: np.ndarray) -> tuple
         count_points(operation, command, role_loops[_BATCH]),
         count_points(operation, command, role_loops[_M]),
         count_points(operation, command, role_loops[_N]),
-        count_points(operation, command, role_loops[_K]),
+        count_points(operation, command, role_loops[_K]) * operation["density"],
         chip["rows"],
         chip["cols"],
         chip["arrays"],

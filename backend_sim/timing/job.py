@@ -1,9 +1,9 @@
 """What the timing engine is asked to run."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import combinations
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -53,6 +53,7 @@ class Job:
     channels: Sequence[int] | None = None  # of DRAM; if None, those that no job names
     dram_weight: float | None = None  # among the jobs on its channels, where None counts as 1
     dram_cap_bytes_per_second: float | None = None
+    deadline_cycles: int | None = None  # from a request's arrival; only a policy heeds it
 
     @property
     def binary(self) -> Binary:
@@ -73,6 +74,10 @@ class TimeSlicing:
 
     policy: Policy
     quantum_cycles: int = 0  # under round robin, a turn ends at the first layer boundary after it
+
+    # In place of the policy's order: ranks a job, given the cycle, its oldest request's arrival and
+    # the number of its requests that have arrived. Under "priority" a lower rank also preempts.
+    rank: Callable[[Job, int, int, int], Any] | None = None
 
     @property
     def can_preempt(self) -> bool:

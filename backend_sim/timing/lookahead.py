@@ -11,7 +11,7 @@ from npucc.backend_sim.hashing import mix
 from npucc.backend_sim.jit import jit_inner
 from npucc.backend_sim.sequencer import EXTENTS, LAYER, PC, QUEUE
 from npucc.backend_sim.timing import compute, cursor, dma
-from npucc.backend_sim.timing.state import DMA_QUEUES, DRAM, LOAD, MATRIX, VECTOR, Machine
+from npucc.backend_sim.timing.state import DMA_QUEUES, DRAM, LOAD, MATRIX, Machine
 
 # How a scan ends, unless it is with the sequencer's AT_BARRIER or ENDED.
 OUT_OF_ROOM, UNSUITABLE = -1, -2
@@ -91,7 +91,7 @@ def _add_command(machine: Machine, index: int, iteration: Record) -> bool:
     else:
         busy_cycles = int(compute.cost(chip, operation, command)[0])
         iteration["matrix_cycles"] += busy_cycles * (command[QUEUE] == MATRIX)
-        iteration["vector_cycles"] += busy_cycles * (command[QUEUE] == VECTOR)
+        iteration["vector_cycles"] += busy_cycles * (command[QUEUE] != MATRIX)
     iteration["signature"] = mix(iteration["signature"], signature)
     iteration["commands"] += 1
     interval["signature"] = mix(interval["signature"], signature)

@@ -9,11 +9,13 @@ import numpy as np
 
 from npucc.backend_sim import sequencer
 from npucc.backend_sim.dram.state import NONE, Record
-from npucc.backend_sim.timing.state import DTYPES, OPERATION, ROLES, SPACES
+from npucc.backend_sim.timing.state import MAC_KINDS, OPERATION, ROLES, SPACES
 from npucc.configs.schema import Config
 from npucc.errors import Error
 from npucc.ir import cycles, isa
 from npucc.ir.binary import Binary
+from npucc.ir.dtypes import DType
+from npucc.ir.formats import Format
 from npucc.ir.scalar import OPERATIONS
 from npucc.ir.space import Space
 
@@ -28,7 +30,7 @@ _last_tables: WeakKeyDictionary[Binary, tuple[object, Tables]] = WeakKeyDictiona
 
 
 def tables(binary: Binary, config: Config) -> Tables:
-    costs = (config.array.rates, config.array.efficiency, config.vector.costs)
+    costs = (config.array, config.vector.costs, binary.units and config.dram.channels)
     if binary not in _last_tables or _last_tables[binary][0] != costs:
         operations = np.zeros(len(binary.code), OPERATION)
         for pc, instruction in enumerate(binary.code):
@@ -88,12 +90,27 @@ def _describe_compute(operation: Record, command: isa.Matmul | isa.Vector, confi
     operation["operands"] = len(operands)
     operation["operand_loops"][: len(operands)] = [_bits(each.strides) for each in operands]
     operation["operand_bytes"][: len(operands)] = [each.dtype.size_bytes for each in operands]
-    multiplied = (command.reads or operands)[0].dtype
-    operation["mac_dtype"] = DTYPES.index(multiplied) if command.counts_macs else NONE
+    multiplied: DType | Format = (dtype := (command.reads or operands)[0].dtype)
+    operation["density"] = 1
     if isinstance(command, isa.Matmul):
-        operation["rate"] = cycles.sustained_rate(config, multiplied)
+        multiplied, rate, operation["density"] = cycles.multiplication(
+            config, dtype, command.encoding
+        )
+        operation["rate"] = rate * config.array.efficiency
         operation["role_loops"] = [_bits(each is role for each in command.roles) for role in ROLES]
+    operation["mac_dtype"] = MAC_KINDS.index(multiplied) if command.counts_macs else NONE
+    if isinstance(command, isa.Matmul):
+        return
+    if unit := command.unit:
+        operation["rate"] = cycles.unit_rate(config, unit)
+        operation["latency_cycles"] = unit.latency_cycles
+        operation["point_femtojoules"] = unit.point_attojoules / 1000
+        if command.in_dram is not None:
+            operation["operand_bytes"][command.in_dram] = 0
+    elif not command.counts_macs and cycles.is_in_array(config, command.encoding):
+        operation["operand_bytes"] = 0
     else:
+        operation["is_expansion"] = bool(command.encoding) and not command.counts_macs
         body, combiners = command.body, command.combiners
         strides = [operand.strides for operand in operands]
         operation["slots_per_point"] = cycles.vector_slots(config, body, combiners, strides)

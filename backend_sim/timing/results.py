@@ -8,12 +8,26 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from npucc.backend_sim.dram.state import NEVER, READ, WRITE
-from npucc.backend_sim.timing.state import ACTIVITIES, BUSY, COUNTERS, DTYPES, IDLE
+from npucc.backend_sim.timing.state import (
+    ACTIVITIES,
+    BUSY,
+    COUNTERS,
+    CUSTOM,
+    IDLE,
+    MAC_KINDS,
+)
+from npucc.ir.binary import Binary
 from npucc.ir.dtypes import DType
+from npucc.ir.formats import Format
 from npucc.ir.isa import Queue
 
 UNITS = tuple(queue.name.lower() for queue in Queue)
 STALL_CAUSES = (*UNITS, "pipeline", "barrier")
+
+
+def units_of(binary: Binary) -> tuple[str, ...]:
+    """Name the units that run a binary: the custom queue's only if it uses that."""
+    return UNITS if binary.units else UNITS[:CUSTOM]
 
 
 @dataclass(frozen=True)
@@ -32,7 +46,7 @@ class Counts:
     start_cycle: int
     end_cycle: int
     cycles: int
-    macs_by_dtype: Mapping[DType, int]  # the types that were multiplied
+    macs_by_dtype: Mapping[DType | Format, int]  # what was multiplied
     vector_operations: int  # on single elements
     scratchpad_bytes: int  # read and written by all units
     shared_bytes: int  # read from and written to the shared on-chip memory
@@ -50,6 +64,8 @@ class Counts:
     # These two are summed over the cores.
     scratchpad_cycles: Mapping[str, int]  # for which the scratchpad's rate set each unit's pace
     dma_issue_cycles: int  # of the load or the store engine, whichever has more
+    expansion_cycles: int = 0  # in which vector units expanded encoded operands
+    unit_femtojoules: int = 0  # of plugins' units
 
     @property
     def macs(self) -> int:
@@ -111,10 +127,14 @@ def summarise(
         counters["start"][row] = counters["end"][row] = previous_end
     total = counters.view(np.int64).reshape(len(counters), -1).sum(axis=0).view(COUNTERS)
     total["start"], total["end"] = start_cycle, counters["end"].max()
-    return _counts(total, has_worked.max(axis=0, keepdims=True))[0], _counts(counters, has_worked)
+    units = UNITS if total["unit_cycles"][0, CUSTOM * ACTIVITIES + BUSY] else UNITS[:CUSTOM]
+    (whole,) = _counts(total, has_worked.max(axis=0, keepdims=True), units)
+    return whole, _counts(counters, has_worked, units)
 
 
-def _counts(counters: np.ndarray, has_worked: np.ndarray) -> tuple[Counts, ...]:
+def _counts(
+    counters: np.ndarray, has_worked: np.ndarray, units: tuple[str, ...]
+) -> tuple[Counts, ...]:
     macs, unit_cycles = counters["macs"].tolist(), counters["unit_cycles"]
     by_unit = unit_cycles.reshape(len(counters), len(UNITS), ACTIVITIES).tolist()
     numbers = {
@@ -129,9 +149,12 @@ def _counts(counters: np.ndarray, has_worked: np.ndarray) -> tuple[Counts, ...]:
     }
     port_cycles = counters["port_cycles"].tolist()
     columns: dict[str, list[Any]] = {
-        "scratchpad_cycles": [dict(zip(UNITS, row, strict=True)) for row in port_cycles],
-        "macs_by_dtype": [{DTYPES[i]: n for i, n in enumerate(row) if n} for row in macs],
-        "units": [dict(zip(UNITS, map(_unit_cycles, row), strict=True)) for row in by_unit],
+        "scratchpad_cycles": [dict(zip(units, row, strict=False)) for row in port_cycles],
+        "macs_by_dtype": [{MAC_KINDS[i]: n for i, n in enumerate(row) if n} for row in macs],
+        "units": [
+            {name: _unit_cycles(each, units) for name, each in zip(units, row, strict=False)}
+            for row in by_unit
+        ],
     }
     ordered = (
         columns.get(name) or (numbers[name] if name in numbers else counters[name]).tolist()
@@ -140,5 +163,8 @@ def _counts(counters: np.ndarray, has_worked: np.ndarray) -> tuple[Counts, ...]:
     return tuple(map(Counts, *ordered))
 
 
-def _unit_cycles(cycles: list[int]) -> UnitCycles:
-    return UnitCycles(cycles[BUSY], dict(zip(STALL_CAUSES, cycles, strict=False)), cycles[IDLE])
+def _unit_cycles(cycles: list[int], units: tuple[str, ...]) -> UnitCycles:
+    stalled = dict(zip(STALL_CAUSES, cycles, strict=False))
+    if len(units) < len(UNITS):
+        del stalled[UNITS[CUSTOM]]
+    return UnitCycles(cycles[BUSY], stalled, cycles[IDLE])

@@ -1,6 +1,7 @@
 """Which job gets the cores next. A job runs only when it has all of its cores."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from npucc.backend_sim.dram.state import NEVER
 from npucc.backend_sim.timing.job import TimeSlicing
@@ -13,20 +14,23 @@ def schedule(servers: Sequence[Server], slicing: TimeSlicing, now: int) -> int:
     next_time = min((each.ready_at for each in idle if each.ready_at > now), default=NEVER)
     ready = [server for server in idle if server.ready_at <= now]
     reserved: set[int] = set()  # for jobs that are ahead in the queue
-    for server in sorted(ready, key=lambda server: _rank(server, slicing)):
+    for server in sorted(ready, key=lambda server: _rank(server, slicing, now)):
         holders = [s for s in servers if s.turn_began is not None and s.cores & server.cores]
         if not holders and not reserved & server.cores:
             server.take_turn(now)
         reserved |= server.cores
         for holder in holders:
-            if (turn_ends := _turn_ends(holder, server, slicing)) <= now:
+            if (turn_ends := _turn_ends(holder, server, slicing, now)) <= now:
                 holder.give_way()
             else:
                 next_time = min(next_time, turn_ends)
     return next_time
 
 
-def _rank(server: Server, slicing: TimeSlicing) -> tuple[int, int]:
+def _rank(server: Server, slicing: TimeSlicing, now: int) -> tuple[Any, int]:
+    if slicing.rank:
+        arrival = server.oldest_arrival
+        return slicing.rank(server.job, now, arrival, server.arrived(now)), arrival
     match slicing.policy:
         case "first_come":
             return server.oldest_arrival, server.turn_ended
@@ -36,9 +40,12 @@ def _rank(server: Server, slicing: TimeSlicing) -> tuple[int, int]:
             return -server.job.priority, server.oldest_arrival
 
 
-def _turn_ends(holder: Server, rival: Server, slicing: TimeSlicing) -> int:
+def _turn_ends(holder: Server, rival: Server, slicing: TimeSlicing, now: int) -> int:
     assert holder.turn_began is not None
     if slicing.policy == "round_robin":
         return holder.turn_began + slicing.quantum_cycles
-    is_outranked = slicing.policy == "priority" and rival.job.priority > holder.job.priority
+    is_outranked = (
+        slicing.policy == "priority"
+        and _rank(rival, slicing, now)[0] < _rank(holder, slicing, now)[0]
+    )
     return holder.turn_began if is_outranked else NEVER

@@ -54,10 +54,14 @@ class Server:
         """End the turn at the next layer boundary."""
         self._running.stop_soon()
 
+    def arrived(self, now: int) -> int:
+        """Count the requests of this round that have come and are not yet served."""
+        count = int(np.searchsorted(self._offsets, now - self._round_start, "right")) - self._next
+        return 1 if self.job.requests.is_closed else count
+
     def _serve(self, now: int) -> Iterator[bool]:
         """Serve one batch. Yields True to wait for an idle task, and False for another turn."""
-        waiting = np.searchsorted(self._offsets, now - self._round_start, "right") - self._next
-        self._count = 1 if self.job.requests.is_closed else min(int(waiting), self._sizes[-1])
+        self._count = min(self.arrived(now), self._sizes[-1])
         number = next(n for n, size in enumerate(self._sizes) if size >= self._count)
         task = self._running = self._tasks[number]
         task.launch(now, self._launch_cycles)

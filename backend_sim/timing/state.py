@@ -7,12 +7,13 @@ import numpy as np
 from npucc.backend_sim.dram.state import Memories, record
 from npucc.backend_sim.sequencer import COMMAND_WORDS, CONTROL_WORDS, QUEUE_COUNT, STATE_WORDS, Code
 from npucc.ir.dtypes import DType
+from npucc.ir.formats import Format
 from npucc.ir.isa import MAX_LOOPS, MAX_OPERANDS, Queue, Role
 from npucc.ir.space import Space
 
-LOAD, MATRIX, VECTOR, STORE = map(int, Queue)
+LOAD, MATRIX, VECTOR, STORE, CUSTOM = map(int, Queue)
 DMA_QUEUES = (LOAD, STORE)
-DTYPES = tuple(DType)
+MAC_KINDS: tuple[DType | Format, ...] = (*DType, *Format)
 ROLES = tuple(Role)
 SPACES = tuple(Space)
 DRAM, SCRATCHPADS, SHARED = map(SPACES.index, (Space.DRAM, Space.SCRATCHPADS, Space.SHARED))
@@ -56,8 +57,11 @@ OPERATION = record(
     "signature "  # a hash of the queue and the other fields
     "loops operands mac_dtype operations_per_point space space_bytes "
     "element_bytes tile_element_bytes read_first index_loops gather_stride_bytes gather_limit "
+    "is_expansion latency_cycles "
     "uses_links",  # a COLLECTIVE or AWAIT, after which Python lets the cores go on
-    rate=np.float64,  # MACs per PE and cycle
+    rate=np.float64,  # MACs per PE and cycle, or a custom unit's points per cycle
+    density=np.float64,  # the share of a product's terms that are multiplied
+    point_femtojoules=np.float64,
     slots_per_point=np.float64,
     role_loops=len(ROLES),  # these two have a bit for each loop
     operand_loops=MAX_OPERANDS,
@@ -127,11 +131,11 @@ RECEIPT = record(
 
 COUNTERS = record(
     "start end cycles vector_operations scratchpad_bytes shared_bytes network_bytes "
-    "row_hits activations "
+    "row_hits activations expansion_cycles unit_femtojoules "
     "link_cycles shared_memory_cycles",  # for which the busiest link, and that memory, were held
     port_cycles=QUEUE_COUNT,  # for which a unit went at the scratchpad's rate
     issue_cycles=QUEUE_COUNT,
-    macs=len(DTYPES),
+    macs=len(MAC_KINDS),
     requested_bytes=2,  # these two by direction
     bus_bytes=2,
     unit_cycles=QUEUE_COUNT * ACTIVITIES,

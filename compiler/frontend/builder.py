@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from npucc.compiler.frontend.scalars import Number, Scalar, Trace
+from npucc.compiler.frontend.scalars import Number, Scalar, Trace, apply
 from npucc.ir import isa
 from npucc.ir.affine import Affine
 from npucc.ir.dtypes import DType
@@ -258,6 +258,8 @@ class Builder:
         return result
 
     def cast(self, view: View, dtype: DType) -> View:
+        if dtype is DType.F8E4M3 and view.dtype is not dtype:  # PyTorch saturates this one
+            return self.pointwise(lambda x: apply("round_e4m3", x.to(DType.F32)), view, dtype=dtype)
         return view if view.dtype is dtype else self.pointwise(lambda x: x, view, dtype=dtype)
 
     def reshape(self, view: View, shape: Sequence[int]) -> View:

@@ -24,6 +24,7 @@ from npucc.compiler.frontend.geometric import fixed_self_loops
 from npucc.compiler.frontend.locations import is_users_file
 from npucc.compiler.frontend.ops import LOWERINGS
 from npucc.compiler.frontend.ops.grouped import traceable_grouped_mm
+from npucc.compiler.frontend.ops.quantized import pt2e_decompositions
 from npucc.compiler.frontend.ops.registry import DECOMPOSITIONS
 from npucc.compiler.frontend.refusals import DEPENDS_ON_VALUES, VALUE_DEPENDENCE
 from npucc.compiler.frontend.state.exporting import export_with_state
@@ -37,20 +38,16 @@ def export(
     module: torch.nn.Module,
     args: Sequence[Any],
     kwargs: Mapping[str, Any] | None = None,
-    decompositions: Mapping[Any, Any] | None = None,
     dynamic_shapes: Any = None,
 ) -> ExportedProgram:
-    """Capture `module`, with `decompositions` in place of those operators' lowerings.
-
-    Equal blocks are traced once, but the program holds every one of them in full.
-    """
+    """Capture `module`. Equal blocks are traced once, but the program holds each of them in full."""
     call = _unshared((tuple(args), dict(kwargs or {})))
 
     def attempt() -> ExportedProgram:
         if paths := likely_blocks(module):
             # Whatever stops this, the plain export below does without it or says what is wrong.
             with suppress(Exception):
-                return export_blocks_once(module, call, paths, decompositions, dynamic_shapes)
+                return export_blocks_once(module, call, paths, dynamic_shapes)
         try:
             return whole()
         except torch._dynamo.exc.TorchDynamoException:
@@ -63,7 +60,7 @@ def export(
             return whole()
 
     def whole() -> ExportedProgram:
-        return decompose(_traced(module, call, dynamic_shapes), decompositions)
+        return decompose(_traced(module, call, dynamic_shapes))
 
     with progress.task("Exporting from PyTorch"), fixed_self_loops(), traceable_grouped_mm():
         exported = export_with_state(module, call, attempt, explained)
@@ -84,7 +81,6 @@ def export_blocks_once(
     module: torch.nn.Module,
     call: Any,
     paths: Collection[str],
-    decompositions: Mapping[Any, Any] | None = None,
     dynamic_shapes: Any = None,
 ) -> ExportedProgram:
     """Export and decompose `module`, tracing once what the submodules at `paths` do alike."""
@@ -92,7 +88,7 @@ def export_blocks_once(
     with recorder.watching(module):
         traced = _traced(module, call, dynamic_shapes)
     removed = shrink(traced, recorder.sites)
-    exported = decompose(traced, decompositions)
+    exported = decompose(traced)
     write_out(exported, removed)
     return exported
 
@@ -111,14 +107,12 @@ def _unshared(call: Any) -> Any:
     return tree_map_only(torch.Tensor, own, call)
 
 
-def decompose(
-    exported: ExportedProgram, decompositions: Mapping[Any, Any] | None = None
-) -> ExportedProgram:
+def decompose(exported: ExportedProgram) -> ExportedProgram:
     table = torch.export.default_decompositions()
     for operator in (*LOWERINGS, *DECOMPOSITIONS, *RULES):
         if not isinstance(operator, str) and operator in table:
             table.pop(operator)
-    table.update(dict(decompositions or {}))
+    table.update(pt2e_decompositions())
     return exported.run_decompositions(table)
 
 

@@ -10,6 +10,11 @@ from npucc.ir.dtypes import DType
 _DTYPES = {getattr(torch, dtype.numpy_name): dtype for dtype in DType}
 
 
+# The types that numpy lacks cross over as integers.
+_BITS = {own: torch.int8 for own, dtype in _DTYPES.items() if dtype.is_fp8}
+_BITS[torch.bfloat16] = torch.int16
+
+
 def from_torch(dtype: torch.dtype) -> DType:
     if dtype not in _DTYPES:
         raise Unsupported(f"on {str(dtype).removeprefix('torch.')} values")
@@ -34,16 +39,16 @@ def to_array(tensor: torch.Tensor | np.ndarray) -> np.ndarray:
     if tensor.is_meta:
         raise Error("A tensor on the meta device has no values. Give a real one.")
     tensor = as_real(tensor)
-    if tensor.dtype is torch.bfloat16:
-        return tensor.detach().view(torch.int16).numpy(force=True).view(DType.BF16.numpy)
+    if bits := _BITS.get(tensor.dtype):
+        return tensor.detach().view(bits).numpy(force=True).view(_DTYPES[tensor.dtype].numpy)
     return tensor.numpy(force=True)
 
 
 def to_tensor(array: np.ndarray, is_complex: bool = False) -> torch.Tensor:
     if is_complex:
         return torch.complex(*to_tensor(array).unbind(-1))
-    if array.dtype == DType.BF16.numpy:
-        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    if (dtype := getattr(torch, array.dtype.name, None)) in _BITS:
+        return torch.from_numpy(array.view(f"i{array.itemsize}")).view(dtype)
     return torch.from_numpy(array)
 
 

@@ -12,11 +12,15 @@ class RemoveDeadCode:
     name: ClassVar[str] = "remove-dead-code"
 
     def run(self, graph: Graph, context: Context) -> Graph:
-        live = graph.lasting_values()
-        kept = []
-        for kernel in reversed(graph.kernels):
-            if not live.isdisjoint(kernel.results):
-                kept.append(kernel)
-                live.update(kernel.operands)
-        constants = {value: data for value, data in graph.constants.items() if value in live}
-        return replace(graph, constants=constants, kernels=tuple(reversed(kept)))
+        return without_dead_code(graph)
+
+
+def without_dead_code(graph: Graph) -> Graph:
+    live = graph.lasting_values()
+    kept = []
+    for kernel in reversed(graph.kernels):
+        if not live.isdisjoint(kernel.results):
+            kept.append(kernel)
+            live.update(kernel.operands)
+    constants = {value: data for value, data in graph.constants.items() if value in live}
+    return replace(graph, constants=constants, kernels=tuple(reversed(kept)))

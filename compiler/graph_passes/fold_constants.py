@@ -8,7 +8,6 @@ import numpy as np
 from npucc.compiler.context import Context
 from npucc.compiler.graph_passes.fusion_groups import readers_of
 from npucc.compiler.optimizations import Optimization
-from npucc.ir.dtypes import DType
 from npucc.ir.evaluate import evaluate_op
 from npucc.ir.graph import Generic, Graph, LazyArray
 from npucc.ir.view import Value
@@ -35,7 +34,7 @@ class FoldConstants:
                 and op.result not in outputs
                 and _can_fold(op, constants, readers)
             ):
-                constants[op.result] = _folded(op, constants)
+                constants[op.result] = folded(op, constants)
             else:
                 kept.append(kernel)
         return replace(graph, constants=constants, kernels=tuple(kept))
@@ -46,19 +45,19 @@ def _can_fold(
 ) -> bool:
     reads = set(op.reads())
     looks_up = any(access.lookup for access in (*op.inputs, op.output))
-    if op.is_contraction or looks_up or op.uses_argument:
+    if op.is_contraction or looks_up or op.uses_argument or op.unit or op.encoding:
         return False
     if not reads <= constants.keys():
         return False
     # Quantised weights are expanded on chip, and so are fields that several ops take from a byte.
-    codes = [value for value in reads if value.dtype in (DType.I8, DType.U8)]
+    codes = [value for value in reads if value.dtype.size_bytes == 1 and value.dtype.value != "i1"]
     copies = max((len(readers[value]) for value in codes), default=0)
     if copies * op.result.size_bytes > sum(value.size_bytes for value in reads):
         return False
     return op.result.size <= sum(value.size for value in reads)
 
 
-def _folded(op: Generic, constants: Mapping[Value, LazyArray]) -> LazyArray:
+def folded(op: Generic, constants: Mapping[Value, LazyArray]) -> LazyArray:
     loaders = {value: load for value in op.reads() if (load := constants[value])}
     if loaders.keys() != set(op.reads()):
         return None

@@ -12,7 +12,7 @@ from npucc.compiler.optimizations import Optimization
 from npucc.compiler.scheduling import bounds, estimates
 from npucc.compiler.scheduling.scheduler import Scheduler
 from npucc.compiler.scheduling.stage import Stage
-from npucc.ir import cycles, isa
+from npucc.ir import isa
 from npucc.ir.graph import Generic, Graph, Kernel
 from npucc.ir.signature import RewriteCache
 from npucc.ir.view import Value
@@ -109,8 +109,7 @@ class _Cutter:
         touched_bytes = sum(bounds.touched_by_value(stages).values())
         moving = touched_bytes / estimates.dram_bytes_per_cycle(config)
         multiplying = sum(
-            bounds.unpadded_steps(stage, config)
-            / cycles.array_rate(config, stage.inputs[0].value.dtype)
+            bounds.unpadded_steps(stage, config) / estimates.peak_rate(stage.op, config)
             for stage in stages
             if stage.op.is_contraction
         )

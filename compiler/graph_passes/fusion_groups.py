@@ -66,6 +66,8 @@ class _Grouper:
         together = producer.stages + consumer.stages
         if producer.decided or consumer.decided or len(together) > _MAX_OPS:
             return None
+        if producer.stages[0].unit or consumer.stages[0].unit:
+            return None
         if self._segments[producer.position] != self._segments[consumer.position] or (
             self._pinned and any(op.result.name in self._pinned for op in together)
         ):
@@ -104,4 +106,5 @@ class _Grouper:
         ops = [op for op in stages if op.is_contraction or op.combiner is Combiner.MAX]
         contractions = [op for op in ops if op.is_contraction]
         has_weights = any(a.value in self._constants for op in contractions for a in op.inputs)
+        has_weights |= any(op.encoding for op in contractions)
         return len(contractions) == 2 < len(ops) and not has_weights

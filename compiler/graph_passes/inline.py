@@ -30,7 +30,7 @@ def _merged(source: Generic, reader: Generic) -> Generic | None:
         return inline(source, reader) if fits else None
     # A reduction can write its result where a copy of it would go, in that layout.
     is_copy = reader.body.steps == (Step("input", reader.result.dtype),) and not reader.combiner
-    is_copy &= not reader.output.lookup
+    is_copy &= not (reader.output.lookup or reader.encoding)
     if is_copy and not reader.init and prod(dict(reader.loops).values()) == source.result.size:
         return replace(source, output=reader.output, loops=_all_loops(source, reader))
     return None
@@ -48,6 +48,8 @@ def inline(source: Generic, reader: Generic) -> Generic | None:
     """Return `reader`, computing for itself what pointwise `source` gives; None if too much for one
     op.
     """
+    if any(op.unit or op.encoding for op in (source, reader)):
+        return None  # each has a cost of its own
     inputs: dict[Access, int] = {}
     indices: dict[Affine, int] = {}
     steps: dict[Step, int] = {}

@@ -171,7 +171,7 @@ class _Placer:
             access
             for op in kernel.stages
             for access in op.inputs
-            if not access.lookup and not op.tables
+            if not (access.lookup or op.tables or op.unit)
         )
         whole = (a.value for a in accesses if a.view.size >= a.value.size)
         schedule = kernel.schedule

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from math import inf, prod
 
-from npucc.compiler.scheduling import bounds
+from npucc.compiler.scheduling import bounds, estimates
 from npucc.compiler.scheduling.stage import Stage
 from npucc.configs.schema import Config
 from npucc.ir import cycles
@@ -62,7 +62,7 @@ class _VectorCost:
         self._points, self._array_cycles = prod(extents[loop] for loop in stage.loops), inf
         if stage.op.is_contraction:  # the array takes any layout, and all but narrow batches
             is_batch = Role.BATCH in map(stage.role, stage.loops)
-            rate = config.array.count * cycles.array_rate(config, stage.inputs[0].value.dtype)
+            rate = config.array.count * estimates.peak_rate(stage.op, config)
             self._array_cycles = bounds.array_steps(stage, config) / rate if is_batch else 0
 
     def cycles(self, fastest: Mapping[Box, str]) -> float:

@@ -37,7 +37,7 @@ class SplitReductions:
 
 def _leaves_cores_idle(kernel: Kernel, scheduler: Scheduler, context: Context) -> bool:
     config, op = context.config, kernel.stages[0]
-    if config.cores == 1 or kernel.schedule or op.combiner is None or op.init:
+    if config.cores == 1 or kernel.schedule or op.combiner is None or op.init or op.unit:
         return False
     # Partial results are written and read again, so they must be few beside the operands.
     operand_bytes = sum(access.value.size_bytes for access in op.inputs)

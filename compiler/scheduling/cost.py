@@ -164,8 +164,9 @@ class _ModelAtExtents:
                 busy = np.minimum(busy, problem.array_cycles(stage, sizes, swapped=True)[0])
             else:
                 busy = self._vector_cycles(number)
-                latency = config.vector.latency_cycles
-            boxes = (stage.output, *stage.inputs)
+                latency = (stage.op.unit or config.vector).latency_cycles
+            boxes = [box for box in (stage.output, *stage.inputs) if box is not stage.in_dram]
+            boxes *= not estimates.is_free(stage.op, config)
             operand_bytes = sum(estimates.tile_bytes(box, sizes) for box in boxes)
             busy = np.maximum(
                 busy, cycles.port_cycles(operand_bytes, config.scratchpad.bytes_per_cycle)

@@ -13,6 +13,7 @@ from npucc.compiler.scheduling.stage import Stage
 from npucc.configs.schema import Config
 from npucc.ir import cycles
 from npucc.ir.box import Box
+from npucc.ir.graph import Generic
 from npucc.ir.isa import Role
 from npucc.ir.space import Space
 from npucc.ir.tile import SCRATCHPAD_ALIGNMENT_BYTES
@@ -57,23 +58,43 @@ def array_cycles(
     stage: Stage, sizes: Sizes, config: Config, swapped: bool, stepped: Iterable[str] = ()
 ) -> tuple[Any, Any]:
     """Return the busy cycles and the latency of one tile of a contraction."""
+    op, array, blocks = stage.op, config.array, 1.0
+    if op.nonzero:  # each block that is not zero is a product of its own
+        blocks = prod(sizes.get(x, 1) for x in op.nonzero.table_loops) * op.nonzero.typical[0] / 100
+        sizes = {**sizes, **dict.fromkeys(op.nonzero.table_loops, 1)}
     batch, m, n, k = product_shape(stage, sizes, swapped)
-    array = config.array
     dataflow = cycles.DATAFLOWS.index(array.dataflow)
-    rate = cycles.sustained_rate(config, stage.inputs[0].value.dtype)
+    _, rate, density = cycles.multiplication(config, op.operand_dtype, op.encoding)
+    rate, k = rate * array.efficiency, k * density
     if loops := stage.reduced.intersection(stepped):  # as long as a batch of shorter products
         products = prod(sizes[loop] for loop in loops)
         batch, k = batch * products, k / products
-    return cycles.matmul_cycles(
+    busy, latency = cycles.matmul_cycles(
         batch, m, n, k, array.rows, array.cols, array.count, dataflow, array.overlap_loads, rate
     )
+    return busy * blocks, latency
+
+
+def peak_rate(op: Generic, config: Config) -> float:
+    """Return the MACs of a contraction that a PE covers in a cycle, with those that it skips."""
+    rate = cycles.multiplication(config, op.operand_dtype, op.encoding).dense_rate
+    return rate * 100 / max(op.nonzero.typical[0], 1) if op.nonzero else rate
+
+
+def is_free(op: Generic, config: Config) -> bool:
+    """Say whether an op only expands what the array takes as it is stored."""
+    return not op.is_contraction and cycles.is_in_array(config, op.encoding)
 
 
 def vector_cycles(stage: Stage, sizes: Sizes, extents: Mapping[str, int], config: Config) -> Any:
+    points = prod(sizes[loop] for loop in stage.loops)
+    if stage.op.unit:
+        return np.ceil(points / cycles.unit_rate(config, stage.op.unit))
+    if is_free(stage.op, config):
+        return 0.0 * points
     layouts = [box.loop_strides(extents) for box in (stage.output, *stage.inputs)]
     strides = [[layout.get(loop, 0) for loop in stage.loops] for layout in layouts]
     slots = cycles.vector_slots(config, stage.op.body, [stage.op.combiner], strides)
-    points = prod(sizes[loop] for loop in stage.loops)
     return cycles.vector_cycles(points, slots, config.vector.lanes, config.vector.alus)
 
 

@@ -9,11 +9,10 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from math import prod
 
-from npucc.compiler.scheduling import bounds
+from npucc.compiler.scheduling import bounds, estimates
 from npucc.compiler.scheduling.stage import Stage
 from npucc.compiler.scheduling.structure import Structure
 from npucc.configs.schema import Config
-from npucc.ir import cycles
 from npucc.ir.dtypes import DType
 from npucc.ir.graph import Graph, Kernel, Location
 from npucc.ir.scalar import OPERATIONS
@@ -31,6 +30,7 @@ class LeastWork:
     array_steps: dict[DType, int]  # one array's cycles at rate 1, by operand type
     vector_slots: int  # one ALU's cycles in one lane
     dram_bytes: int
+    encoded_array_cycles: int
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,7 @@ class _KernelWork:
     vector_slots: int
     touched_bytes: tuple[int, ...]  # of each of the kernel's parameters
     is_copy: bool  # it only moves data, or makes a piece of a concatenation element by element
+    encoded_array_cycles: int = 0
 
 
 class WorkCounter:
@@ -81,7 +82,8 @@ class WorkCounter:
             touched[value] = max(touched[value] - copied_bytes, 0)
         moved = (min(size, self._bytes_to_move(value)) for value, size in touched.items())
         prefetched = (constant.size_bytes for constant, _ in kernel.prefetches)
-        return LeastWork(work.array_steps, vector_slots, sum(moved) + sum(prefetched))
+        dram_bytes = sum(moved) + sum(prefetched)
+        return LeastWork(work.array_steps, vector_slots, dram_bytes, work.encoded_array_cycles)
 
     def _weigh_results(
         self, kernel: Kernel, operands: tuple[Value, ...], work: _KernelWork
@@ -105,7 +107,7 @@ class WorkCounter:
 
 
 def _kernel_work(kernel: Kernel, config: Config) -> _KernelWork:
-    if kernel.bounds:  # a launch may leave it nothing to do
+    if kernel.bounds or kernel.stages[0].unit:  # a launch may leave it nothing to do
         return _KernelWork({}, 0, (0,) * len(kernel.parameters), is_copy=False)
     structure = Structure(kernel)
     # The bound holds for every launch argument, so what that may leave out does not count.
@@ -114,10 +116,10 @@ def _kernel_work(kernel: Kernel, config: Config) -> _KernelWork:
     live_share = bounds.live_share(structure) if masked else 1
     one_hot = {stage.inputs[0].value for stage in structure.stages if stage.op.is_one_hot}
     array_steps: Counter[DType] = Counter()
-    vector_slots = narrow_slots = 0.0
+    vector_slots = narrow_slots = encoded_cycles = 0.0
     for stage in structure.stages:
         is_added = stage.op.is_one_hot or stage.op.is_recomputed or stage.output.value in one_hot
-        if is_added or optional & {*stage.loops}:
+        if is_added or optional & {*stage.loops} or estimates.is_free(stage.op, config):
             continue
         share = live_share if masked & {*stage.loops} else 1
         slots = _arithmetic_slots(stage, config) * share
@@ -125,8 +127,12 @@ def _kernel_work(kernel: Kernel, config: Config) -> _KernelWork:
             vector_slots += slots
             continue
         dtype, steps = stage.inputs[0].value.dtype, bounds.array_steps(stage, config) * share
-        array_cycles = steps / (config.array.count * cycles.array_rate(config, dtype))
-        if array_cycles <= slots / (config.vector.lanes * config.vector.alus):
+        array_cycles = steps / (config.array.count * estimates.peak_rate(stage.op, config))
+        if stage.op.encoding or stage.op.nonzero:
+            encoded_cycles += config.array.count * min(
+                array_cycles, slots / (config.vector.lanes * config.vector.alus)
+            )
+        elif array_cycles <= slots / (config.vector.lanes * config.vector.alus):
             array_steps[dtype] += int(steps)
         else:  # it may yet run on the array, beside the other vector work
             narrow_slots = max(narrow_slots, slots)
@@ -138,7 +144,8 @@ def _kernel_work(kernel: Kernel, config: Config) -> _KernelWork:
         array_steps=dict(array_steps),
         vector_slots=int(max(vector_slots, narrow_slots)),
         touched_bytes=tuple(touched.get(value, 0) for value in kernel.parameters),
-        is_copy=makes_piece or not (array_steps or vector_slots or narrow_slots),
+        is_copy=makes_piece or not (array_steps or vector_slots or narrow_slots or encoded_cycles),
+        encoded_array_cycles=int(encoded_cycles),
     )
 
 

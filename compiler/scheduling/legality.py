@@ -86,7 +86,7 @@ def _engine_faults(kernel: Kernel, schedule: Schedule, config: Config) -> Iterat
         if not op.is_contraction:
             yield f"%{op.result.name} is not a contraction, so its engine must be vector"
         try:
-            cycles.array_rate(config, op.inputs[0].view.dtype)
+            cycles.multiplication(config, op.operand_dtype, op.encoding)
         except Error as error:
             yield str(error)
 

@@ -14,7 +14,6 @@ from npucc.compiler.scheduling.skew import Skew
 from npucc.compiler.scheduling.stage import Stage
 from npucc.compiler.scheduling.structure import Group, Structure
 from npucc.configs.schema import Config
-from npucc.ir import cycles
 from npucc.ir.affine import Affine
 from npucc.ir.box import Box
 from npucc.ir.graph import Kernel
@@ -79,8 +78,12 @@ class Problem:
         if not stage.op.is_contraction:
             return False
         config, extents = self.config, self.structure.likely_extents[-1]
-        rate = cycles.array_rate(config, stage.inputs[0].value.dtype)
-        if stage.op.is_one_hot or Role.BATCH not in map(stage.role, stage.loops):
+        rate = estimates.peak_rate(stage.op, config)
+        if (
+            stage.op.is_one_hot
+            or stage.op.nonzero
+            or Role.BATCH not in map(stage.role, stage.loops)
+        ):
             return True
         busy = min(self.array_cycles(stage, extents, swap)[0] for swap in (False, True))
         # Utilization is measured against the arrays' peak, so nothing may outrun that.

@@ -21,7 +21,7 @@ def with_shared_loads(stages: Sequence[Stage]) -> tuple[Stage, ...]:
     for box in (box for stage in stages for box in stage.inputs if box.value not in made):
         loaded[box.value].add(box)
     sliced = {value for value, boxes in loaded.items() if len(boxes) > 1}
-    if not sliced:
+    if not sliced or stages[0].op.unit:
         return tuple(stages)
     exact = [[box_of(each, dict(s.op.loops)) for each in s.op.inputs] for s in stages]
     shared = {}

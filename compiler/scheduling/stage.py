@@ -21,7 +21,8 @@ class Stage:
     def of(op: Generic, is_stored: bool) -> "Stage":
         extents = dict(op.loops)
         loops = tuple(loop for loop, extent in op.loops if extent > 1)
-        inputs = tuple(box_of(access, extents).in_whole_runs() for access in op.inputs)
+        inputs = tuple(box_of(access, extents) for access in op.inputs)
+        inputs = inputs if op.unit else tuple(box.in_whole_runs() for box in inputs)
         return Stage(op, loops, inputs, box_of(op.output, extents), is_stored, inputs)
 
     @cached_property
@@ -32,7 +33,13 @@ class Stage:
     def reads(self) -> tuple[Box, ...]:
         """The tiles that it needs, indices ahead of what they look up."""
         indices = [box.indices for box in (*self.inputs, self.output) if box.indices]
-        return (*indices, *self.sources)
+        return (*indices, *(box for box in self.sources if box is not self.in_dram))
+
+    @property
+    def in_dram(self) -> Box | None:
+        """The input that a unit reads where it lies."""
+        unit = self.op.unit
+        return self.sources[unit.in_dram] if unit and unit.in_dram is not None else None
 
     def role(self, loop: str, swapped: bool = False) -> Role:
         """Return what `loop` is to this contraction."""

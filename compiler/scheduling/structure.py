@@ -71,7 +71,8 @@ class Structure:
         pages = {box.indices for box in self.loads if box.indices and box.indices.loops & summed}
         pages = {box for box in pages if not box.loops.isdisjoint(self.bounds)}
         alike: dict[tuple[bool, ...], list[str]] = {}
-        for loop in self.extents:
+        unit = self.kernel.stages[0].unit
+        for loop in list(self.extents)[: len(self.extents) - (unit.whole if unit else 0)]:
             moves = (loop in b.loops and not (b in pages and loop in summed) for b in boxes)
             signature = (*moves, *(loop in s.loops for s in self.stages), self._may_collide(loop))
             alike.setdefault(signature, []).append(loop)
@@ -115,9 +116,8 @@ class Structure:
                 return None
             everything = range(len(self.stages))
             group = Group(self._in_memory_order(loops), everything, False)
-            return replace(
-                group, can_split=not self._may_collide(loop), has_table=loop in self.table_loops
-            )
+            can_split = not (self._may_collide(loop) or self.stages[0].in_dram)
+            return replace(group, can_split=can_split, has_table=loop in self.table_loops)
         if loop in self.table_loops:
             return None
         scope = range(having[0], having[-1] + 1)

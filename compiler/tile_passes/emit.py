@@ -1,6 +1,6 @@
 """The one emitter: a scheduled kernel becomes loops, buffers, transfers and computation."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import dropwhile, takewhile
 from math import inf, prod
@@ -219,8 +219,10 @@ class _Emitter:
         if engine is not Engine.VECTOR:
             product = self._window.matmul(stage, engine is Engine.ARRAY_SWAPPED, steps_done)
             loops, stepped = self._window.moving_loops(stage), self._schedule.stepped
+            if stage.op.nonzero:
+                return self._skipping_zeros(stage, product, steps_done)
             axes = [n for n, loop in enumerate(loops) if loop in stepped and loop in stage.reduced]
-            return [stepping(product, axes, self._names)]
+            return stepping(product, axes, self._names)
         for online in (loop.group.online for loop in outer):
             if online and online.peak == number:
                 return self._running_maximum(stage, online, steps_done)
@@ -232,6 +234,24 @@ class _Emitter:
         is_border = self._grid.masks_any(block, group.skippable)
         block.append(self._names.if_zero(is_border, [self._window.vector(unmasked, steps_done)]))
         return [*block, self._names.if_zero(Affine(1) - is_border, [command])]
+
+    def _skipping_zeros(self, stage: Stage, product: isa.Matmul, steps_done: Affine) -> Block:
+        """Multiply block by block, and only where the op's table is not 0."""
+        bound, loops = stage.op.nonzero, self._window.moving_loops(stage)
+        assert bound is not None
+
+        def guarded(block_product: isa.Matmul, counters: Mapping[int, str]) -> Block:
+            block: Block = []
+            places = dict.fromkeys(bound.table_loops, Affine()) | self._window.starts
+            places |= {loops[n]: places[loops[n]] + Affine.of(x) for n, x in counters.items()}
+            is_live = self._grid.limits.size(block, bound, places)
+            always_adding: Block = [replace(block_product, accumulate=Affine(1))]
+            self._names.once_if(block, is_live, always_adding, self._names.fresh("once"), Affine())
+            return block
+
+        axes = [number for number, loop in enumerate(loops) if loop in bound.table_loops]
+        start = self._names.if_zero(steps_done, [self._window.fill(stage.output, 0)])
+        return [start, *stepping(product, axes, self._names, guarded)]
 
     def _running_maximum(self, stage: Stage, online: Online, steps_done: Affine) -> Block:
         shape = tuple(axis.size(self._grid.tiles) for axis in stage.output.axes)

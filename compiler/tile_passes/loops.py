@@ -1,6 +1,6 @@
 """A schedule's nests as hardware loops: which tiles a core visits, and where each one lies."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from math import prod
 
@@ -13,7 +13,7 @@ from npucc.ir.box import Box
 from npucc.ir.graph import ARGUMENTS
 from npucc.ir.isa import Arithmetic
 from npucc.ir.schedule import Nest, Schedule
-from npucc.ir.tile import For, Statement
+from npucc.ir.tile import For
 
 
 @dataclass(frozen=True)
@@ -200,10 +200,16 @@ class Grid:
         return prod(-(-self._structure.extents[loop] // self.tiles[loop]) for loop in loops)
 
 
-def stepping(product: isa.Matmul, axes: Sequence[int], names: Names) -> Statement:
-    """Take some summed `axes` out of a product, and put it inside a hardware loop for each."""
-    if not axes:
-        return product
+def stepping(
+    product: isa.Matmul,
+    axes: Sequence[int],
+    names: Names,
+    around: Callable[[isa.Matmul, Mapping[int, str]], Block] = lambda inner, _: [inner],
+) -> Block:
+    """Take some `axes` out of a product, and put it inside a hardware loop for each.
+
+    `around` is given what is left of the product, and the counter of each axis.
+    """
     counters = {number: names.fresh("tap") for number in axes}
     kept = [number for number in range(len(product.extents)) if number not in counters]
 
@@ -215,7 +221,7 @@ def stepping(product: isa.Matmul, axes: Sequence[int], names: Names) -> Statemen
             strides=tuple(operand.strides[number] for number in kept),
         )
 
-    statement: Statement = replace(
+    inner = replace(
         product,
         extents=tuple(product.extents[number] for number in kept),
         roles=tuple(product.roles[number] for number in kept),
@@ -224,6 +230,7 @@ def stepping(product: isa.Matmul, axes: Sequence[int], names: Names) -> Statemen
         rhs=at_step(product.rhs),
         accumulate=product.accumulate + Affine.sum(map(Affine.of, counters.values())),
     )
+    block = around(inner, counters)
     for number, name in reversed(counters.items()):
-        statement = For(name, Affine(), product.extents[number], 1, (statement,))
-    return statement
+        block = [For(name, Affine(), product.extents[number], 1, tuple(block))]
+    return block

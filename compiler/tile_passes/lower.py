@@ -47,6 +47,7 @@ class Lower:
             values = [packed.get(value) or storage.get(value, value) for value in kernel.parameters]
             used.update(dict.fromkeys(values))
             is_variable = bool(kernel.bounds) or any(len(launches) in span for span in loop_ranges)
+            is_variable |= any(op.unit or op.nonzero for op in kernel.stages)
             layer = _layer(name, kernel, counter.least_work(kernel, function), is_variable)
             launches.append(KernelLaunch(function, tuple(v.name for v in values), layer))
         outputs = tuple(_in_storage(port, storage) for port in graph.outputs)
@@ -106,4 +107,5 @@ def _layer(name: str, kernel: Kernel, work: LeastWork, has_variable_work: bool) 
         vector_slots=work.vector_slots,
         least_dram_bytes=work.dram_bytes,
         has_variable_work=has_variable_work,
+        encoded_array_cycles=work.encoded_array_cycles,
     )

@@ -44,7 +44,7 @@ def _synchronize(function: Function) -> Block:
     bare = _without_synchronization(function.body)
     marked = _mark_skewed_steps(bare)
     ordered, _ = _order_uses(marked, frozenset())
-    first_counter = len(Queue) * (1 if marked == bare else 2)
+    first_counter = isa.FIRST_SIGNAL * (1 if marked == bare else 2)
     return _guard_rings(ordered, count(first_counter), repeats=False)
 
 
@@ -55,7 +55,9 @@ def _mark_skewed_steps(block: Block) -> Block:
         before = {each.previous for each in loop.body if isinstance(each, Alloc)}
         computing = (each for each in commands(loop.body) if not isinstance(each, isa.Transfer))
         is_skewed = any(operand.buffer in before for each in computing for operand in each.reads)
-        marks = [isa.Signal(len(Queue) + queue, queue) for queue in _FILLING_QUEUES if is_skewed]
+        marks = [
+            isa.Signal(isa.FIRST_SIGNAL + queue, queue) for queue in _FILLING_QUEUES if is_skewed
+        ]
         return replace(loop, body=(*marks, *_mark_skewed_steps(loop.body)))
 
     return tuple(marked(each) if isinstance(each, For) else each for each in block)
@@ -146,12 +148,12 @@ def _issue(
         if access.observer is queue and access.buffer in (touched if access.is_write else writes)
     }
     # A queue's own counter covers its other marks.
-    awaited -= {len(Queue) + counter for counter in awaited}
+    awaited -= {isa.FIRST_SIGNAL + counter for counter in awaited}
     still_unseen = {
-        a for a in unseen if a.observer is not queue or not awaited & {a.queue, a.counter}
+        a for a in unseen if a.observer is not queue or not awaited & {a.queue.counter, a.counter}
     }
     still_unseen.update(
-        _Unseen(buffer, queue, buffer in writes, observer, int(queue))
+        _Unseen(buffer, queue, buffer in writes, observer, queue.counter)
         for buffer in touched
         for observer in Queue
         if observer is not queue

@@ -81,6 +81,7 @@ class Window:
             rhs=rhs,
             accumulate=accumulate,
             counts_macs=not (stage.op.is_one_hot or stage.op.is_recomputed),
+            encoding=stage.op.encoding,
         )
 
     def vector(self, stage: Stage, accumulate: Affine) -> isa.Vector:
@@ -99,6 +100,8 @@ class Window:
             body=op.body,
             accumulate=accumulate,
             counts_macs=op.is_contraction and not op.is_recomputed,
+            encoding=None if op.is_contraction else op.encoding,
+            unit=op.unit,
         )
 
     def fill(self, box: Box, number: float) -> isa.Vector:
@@ -123,10 +126,18 @@ class Window:
         return isa.Operand(self.buffers[box], first * dtype.size_bytes, dtype, loop_strides)
 
     def _inputs(self, stage: Stage, loops: Sequence[str]) -> tuple[isa.Operand, ...]:
-        return tuple(
-            self.operand(box, loops) if box == source else self._slice(box, source, loops)
-            for box, source in zip(stage.inputs, stage.sources, strict=True)
-        )
+        def operand(box: Box, source: Box) -> isa.Operand:
+            if source is stage.in_dram:
+                return self._in_dram(box, loops)
+            return self.operand(box, loops) if box == source else self._slice(box, source, loops)
+
+        return tuple(map(operand, stage.inputs, stage.sources))
+
+    def _in_dram(self, box: Box, loops: Sequence[str]) -> isa.Operand:
+        place = Affine.sum([box.offset, *(axis.coord * axis.stride for axis in box.axes)])
+        dtype, strides = box.value.dtype, tuple(dict(place.terms).get(x, 0) for x in loops)
+        address = place.substitute(self.starts) * dtype.size_bytes
+        return isa.Operand(box.value.name, address, dtype, strides)
 
     def _slice(self, box: Box, source: Box, loops: Sequence[str]) -> isa.Operand:
         """Return the operand for `box` within a tile that holds all the slices, along its halo."""

@@ -21,7 +21,7 @@ from npucc.ir.encoding import field_types
 
 MNEMONICS = {each.__name__.lower(): each for each in isa.INSTRUCTIONS}
 
-_QUEUE_COUNTERS = {spell_enum(queue): int(queue) for queue in isa.Queue}
+_QUEUE_COUNTERS = {spell_enum(queue): queue.counter for queue in isa.Queue}
 # Fields that can be left out, beside those with a default in the ISA table.
 _IMPLIED: dict[type, dict[str, Any]] = {
     isa.Transfer: {"gather": None},
@@ -58,8 +58,8 @@ def _spell_field(instruction: isa.Instruction, name: str, labels: Mapping[int, s
     match instruction, name:
         case isa.Call(target), "target":
             return labels[target]
-        case isa.Wait(counter=counter), "counter" if counter < len(isa.Queue):
-            return spell_enum(isa.Queue(counter))
+        case isa.Wait(counter=counter), "counter" if counter in isa.QUEUES_BY_COUNTER:
+            return spell_enum(isa.QUEUES_BY_COUNTER[counter])
         case isa.Load(fill=fill, tile=tile), "fill":
             return spell_literal(fill, tile.dtype)
         case isa.Vector(body=body, inputs=inputs), "body":
@@ -123,6 +123,8 @@ class InstructionReader:
                 return self._labels[node]
             case isa.Wait, "counter":
                 return reader.integer(node, _QUEUE_COUNTERS)
+            case isa.Unit, "name":
+                return reader.name(node)
             case isa.Layer, "number":
                 return reader.integer(node, self._layers)
             case isa.Load, "fill":

@@ -77,6 +77,7 @@ def _limits() -> Iterator[tuple[str, int]]:
 
 def _summary(instruction: Any) -> tuple[object, ...]:
     name, queue = instruction.__name__, getattr(instruction, "queue", None)
+    queue = isa.Queue.VECTOR if instruction is isa.Vector else queue
     unit = spell_enum(queue) if isinstance(queue, isa.Queue) else "none: the sequencer runs it"
     return isa.OPCODES[instruction], f"[{name.upper()}](#{name.lower()})", unit
 

@@ -16,7 +16,7 @@ REGISTERS = {name: Affine.of(name) for name in map(isa.register_name, range(isa.
 
 
 def spell_enum(member: Enum) -> str:
-    return member.value if isinstance(member.value, str) else member.name.lower()
+    return (member.value if isinstance(member.value, str) else member.name).lower()
 
 
 def spell_literal(literal: int, dtype: DType) -> str:

@@ -101,8 +101,8 @@ def _write_statement(statement: Statement, taken: set[str]) -> Op:
             op.arguments = _WRITER.record(statement)
     if isinstance(statement, isa.Load) and statement.fill:
         op.arguments.named["fill"] = literal_term(statement.fill, statement.tile.dtype)
-    if isinstance(statement, isa.Wait) and 0 <= statement.counter < len(isa.Queue):
-        op.arguments.named["counter"] = Atom.of(keyword(isa.Queue(statement.counter)))
+    if isinstance(statement, isa.Wait) and statement.counter in isa.QUEUES_BY_COUNTER:
+        op.arguments.named["counter"] = Atom.of(keyword(isa.QUEUES_BY_COUNTER[statement.counter]))
     return op
 
 
@@ -241,6 +241,6 @@ class ProgramReader:
     def _wait(self, op: Op) -> Statement:
         if (counter := op.arguments.named.get("counter")) and word(counter):
             op.arguments.named["counter"] = Atom.of(
-                int(member(isa.Queue, word(counter), counter.offset))
+                member(isa.Queue, word(counter), counter.offset).counter
             )
         return self._plain(isa.Wait, op)

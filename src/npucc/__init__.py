@@ -1,6 +1,6 @@
 """npucc: a compiler and simulator for NPUs.
 
-The names in `__all__` are the public interface; every module below this one is private.
+The names in `__all__` are the public interface, with `npucc.graph`. Other modules are private.
 """
 
 from importlib import import_module
@@ -15,14 +15,19 @@ if TYPE_CHECKING:
     from npucc.tools.api.studies import ddp, run, search, serve, sweep
     from npucc.tools.api.trainer import Trainer
     from npucc.tools.reports.report import Report
+    from npucc.tools.run.plugins.extensions import Pass, Policy, Unit, Waiting
     from npucc.tools.run.program import Program
     from npucc.tools.torch_compile.recording import record
 
 __all__ = [
     "Error",
+    "Pass",
+    "Policy",
     "Program",
     "Report",
     "Trainer",
+    "Unit",
+    "Waiting",
     "__version__",
     "colocate",
     "compile",
@@ -48,6 +53,7 @@ _MODULES = {
     "register_op": "compiler.frontend.custom",
     "simulate": "tools.api.calls",
     **dict.fromkeys(("ddp", "run", "search", "serve", "sweep"), "tools.api.studies"),
+    **dict.fromkeys(("Pass", "Policy", "Unit", "Waiting"), "tools.run.plugins.extensions"),
     "Program": "tools.run.program",
     "Report": "tools.reports.report",
     "Trainer": "tools.api.trainer",

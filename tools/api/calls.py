@@ -14,11 +14,14 @@ from npucc.tools.run.options import (
     BUILD_OPTIONS,
     Caching,
     CompileOptions,
+    Formats,
     ModelOptions,
     Options,
     Parallelism,
+    Plugins,
     option_names,
 )
+from npucc.tools.run.plugins.compiling import with_units
 from npucc.tools.run.program import Program
 from npucc.tools.run.simulation_options import SimulationOptions
 from npucc.tools.run.system import load_chip
@@ -35,7 +38,7 @@ ConfigSource = PathLike | Mapping[str, Any]
 
 
 @takes_options(
-    option_names(ModelOptions, CompileOptions, Caching, without=(*BUILD_OPTIONS, "seed"))
+    option_names(ModelOptions, Formats, CompileOptions, Caching, without=(*BUILD_OPTIONS, "seed"))
 )
 def compile(
     module: "torch.nn.Module",
@@ -84,7 +87,7 @@ def example_model(module: Any, example_inputs: Any, example_kwargs: Any) -> "Mod
     return Model(module, tuple(example_inputs), example_kwargs or {})
 
 
-@takes_options(option_names(ModelOptions, CompileOptions, Parallelism, Caching))
+@takes_options(option_names(ModelOptions, Formats, CompileOptions, Parallelism, Caching))
 def compile_llm(
     model: str,
     config: ConfigSource = DEFAULT_PRESET,
@@ -138,6 +141,7 @@ def colocate(
     *,
     weights: bool = True,
     cache: bool = True,
+    plugin: Any = (),
     **settings: Any,
 ) -> "ColocationReport":
     """Time several models on one chip, together and each alone.
@@ -149,11 +153,10 @@ def colocate(
     from npucc.tools.studies.colocation import running
     from npucc.tools.studies.colocation.scenario import load_scenario
 
-    return running.colocate(
-        load_scenario(scenario, config, overrides), weights, SimulationOptions(**settings), cache
-    )
+    loaded = load_scenario(scenario, config, overrides, Plugins(plugin=plugin).plugin)
+    return running.colocate(loaded, weights, SimulationOptions(**settings), cache)
 
 
-def load(path: PathLike) -> Program:
-    """Open a `.npu` file."""
-    return Program(load_binary(path))
+def load(path: PathLike, *, plugin: Any = ()) -> Program:
+    """Open a `.npu` file. To execute one that uses a unit, give the `plugin` that defines it."""
+    return Program(with_units(load_binary(path), Plugins(plugin=plugin).plugin))

@@ -13,7 +13,7 @@ from npucc.tools.checking.compare import epsilon
 _LIBRARY_STEPS = 4  # the rounding steps by which a transcendental function may be off
 _ROUNDS = {"add", "sub", "mul", "div", "cast", "floordiv", "mod"}
 _STEEPEST_SLOPES = {"neg": 1, "abs": 1, "sin": 1, "cos": 1, "tanh": 1, "erf": 1.13, "erfc": 1.13}
-_MONOTONIC = {"floor", "ceil", "round", "trunc"}
+_MONOTONIC = {"floor", "ceil", "round", "trunc", "round_e4m3", "round_e5m2", "round_e2m1", "binade"}
 
 
 class Ball(NamedTuple):
@@ -60,6 +60,8 @@ def stored_as(ball: Ball, dtype: DType, is_lenient: bool) -> Ball:
     if dtype is dtype.compute:
         return ball
     center, radius = ball
+    if dtype.is_fp8 and np.array_equal(center.astype(dtype.numpy), center, equal_nan=True):
+        return ball  # its op has rounded it already
     if radius is None or is_lenient:
         rounded = convert(convert(center, dtype.numpy), center.dtype)
         if is_lenient:
@@ -155,6 +157,8 @@ def _inherited_radius(name: str, arguments: Sequence[Ball], center: np.ndarray) 
             a_open, b_open = a_radius != 0, b_radius != 0
             a_yields, b_yields = (each.center == (name == "and") for each in (a, b))
             return (a_open & (b_open | b_yields)) | (b_open & a_yields)
+        case "e2m1_code" | "e2m1_value":
+            return np.where(a.radius == 0, zero, np.float32(16))
         case "exp":
             return np.where(a.radius == 0, zero, np.exp(a.center + a.radius) - center)
         case _ if a.center.dtype.kind != "f":

@@ -149,7 +149,7 @@ def _contract(nest: LoopNest, lhs: Ball, rhs: Ball, is_lenient: bool) -> Ball:
             )
             magnitudes = np.sqrt(rows)[:, :, None] * np.sqrt(columns)[:, None, :]
         radius = _sum_error(sums, magnitudes, count)
-    averages = op.inputs[0].value.dtype.size_bytes == 2 and dtype.is_float and count >= _MANY_TERMS
+    averages = op.operand_dtype.size_bytes <= 2 and dtype.is_float and count >= _MANY_TERMS
     if lhs.radius is not None:
         left_radius = product.left(lhs.radius)
         radius = plus(radius, _inherited(product.lhs, left_radius, product.rhs, averages))

@@ -8,6 +8,7 @@ import numpy as np
 from npucc.tools.checking.verdicts import Check, OutputCheck, mismatch, unlike
 
 DEFAULT_TOLERANCES = {"float64": 1e-10, "float32": 1e-4, "float16": 1e-2, "bfloat16": 5e-2}
+DEFAULT_TOLERANCES |= dict.fromkeys(("float8_e4m3fn", "float8_e5m2", "float8_e8m0fnu"), 0.125)
 """The allowed error as a fraction of an array's scale, where no model is at hand."""
 
 ALL_NAN = "every element is NaN, as it should be, so there is no value to judge"

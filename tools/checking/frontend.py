@@ -31,7 +31,7 @@ _AGREEING_STEPS = 64  # in fp32; about twice what the order of its sums does to 
 _SUSPECT_STEPS = 64  # an end-to-end error from which on PyTorch's own is measured
 _SUSPECT_MULTIPLE = 32
 _FEW_VALUES = 64  # with fewer, PyTorch's own error can be small by luck
-_STEPWISE = {"floor", "ceil", "round", "trunc", "floordiv", "mod", "fmod"}
+_STEPWISE = {"round_e4m3", "floor", "ceil", "round", "trunc", "floordiv", "mod", "fmod"}
 
 
 class FrontendJudge:
@@ -46,6 +46,15 @@ class FrontendJudge:
         sizes = [v.dtype for op in self._ops for v in (op.result, *op.reads()) if v.dtype.is_float]
         self._coarsest = max(sizes, key=lambda d: compare.epsilon(d.numpy), default=DType.F32)
 
+    def exact_outputs(self) -> list[np.ndarray]:
+        """Give the graph's outputs, with nothing rounded until they are given their types."""
+        ports = zip(self._graph.outputs, self._exact, strict=True)
+        return [array.astype(port.view.dtype.numpy) for port, array in ports]
+
+    @cached_property
+    def _exact(self) -> list[np.ndarray]:
+        return self._evaluate()
+
     def judge(self, outputs: Sequence[np.ndarray]) -> Check:
         """Give a verdict on each output of the graph, with the fault if one has failed."""
         if settled := self._settled_in_fp32(outputs):
@@ -55,7 +64,7 @@ class FrontendJudge:
         if len(tensors) != len(outputs):
             problem = f"there are {len(outputs)}, but PyTorch returns {len(tensors)}"
             return Check((mismatch("outputs", problem),))
-        exact, verdicts = self._evaluate(), []
+        exact, verdicts = self._exact, []
         for position, name in enumerate(list(tensors)):
             tensor = tensors.pop(name)
             rounded, want = to_array(tensor), to_array(shadow.shadow_of(tensor))
@@ -116,7 +125,7 @@ class FrontendJudge:
 
     def _joined(self, position: int, parts: Sequence[np.ndarray]) -> np.ndarray:
         tensor = self._manifest.outputs[position]
-        if tensor.dtype.is_float:
+        if self._graph.outputs[position].view.dtype.is_float:
             tensor = tensor.model_copy(update={"dtype": DType.F64})
         return sharding.join(list(enumerate(parts)), tensor, self._manifest.mesh)
 

@@ -15,14 +15,16 @@ from npucc.compiler.mimic.multi_pass import SHIFTED, SPILLED
 from npucc.ir import sharding
 from npucc.ir.binary import Binary
 from npucc.ir.dtypes import DType
-from npucc.ir.evaluate import ARGUMENT_VALUE, Arrays, arguments_of, padded_to, stored_array
+from npucc.ir.evaluate import Arrays, padded_to, stored_array
 from npucc.ir.graph import Generic, Graph
 from npucc.ir.manifest import Mesh
 from npucc.ir.view import Value
 from npucc.tools.checking import compare
+from npucc.tools.checking.accuracy import accuracy
 from npucc.tools.checking.exact import evaluate_exactly
 from npucc.tools.checking.exchanges import UnjudgedError
 from npucc.tools.checking.kernels import Finding, KernelJudge
+from npucc.tools.checking.leaves import leaves_of
 from npucc.tools.checking.recording import Recorder, Recording
 from npucc.tools.checking.unrolling import unrolled
 from npucc.tools.checking.verdicts import Check, Fault, OutputCheck, mismatch, unlike
@@ -49,15 +51,17 @@ class ValueCheck:
         binary: Binary,
         inputs: Sequence[np.ndarray],
         passes: Passes = tuple,
+        unquantized: Sequence[Graph] = (),
     ) -> None:
         """`graphs` are as captured: one for all chips, or each chip's with its own weights.
 
         Without a `reference`, the graph is taken to be right. `passes` helps to locate a fault.
+        If they were quantised, it is the `unquantized` graphs that must agree with the reference.
         """
         self._graph, self._reference, self._passes = graphs[0], reference, passes
         self._binary, self._manifest = binary, binary.manifest
         self._graphs = list(graphs) * (self._manifest.mesh.chips // len(graphs))
-        self._inputs = list(inputs)
+        self._inputs, self._unquantized = list(inputs), unquantized
         self._walker = Walker(self._graph)
         self.observe = Recorder(self._graph, self._manifest)
 
@@ -72,6 +76,7 @@ class ValueCheck:
                 return Check((OutputCheck("outputs", None, 0.0, problem=_LOOPS_ON_CHIPS),))
             self._graph, recordings[0].stored = unrolled(self._graph, recordings[0].visits)
             self._graphs, self._walker = [self._graph], Walker(self._graph)
+        results = outputs[: len(self._manifest.results)]
         ports = zip(self._graph.outputs, outputs, strict=True)
         outputs = [padded_to(x, port.view.shape) if port.sizes else x for port, x in ports]
         for port, tensor, array in zip(
@@ -89,9 +94,21 @@ class ValueCheck:
             return _with_nan_unjudged(of_kernels, outputs)
         from npucc.tools.checking.frontend import FrontendJudge  # this imports torch
 
-        frontend = FrontendJudge(self._walker, leaves, self._manifest, self._reference)
-        of_graph = _guarded("Checking against PyTorch", lambda: frontend.judge(outputs))
-        return _with_nan_unjudged(_combined(of_kernels, of_graph, len(outputs)), outputs)
+        walker = Walker(self._unquantized[0]) if self._unquantized else self._walker
+        if self._unquantized:
+            graphs = list(self._unquantized) * (mesh.chips // len(self._unquantized))
+            leaves = [self._leaves(graph, rank) for rank, graph in enumerate(graphs)]
+        frontend = FrontendJudge(walker, leaves, self._manifest, self._reference)
+
+        def judge_graph() -> Check:
+            if not self._unquantized:
+                return frontend.judge(outputs)
+            exact = frontend.exact_outputs()
+            return replace(frontend.judge(exact), accuracy=accuracy(results, exact[: len(results)]))
+
+        of_graph = _guarded("Checking against PyTorch", judge_graph)
+        check = _with_nan_unjudged(_combined(of_kernels, of_graph, len(outputs)), outputs)
+        return replace(check, accuracy=of_graph.accuracy)
 
     def _rank_inputs(self, rank: int) -> list[np.ndarray]:
         pairs = zip(self._inputs, self._manifest.inputs, strict=True)
@@ -99,26 +116,9 @@ class ValueCheck:
 
     def _leaves(self, graph: Graph, rank: int, state: Mapping[str, np.ndarray] = {}) -> Leaves:
         """Give the inputs, state and constants that a chip starts from. `state` replaces some."""
-        given, mesh = iter(self._rank_inputs(rank)), self._manifest.mesh
+        mesh = self._manifest.mesh
         offsets = {t.name: sharding.offset(t, mesh, rank) for t in self._manifest.state}
-        arrays = {ARGUMENT_VALUE: arguments_of(graph, self._rank_inputs(rank))}
-        loaders = dict(graph.constants)
-        for port in graph.inputs:
-            array = port.initial() if port.initial else next(given)
-            array = np.asarray(array + offsets[port.name]) if offsets.get(port.name) else array
-            arrays[port.view.value] = stored_array(port.view, state.get(port.name, array))
-
-        for kernel in graph.kernels:
-            loaders.update({copy: loaders[constant] for constant, copy in kernel.prefetches})
-
-        def leaf(value: Value) -> np.ndarray:
-            if value not in arrays:
-                load = loaders[value]
-                assert load is not None
-                return np.asarray(load(), order="C")
-            return arrays[value]
-
-        return leaf
+        return leaves_of(graph, self._rank_inputs(rank), offsets, state)
 
     def _judge_chips(self, leaves: Sequence[Leaves], recordings: Sequence[Recording]) -> Check:
         findings = self._findings(leaves, recordings)
@@ -198,6 +198,8 @@ class ValueCheck:
                 graph = replace(graph, constants={**graph.constants, **weights})
             ops = {op.result.name: op for op in graph.ops()}
             leaves = self._leaves(graph, rank, state)
+            if name in ops and (unit := ops[name].unit):
+                return f"the unit '{unit.name}'"
             if name in ops:
                 arrays = {
                     op.result: stored[each]

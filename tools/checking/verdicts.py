@@ -81,6 +81,7 @@ class Check:
 
     outputs: tuple[OutputCheck, ...]
     fault: Fault | None = None
+    accuracy: dict[str, Any] | None = None  # of a quantised model; it decides no verdict
 
     @property
     def worst(self) -> OutputCheck:

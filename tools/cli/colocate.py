@@ -8,7 +8,7 @@ from npucc.tools.cli.reporting import (
     require_distinct,
     simulation_options,
 )
-from npucc.tools.run.options import Caching
+from npucc.tools.run.options import Caching, Plugins
 from npucc.tools.run.simulation_options import SimulationOptions
 
 
@@ -17,6 +17,7 @@ from npucc.tools.run.simulation_options import SimulationOptions
 @shared.config_options(default="the scenario's")
 @click.option("--no-weights", is_flag=True, help="Timing only: check no tenant's values.")
 @shared.flags_of(Caching, "caching")
+@shared.flags_of(Plugins, "plugins")
 @report_options(row="tenant, alone and shared")
 @simulation_options
 @click.option(
@@ -28,6 +29,7 @@ def command(
     settings: tuple[str, ...],
     no_weights: bool,
     caching: Caching,
+    plugins: Plugins,
     destinations: Destinations,
     simulation: SimulationOptions,
     plot: str | None,
@@ -51,7 +53,7 @@ def command(
         raise Error(f"--plot {plot}: the chart is drawn as SVG. Name a file that ends in .svg.")
     require_distinct(**vars(destinations), trace=simulation.trace, plot=plot)
     with output.working():
-        scenario = load_scenario(path, config_name, parse_overrides(settings))
+        scenario = load_scenario(path, config_name, parse_overrides(settings), plugins.plugin)
         report = colocate(scenario, not no_weights, simulation, caching.cache)
     if plot:
         output.write(plot, report.to_svg())

@@ -12,6 +12,7 @@ from npucc.tools.cli.reporting import (
     simulation_options,
     what_if_option,
 )
+from npucc.tools.run.options import Plugins
 from npucc.tools.run.simulation_options import SimulationOptions
 
 if TYPE_CHECKING:
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
     type=click.Choice(("npucc", "ramulator", "dramsim3"), case_sensitive=False),
     help="The lines of --dram-trace.  [default: npucc]",
 )
+@shared.flags_of(Plugins, "plugins")
 @hazards_option
 @what_if_option
 @report_options(row="layer")
@@ -53,6 +55,7 @@ def command(
     entry: str | None,
     dram_trace: str | None,
     dram_trace_format: str | None,
+    plugins: Plugins,
     check_hazards: bool,
     what_if: bool,
     destinations: Destinations,
@@ -75,7 +78,7 @@ def command(
         raise Error("--outputs and --expect need values. Give --inputs IN.npz too.")
     if dram_trace_format and not dram_trace:
         raise Error("--dram-trace-format needs a file to write. Give --dram-trace FILE too.")
-    program = load(path)
+    program = load(path, plugin=plugins.plugin)
     values = dict(_argument(text, program) for text in arguments)
     if inputs is not None and any(tensor.name in values for tensor in program.input_tensors):
         raise Error("The launch argument is one of --inputs. Leave --argument out.")

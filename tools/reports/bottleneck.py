@@ -9,7 +9,7 @@ if TYPE_CHECKING:
 
 # A layer that keeps no resource busier than this is waiting on latencies, not on a rate.
 _BOUND_SHARE = 0.5
-_OF_EACH_CORE = ("matrix", "vector", "scratchpad", "dma")
+_OF_EACH_CORE = ("matrix", "vector", "custom", "scratchpad", "dma")
 
 
 def busy_shares(counts: "Counts", config: Config) -> dict[str, float]:
@@ -25,13 +25,14 @@ def busy_shares(counts: "Counts", config: Config) -> dict[str, float]:
         "shared_memory": min(counts.shared_memory_cycles / cycles, 1.0),
         "scratchpad": min(max(counts.scratchpad_cycles.values()) / core_cycles, 1.0),
         "dma": min(counts.dma_issue_cycles / core_cycles, 1.0),
+        **{name: u.busy / core_cycles for name, u in counts.units.items() if name == "custom"},
     }
 
 
 def bound_by(counts: "Counts", shares: dict[str, float], config: Config) -> str:
     """Name the busiest resource, leaving out the cores that have no work."""
     scale = config.cores / min(counts.cores or config.cores, config.cores)
-    shares = shares | {name: scale * shares[name] for name in _OF_EACH_CORE}
+    shares = shares | {name: scale * shares[name] for name in _OF_EACH_CORE if name in shares}
     if max(shares.values()) < _BOUND_SHARE:
         return "latency"
     for unit in ("matrix", "vector"):  # what it waits for its operands is not its own time

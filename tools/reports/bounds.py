@@ -23,6 +23,7 @@ def lower_bound_cycles(layers: Sequence[Layer], config: Config, array_efficiency
     """Return the time that the least work of these layers takes on the busiest resource."""
     array, vector = config.array, config.vector
     steps = sum(n / array_rate(config, d) for each in layers for d, n in each.array_steps.items())
+    steps += sum(layer.encoded_array_cycles for layer in layers)
     slots = sum(layer.vector_slots for layer in layers)
     dram_bytes = sum(layer.least_dram_bytes for layer in layers)
     return ceil(

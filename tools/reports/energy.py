@@ -1,9 +1,12 @@
 """Energy from counted events, and a first-order estimate of area."""
 
+from collections import Counter
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from npucc.configs.physical import area_by_part_mm2
 from npucc.configs.schema import Config
+from npucc.ir.isa import Unit
 from npucc.ir.manifest import Work
 
 if TYPE_CHECKING:
@@ -12,8 +15,9 @@ if TYPE_CHECKING:
 
 def events(counts: "Counts") -> dict[str, Any]:
     """Return what costs energy, beside the bytes on the DRAM's bus."""
+    by_kind = (Counter({kind.label: macs}) for kind, macs in counts.macs_by_dtype.items())
     return {
-        "macs": {dtype.label: macs for dtype, macs in counts.macs_by_dtype.items()},
+        "macs": dict(sum(by_kind, Counter[str]())),
         "vector_operations": counts.vector_operations,
         "scratchpad_bytes": counts.scratchpad_bytes,
         "shared_bytes": counts.shared_bytes,
@@ -22,12 +26,18 @@ def events(counts: "Counts") -> dict[str, Any]:
     }
 
 
-def energy(counts: "Counts", config: Config, **further_joules: float) -> dict[str, float]:
+def energy(
+    counts: "Counts", config: Config, live_macs: int | None = None, **further_joules: float
+) -> dict[str, float]:
+    """Give the joules of each part. With `live_macs`, the other MACs were gated and cost none."""
     table, seconds = config.energy, counts.cycles / config.clock_hz
     # Only the vector unit multiplies the types without an entry, and its operations are counted.
     macs = counts.macs_by_dtype.items()
+    live_share = 1 if live_macs is None else min(live_macs / max(counts.macs, 1), 1)
+    if "custom" in counts.units:
+        further_joules["units"] = counts.unit_femtojoules * 1e-15
     parts = {
-        "mac": sum(count * getattr(table.mac, dtype.label, 0.0) for dtype, count in macs),
+        "mac": live_share * sum(n * getattr(table.mac, kind.rate_key, 0.0) for kind, n in macs),
         "vector": counts.vector_operations * table.vector_op,
         "scratchpad": counts.scratchpad_bytes * table.scratchpad_byte,
         "shared_memory": counts.shared_bytes * table.shared_byte,
@@ -52,8 +62,11 @@ def joules_per_item(joules: float, work: Work) -> dict[str, float | None]:
     return {"joules_per_inference": per_inference, "joules_per_token": per_token}
 
 
-def area(config: Config) -> dict[str, Any]:
+def area(config: Config, units: Iterable[Unit] = ()) -> dict[str, Any]:
     parts = area_by_part_mm2(config, config.area)
+    for unit in units:
+        count = config.cores if unit.in_dram is None else config.dram.channels
+        parts["units"] = parts.get("units", 0) + count * unit.area_um2 / 1e6
     return {
         "estimate": "first-order",
         "total_mm2": sum(parts.values()),

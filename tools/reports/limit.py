@@ -9,6 +9,7 @@ from npucc.quantities import percent, size
 NOUNS = {
     "matrix": "the arrays",
     "vector": "the vector unit",
+    "custom": "the custom unit",
     "dram": "DRAM bandwidth",
     "network": "the on-chip network",
     "shared_memory": "the shared memory's bandwidth",
@@ -21,6 +22,7 @@ _AWAITED = {
     "load": "loads",
     "matrix": "the arrays",
     "vector": "the vector unit",
+    "custom": "the custom unit",
     "store": "stores",
     "pipeline": "their own results",
     "barrier": "other cores at barriers",

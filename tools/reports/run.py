@@ -16,6 +16,7 @@ from npucc.tools.reports.diff.rows import Figure, Row
 from npucc.tools.reports.differences import compiled_for_another
 from npucc.tools.reports.energy import area, energy, events, joules_per_item
 from npucc.tools.reports.fitted import issue_time_warnings
+from npucc.tools.reports.formats import format_figures
 from npucc.tools.reports.limit import limit
 from npucc.tools.reports.llm import llm_figures
 from npucc.tools.reports.pages.run import run_page
@@ -34,7 +35,12 @@ def run_report(result: "Result", host_seconds: Mapping[str, float], **sections: 
     (job,), (timing,), config = result.jobs, result.timings, result.system.chip
     manifest = job.binary.manifest
     pairs = zip(manifest.layers, timing.layers, strict=True)
-    layers = [_layer(layer, counts, config) for layer, counts in pairs]
+    live = job.launch.live_macs if config.array.zeros else None
+    live_total = None if live is None else sum(live.values())
+    layers = [
+        _layer(layer, counts, config, None if live is None else live.get(number, 0))
+        for number, (layer, counts) in enumerate(pairs)
+    ]
     gathers = any(isinstance(each, Transfer) and each.gather for each in job.binary.code)
     launch, options = job.launch, manifest.origin.options
     sizes = {name: n for name, n in launch.argument_values.items() if name in ("batch", "seq")}
@@ -45,7 +51,7 @@ def run_report(result: "Result", host_seconds: Mapping[str, float], **sections: 
         "options": options | sizes,
         "config": config.to_dict(),
         "seed": manifest.origin.seed,
-        **figures(timing.total, config),
+        **figures(timing.total, config, live_total),
         "lower_bound_cycles": sum(layer["lower_bound_cycles"] for layer in layers),
         "fast_forwarded": result.is_fast_forwarded,
         "accumulators": {d.label: d.accumulator.label for d in timing.total.macs_by_dtype},
@@ -59,7 +65,9 @@ def run_report(result: "Result", host_seconds: Mapping[str, float], **sections: 
             "scratchpad_bytes": manifest.scratchpad_bytes,
         },
         "peak": _peak(timing.total, config),
-        "area": area(config),
+        "area": area(config, job.binary.units.values()),
+        "formats": format_figures(job.binary, timing.total, config, live_total),
+        "accuracy": None,
         **dict.fromkeys(("limit", "what_if", "check", "hazards")),
         "training": training_figures(manifest, layers),
         "llm": None,
@@ -70,12 +78,14 @@ def run_report(result: "Result", host_seconds: Mapping[str, float], **sections: 
     }
     if cluster := data["cluster"]:  # a chip's share of what the links use
         link_joules = cluster["link_joules"] / cluster["chips"]
-        data["energy"] = energy(timing.total, config, link=link_joules)
+        data["energy"] = energy(timing.total, config, live_total, link=link_joules)
         issuing = _ratio(cluster["issue_seconds"], data["seconds"])
         data["warnings"] += issue_time_warnings(
             result.system.topology.to_dict(), issuing, "the time"
         )
     data["warnings"] += slow_layer_warnings(manifest.layers, layers, config, bool(cluster))
+    if config.array.zeros and live is None:
+        data["warnings"].append("array.zeros saves nothing here, since the run has no values.")
     if reasons := why_unbuildable(config, data["energy"]["average_watts"]):
         data["warnings"].append(f"This chip could hardly be built: {reasons}.")
     data["energy"] |= joules_per_item(data["energy"]["total_joules"], manifest.work)
@@ -83,7 +93,7 @@ def run_report(result: "Result", host_seconds: Mapping[str, float], **sections: 
     return Report(data | sections, RUN)
 
 
-def figures(counts: "Counts", config: Config) -> dict[str, Any]:
+def figures(counts: "Counts", config: Config, live_macs: int | None = None) -> dict[str, Any]:
     """Give what a report says alike of a whole program and of each layer."""
     seconds = counts.cycles / config.clock_hz
     bus_bytes = counts.read_bytes + counts.write_bytes
@@ -107,7 +117,7 @@ def figures(counts: "Counts", config: Config) -> dict[str, Any]:
         },
         "units": {name: dict(vars(unit)) for name, unit in counts.units.items()},
         "events": events(counts),
-        "energy": energy(counts, config),
+        "energy": energy(counts, config, live_macs),
     }
 
 
@@ -129,7 +139,7 @@ def _peak(counts: "Counts", config: Config) -> dict[str, float]:
     }
 
 
-def _layer(layer: Layer, counts: "Counts", config: Config) -> dict[str, Any]:
+def _layer(layer: Layer, counts: "Counts", config: Config, live_macs: int | None) -> dict[str, Any]:
     return {
         "name": layer.name,
         "operators": list(layer.operators),
@@ -139,7 +149,7 @@ def _layer(layer: Layer, counts: "Counts", config: Config) -> dict[str, Any]:
         "start_cycle": counts.start_cycle,
         "cores": counts.cores,
         "lower_bound_cycles": lower_bound_cycles([layer], config),
-        **figures(counts, config),
+        **figures(counts, config, live_macs),
     }
 
 

@@ -33,7 +33,7 @@ def by_tensor(
     """Return a file's arrays, each under the name of the tensor that it is."""
     names = {f"arr_{position}": tensor.name for position, tensor in enumerate(tensors)}
     names |= {tensor.name: tensor.name for tensor in tensors}
-    is_bf16 = {tensor.name for tensor in tensors if tensor.dtype is DType.BF16}
+    narrow = {t.name: t.dtype for t in tensors if t.dtype is DType.BF16 or t.dtype.is_fp8}
     arrays = {}
     for key, array in stored.items():
         if key not in names:
@@ -46,10 +46,11 @@ def by_tensor(
             raise Error(
                 f"{path} gives {kind} '{names[key]}' by name and by position. Give it once."
             )
-        if names[key] in is_bf16 and array.dtype.kind in "Vf":
-            # numpy saves bf16 as two raw bytes; npucc saves it as float32.
-            is_raw = array.dtype == np.dtype("V2")
-            array = (array.view if is_raw else array.astype)(DType.BF16.numpy)
+        if names[key] in narrow and array.dtype.kind in "Vf":
+            # numpy saves these types as raw bytes; npucc saves them as float32.
+            dtype = narrow[names[key]]
+            is_raw = array.dtype == np.dtype(f"V{dtype.size_bytes}")
+            array = (array.view if is_raw else array.astype)(dtype.numpy)
         arrays[names[key]] = array.astype(array.dtype.newbyteorder("="), copy=False)
     if not arrays and tensors:
         raise Error(f"{path} holds no arrays. Save the program's {kind}s in it with numpy.savez.")
@@ -66,7 +67,11 @@ def read_inputs(path: files.PathLike, tensors: Sequence[Tensor]) -> list[np.ndar
 def write_arrays(path: files.PathLike, arrays: Mapping[str, np.ndarray]) -> None:
     with files.atomic_write(path) as file, zipfile.ZipFile(file, "w") as archive:
         for name, array in arrays.items():
-            plain = array.astype(np.float32) if array.dtype == DType.BF16.numpy else array
+            plain = (
+                array.astype(np.float32)
+                if array.dtype.name.startswith(("bfloat", "float8"))
+                else array
+            )
             with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
                 np.lib.format.write_array(member, plain, allow_pickle=False)
 

@@ -17,6 +17,7 @@ from npucc.configs.schema import Config
 from npucc.errors import Error
 from npucc.ir.graph import Graph
 from npucc.tools.run.options import CompileOptions
+from npucc.tools.run.plugins.compiling import with_plugins
 from npucc.tools.run.simulation import simulate
 from npucc.tools.run.system import System
 
@@ -29,7 +30,7 @@ def context_for(config: Config, options: CompileOptions) -> Context:
         mapping=None if options.mapping is None else read_mapping(options.mapping),
         measure=partial(_measure, config) if options.autotune else None,
     )
-    return with_heuristics(context)
+    return with_plugins(with_heuristics(context), options.plugin)
 
 
 def _measure(config: Config, graph: Graph) -> int:

@@ -5,7 +5,7 @@ the Python keywords, a scenario's keys and a report's `options` are all derived 
 """
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from numbers import Integral, Real
 from typing import Any, Self
@@ -14,7 +14,11 @@ from npucc.compiler.gather_scatter import parse_rules
 from npucc.compiler.mimic.switches import MIMICS, enabled_switches
 from npucc.compiler.optimizations import MAX_LEVEL
 from npucc.errors import Error, suggestion
+from npucc.tools.run.plugins.loading import label_of, plugins_of
 
+NARROW_DTYPES = ("int8", "fp8", "fp8e5m2", "mxfp8", "mxfp4")
+WEIGHT_DTYPES = ("int8", "int4", "fp8", "fp8e5m2", "mxfp8", "mxfp4", "nvfp4")
+KV_DTYPES = ("fp8", "fp8e5m2", "int8")
 DYNAMIC = "dynamic"
 MAX_ACCUMULATE = 256
 MAX_SEED = 2**32 - 1
@@ -56,7 +60,8 @@ class Concern:
         for each in fields(self):
             value, traits = getattr(self, each.name), each.metadata
             if each.default == ():  # a repeatable option, of which Python may give one alone
-                value = (value,) if isinstance(value, str) else tuple(value)
+                is_many = isinstance(value, Iterable) and not isinstance(value, str)
+                value = tuple(value) if is_many else () if value is None else (value,)
             elif value is not None and "choices" in traits:
                 _require_choice(each.name, value, traits["choices"])
             elif value is not each.default and "limits" in traits:
@@ -75,8 +80,8 @@ class ModelOptions(Concern):
     batch: int | None = option("Batch size.", limits=(1, _MAX_SIZE))
     seq: int | None = option("Sequence length.", limits=(1, _MAX_SIZE))
     dtype: str | None = option(
-        "Cast the model and its floating inputs; int8 quantises its contractions.",
-        choices=("fp32", "bf16", "fp16", "int8"),
+        "Cast the model and its floating inputs; int8 and those after it quantise its products.",
+        choices=("fp32", "bf16", "fp16", *NARROW_DTYPES),
     )
     phase: str | None = option(
         "A language model's step: read a prompt of --seq tokens, or add token number --seq.",
@@ -90,10 +95,7 @@ class ModelOptions(Concern):
     routing_skew: float | None = option(
         "Without weights, the nth likeliest expert has the weight n^-X.  [default: 0]"
     )
-    weight_dtype: str | None = option(
-        "Store a language model's weights so, with group scales, and expand them on chip.",
-        choices=("int8", "int4"),
-    )
+
     dynamic: tuple[str, ...] = option(
         "Compile one binary for every batch or seq in a range; repeatable.",
         (),
@@ -135,11 +137,50 @@ def dynamic_ranges(texts: Collection[str]) -> dict[str, tuple[int, int]]:
 
 
 # The model options that say how to build a model, which a user's own module has settled already.
-BUILD_OPTIONS = ("batch", "seq", "phase", "context", "cached", "positions", "weight_dtype")
+BUILD_OPTIONS = ("batch", "seq", "phase", "context", "cached", "positions")
 
 
 @dataclass(frozen=True, kw_only=True)
-class CompileOptions(Concern):
+class Formats(Concern):
+    """How weights and caches are stored, beside what `dtype` says."""
+
+    weight_dtype: str | None = option("Store the weights so, with scales.", choices=WEIGHT_DTYPES)
+    kv_dtype: str | None = option("Store the KV cache so.", choices=KV_DTYPES)
+    sparsity: str | None = option("Keep the N largest of every M weights.", metavar="N:M")
+    formats: str | None = option("Choose these four by layer, in a YAML file.", metavar="FILE")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.formats is not None:
+            object.__setattr__(self, "formats", str(self.formats))
+        if self.sparsity is not None:
+            from npucc.configs.schema import parse_sparsity  # which imports pydantic
+
+            try:
+                object.__setattr__(
+                    self, "sparsity", "{}:{}".format(*parse_sparsity(str(self.sparsity)))
+                )
+            except ValueError as error:
+                raise Error(f"--sparsity {self.sparsity}: {error}.") from None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plugins(Concern):
+    """Users' own passes, units and policies."""
+
+    plugin: tuple[Any, ...] = option(
+        "Use the passes, units and policies of this file or installed plugin; repeatable.",
+        (),
+        metavar="FILE.py|NAME",
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "plugin", plugins_of(self.plugin))
+
+
+@dataclass(frozen=True, kw_only=True)
+class CompileOptions(Plugins):
     """How the compiler maps a graph to a chip."""
 
     optimize: int = option(
@@ -241,17 +282,25 @@ class Caching(Concern):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options(Caching, Training, Parallelism, CompileOptions, ModelOptions):
+class Options(Caching, Training, Parallelism, CompileOptions, Formats, ModelOptions):
     """The options of every concern. Code that needs only one asks for that one's type."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.train and self.dtype == "int8":
+        if self.train and self.dtype in NARROW_DTYPES:
             raise Error(
-                "A model cannot train in int8. Use fp32, or bf16 or fp16 for mixed precision."
+                f"A model cannot train in {self.dtype}. Use fp32, or bf16 or fp16 for mixed "
+                "precision."
             )
+        for name in (name for name, value in self.of(Formats).items() if value and self.train):
+            raise Error(f"Training changes the weights, so it takes no {flag_of(name)}.")
         if self.bucket_size is not None and not self.has_links:
             raise Error("--bucket-size is for several chips. Add --chips or --topology.")
+
+    @property
+    def prefers_step(self) -> bool:
+        """Whether a language model runs as a step with its cache, even without a phase."""
+        return bool(self.weight_dtype or self.kv_dtype)
 
     def with_training_defaults(self) -> Self:
         """Give a value to each setting that the training step has."""
@@ -264,7 +313,8 @@ class Options(Caching, Training, Parallelism, CompileOptions, ModelOptions):
         """Give the `options` of a report, which states the seed apart."""
         names = option_names(Options, without=("seed", *option_names(Caching)))
         items = ((name, getattr(self, name)) for name in names)
-        return {name: list(value) if isinstance(value, tuple) else value for name, value in items}
+        data = {name: list(value) if isinstance(value, tuple) else value for name, value in items}
+        return data | {"plugin": list(map(label_of, self.plugin))}
 
 
 def option_names(*concerns: type[Concern], without: Collection[str] = ()) -> tuple[str, ...]:

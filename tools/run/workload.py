@@ -11,6 +11,7 @@ import numpy as np
 from npucc import progress
 from npucc.compiler import pipeline
 from npucc.compiler.codegen.link import Metadata
+from npucc.compiler.formats.choice import Checkpoint, Rule
 from npucc.compiler.graph_passes.reorder import reordered
 from npucc.compiler.optimizations import Optimization
 from npucc.configs.schema import Config
@@ -23,6 +24,7 @@ from npucc.tools.checking.value_check import ValueCheck
 from npucc.tools.run.cache.searches import stored_searches
 from npucc.tools.run.compilation import context_for
 from npucc.tools.run.options import ModelOptions, Options
+from npucc.tools.run.plugins.compiling import with_units
 from npucc.tools.run.program import Program
 from npucc.tools.run.stopwatch import HostSeconds, timed
 from npucc.tools.run.system import System
@@ -61,6 +63,9 @@ class Workload:
     output_spec: Any = None  # torch's own account of how the outputs nest
     verifier: Verifier | None = None
     digest: str = ""  # of its graph and metadata, if the cache holds it
+    own_formats: Sequence[Rule] = ()  # that the model came with
+    checkpoint: Checkpoint = field(default_factory=dict)  # its weights' codes, if it came with any
+    unquantized: Sequence[Graph] = ()  # each chip's graph as it was captured, if it has formats now
 
     @cached_property
     def example_inputs(self) -> Sequence[np.ndarray] | None:
@@ -104,7 +109,7 @@ class Workload:
                 binary = binary.with_rank(pipeline.compile_graph(graph, context, metadata))
         if verifier:
             verifier.after(binary)
-        return Program(binary, seconds, self.output_spec)
+        return Program(with_units(binary, self.options.plugin), seconds, self.output_spec)
 
     def value_check(self, program: Program) -> ValueCheck | None:
         """Prepare the check of a program's first run on the example inputs.
@@ -125,7 +130,7 @@ class Workload:
         # Another order rounds in other places, so it is judged against PyTorch, as a lowering is.
         if Optimization.REORDER in context_for(program.binary.config, self.options).enabled:
             graphs = list(map(reordered, graphs))
-        return ValueCheck(graphs, self.reference, program.binary, inputs, passes)
+        return ValueCheck(graphs, self.reference, program.binary, inputs, passes, self.unquantized)
 
     def _metadata_on(self, system: System) -> Metadata:
         recorded = self.options.to_dict() | system.to_options()

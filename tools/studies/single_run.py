@@ -53,7 +53,7 @@ def time_program(
         with timed("execute", seconds):
             execution = program.execute(inputs, checker.observe if checker else None)
         check = checker.judge(execution.outputs) if checker else None
-        sections["check"] = check and check.to_dict()
+        sections |= {"check": check and check.to_dict(), "accuracy": check and check.accuracy}
     with timed("simulate", seconds):
         launch = program.example_launch if inputs is None else execution.launch
         system = replace(program.system, chip=chip)

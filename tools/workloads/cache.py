@@ -14,6 +14,7 @@ from pathlib import Path
 
 from npucc.tools.run.cache import codec, process, store
 from npucc.tools.run.options import ModelOptions, Options, Training
+from npucc.tools.run.plugins.loading import Source
 from npucc.tools.run.system import chip_count
 from npucc.tools.run.workload import Workload
 from npucc.tools.workloads.paging import Paging
@@ -36,13 +37,14 @@ def cached(
     if kind_of_model(spec) is ModelKind.FUNCTION:
         process.note_users_code()
     may_keep = options.cache and not options.weights and process.is_pristine()
+    may_keep &= all(isinstance(each, Source) for each in options.plugin)  # others have no hash
     key = _key(spec, options, paging) if may_keep else None
     if key and (workload := _read(key)) and is_usable(workload):
         settled = workload.options.of(ModelOptions, Training)
         return replace(workload, options=replace(options, **settled))
     workload = capture()
     if key and key == _key(spec, options, paging):  # its files may have changed meanwhile
-        data = codec.encode((storable(workload), tuple(_library_stamps())))
+        data = codec.encode((storable(workload.tuned(plugin=())), tuple(_library_stamps())))
         store.write("workloads", key, data)
         return replace(workload, digest=hashlib.sha256(data).hexdigest())
     return workload
@@ -72,6 +74,7 @@ def _key(spec: str, options: Options, paging: Paging | None = None) -> str | Non
         sys.prefix,
         options.of(ModelOptions, Training),
         chips,
+        options.prefers_step,
         repr(paging),
     )
 

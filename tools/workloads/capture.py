@@ -10,7 +10,7 @@ from torch.utils._pytree import tree_leaves
 
 from npucc import progress
 from npucc.compiler.codegen.link import Metadata
-from npucc.compiler.frontend.export import export, runnable
+from npucc.compiler.frontend.export import export
 from npucc.compiler.frontend.importer import Imported, import_program
 from npucc.compiler.frontend.tensors import to_array
 from npucc.compiler.frontend.user_code import named_tensors, tensors_of
@@ -25,11 +25,12 @@ from npucc.tools.run.stopwatch import HostSeconds, timed
 from npucc.tools.run.system import chip_count
 from npucc.tools.run.workload import Workload
 from npucc.tools.workloads.dynamic import size_names, with_dynamic_axes
+from npucc.tools.workloads.formats import rules_of, with_formats
 from npucc.tools.workloads.llm.capacity import require_fits
 from npucc.tools.workloads.llm.step import LanguageStep
 from npucc.tools.workloads.models.resolve import load_model
 from npucc.tools.workloads.paging import Paging
-from npucc.tools.workloads.precision import export_int8, refuse_unquantized, with_dtype
+from npucc.tools.workloads.precision import with_dtype
 from npucc.tools.workloads.request import Model
 from npucc.tools.workloads.training.batches import batches_of_ranks, stacked_inputs
 from npucc.tools.workloads.training.data_parallel import data_parallel
@@ -47,27 +48,32 @@ _HEAD_AXIS = 1  # of a language model's cache
 def build_and_capture(
     spec: str, options: Options, chip: Config | None, paging: Paging | None = None
 ) -> Workload:
-    """Build the model that `spec` names, and capture it."""
+    """Build the model that `spec` names, and capture it. It has no formats yet."""
     chips = 1 if options.train else chip_count(options)
 
     def built(seed: int) -> Model:
         with progress.task("Building the model"):
             given = options.of(ModelOptions) | {"seed": seed}
-            return load_model(spec, chips=chips, train=options.train, paging=paging, **given)
+            given |= {"chips": chips, "train": options.train, "paging": paging}
+            return load_model(spec, prefers_step=options.prefers_step, **given)
 
     model = built(options.seed)
     if chip and isinstance(model.module, LanguageStep):
-        require_fits(model.module, chips, chip, spec)
-    return capture(model, spec, options, built)
+        require_fits(model.module, chips, chip, spec, [*model.formats, *rules_of(options)])
+    return _unquantized(model, spec, options, built)
+
+
+def capture(model: Model, name: str, options: Options, rebuild: Rebuild | None = None) -> Workload:
+    """Capture a model's forward pass, or its training step if the options say so."""
+    return with_formats(_unquantized(model, name, options, rebuild))
 
 
 @keeps_warnings
-def capture(model: Model, name: str, options: Options, rebuild: Rebuild | None = None) -> Workload:
-    """Capture a model's forward pass, or its training step if the options say so."""
+def _unquantized(model: Model, name: str, options: Options, rebuild: Rebuild | None) -> Workload:
     has_values = not any(t.is_meta for t in tensors_of((model.module, model.inputs, model.kwargs)))
     options = replace(options, weights=options.weights and has_values, **model.options)
-    if model.dynamic_shapes is not None and (options.train or options.dtype == "int8"):
-        raise Error("Dynamic axes are for a forward pass in floating point. Give fixed shapes.")
+    if model.dynamic_shapes is not None and options.train:
+        raise Error("Dynamic axes are for a forward pass. Give fixed shapes.")
     if options.train and not options.dynamic:
         return _with_skew(_training_step(model, name, options, rebuild))
     return _with_skew(_forward_pass(model, name, options))
@@ -96,15 +102,11 @@ def _forward_pass(model: Model, name: str, options: Options) -> Workload:
             "Several chips share a model's work in training, and in a language model's prefill or "
             "decode. Add --train or --phase."
         )
-    model, is_int8 = with_dtype(model, options.dtype), options.dtype == "int8"
-    model = with_dynamic_axes(model, name, options)
+    model = with_dynamic_axes(with_dtype(model, options.dtype), name, options)
     seconds: HostSeconds = {}
     with timed("export", seconds):
-        if is_int8:
-            exported = export_int8(model, options.weights)
-        else:
-            module = model.parts.of(0) if model.parts else model.module
-            exported = export(module, model.inputs, model.kwargs, None, model.dynamic_shapes)
+        module = model.parts.of(0) if model.parts else model.module
+        exported = export(module, model.inputs, model.kwargs, model.dynamic_shapes)
     with timed("compile", seconds):
         names = size_names(model)
         imported = import_program(exported, model.argument, None, names, model.state)
@@ -113,10 +115,7 @@ def _forward_pass(model: Model, name: str, options: Options) -> Workload:
             import_program(exported, model.argument, named_tensors(part), names, model.state).graph
             for part in (others if options.weights else ())
         ]
-    if is_int8:
-        refuse_unquantized(imported.graph)
-        if options.weights:
-            model = replace(model, module=runnable(exported))
+
     metadata = _metadata(model, options, imported)
     if options.has_links:
         metadata = _tensor_parallel(metadata, model, imported)
@@ -131,6 +130,8 @@ def _forward_pass(model: Model, name: str, options: Options) -> Workload:
             model.module, model.inputs, model.kwargs, exported.graph_module, imported
         ),
         output_spec=exported.call_spec.out_spec,
+        own_formats=model.formats,
+        checkpoint=model.checkpoint,
     )
 
 

@@ -19,10 +19,9 @@ def with_dynamic_axes(model: Model, name: str, options: Options) -> Model:
     """Mark the axes that `--dynamic` names, in each input whose example has that option's size."""
     if not (ranges := dynamic_ranges(options.dynamic)):
         return model
-    if options.train or options.phase or options.dtype == "int8" or model.dynamic_shapes:
+    if options.train or options.phase or model.dynamic_shapes:
         raise Error(
-            "--dynamic is for a forward pass in floating point, of a model that marks no axis "
-            "itself. Leave it out."
+            "--dynamic is for a forward pass, of a model that marks no axis itself. Leave it out."
         )
     shapes = ShapesCollection()
     tensors = [x for x in tree_leaves((model.inputs, dict(model.kwargs))) if torch.is_tensor(x)]

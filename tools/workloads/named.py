@@ -3,10 +3,11 @@
 from npucc.configs.schema import Config
 from npucc.errors import Error
 from npucc.garbage import without_garbage_collection
-from npucc.tools.run.options import Options
+from npucc.tools.run.options import Formats, Options
 from npucc.tools.run.workload import Workload
 from npucc.tools.workloads.cache import cached
 from npucc.tools.workloads.catalogue import BUILT_INS, DEFAULT_OPTIONS, LANGUAGE_MODELS
+from npucc.tools.workloads.formats import rules_of, with_formats
 from npucc.tools.workloads.ir_text.capture import capture_text, is_ir_file
 from npucc.tools.workloads.paging import Paging
 from npucc.tools.workloads.spec import ModelKind, kind_of_model
@@ -26,7 +27,7 @@ def capture_named(
             f"{', '.join(LANGUAGE_MODELS)}."
         )
     if is_ir_file(spec):
-        return capture_text(spec, options)
+        return with_formats(capture_text(spec, options))
 
     def capture() -> Workload:
         from npucc.tools.workloads.capture import build_and_capture  # this imports torch
@@ -35,11 +36,12 @@ def capture_named(
 
     def fits(workload: Workload) -> bool:
         """Say whether the chip holds it. If not, only the model itself can say what would help."""
-        graph = workload.graph
+        graph = with_formats(workload.tuned(**options.of(Formats))).graph
         held = (*graph.constants, *(port.view.value for port in graph.inputs if port.is_state))
         return not chip or sum(value.size_bytes for value in held) <= chip.dram.capacity_bytes
 
-    return cached(spec, options, capture, fits, paging)
+    rules_of(options)  # a bad file is refused before the long work
+    return with_formats(cached(spec, options, capture, fits, paging))
 
 
 def default_batch(spec: str, options: Options) -> int | None:

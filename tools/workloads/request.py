@@ -1,11 +1,12 @@
 """What is asked of a model loader, and what it gives back."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from torch import Tensor, nn
 
+from npucc.compiler.formats.choice import Checkpoint, Rule
 from npucc.tools.run.options import OptionNotTaken
 from npucc.tools.workloads.paging import Paging
 
@@ -23,6 +24,7 @@ class Request:
     chips: int = 1  # to split the model over
     train: bool = False  # whether the model is about to be trained
     paging: Paging | None = None  # if it is a language model that is about to be served
+    prefers_step: bool = False  # if it is a language model, even without a phase
 
     def refuse_options_but(self, taken: Collection[str], advice: str = "") -> None:
         """Refuse each option that was given and that the model does not take."""
@@ -73,3 +75,7 @@ class Model:
     """Buffers that users can read and write between runs, even if a run does not change them."""
     dynamic_shapes: Any = None
     """As for `torch.export.export`."""
+    formats: Sequence[Rule] = ()
+    """The formats that its layers came with."""
+    checkpoint: Checkpoint = field(default_factory=dict)
+    """The codes that its weights came with."""

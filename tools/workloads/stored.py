@@ -18,9 +18,8 @@ def storable(workload: Workload) -> Workload:
         constants={value: _known(load, value.dtype) for value, load in graph.constants.items()},
     )
     name, options, gradients = workload.name, workload.options, dict(workload.gradients)
-    return Workload(
-        name, options, graph, workload.metadata, gradients=gradients, digest=workload.digest
-    )
+    kept = Workload(name, options, graph, workload.metadata, gradients=gradients)
+    return replace(kept, digest=workload.digest, own_formats=tuple(workload.own_formats))
 
 
 def _known(load: LazyArray, dtype: DType) -> LazyArray:

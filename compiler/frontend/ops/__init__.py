@@ -17,6 +17,7 @@ from npucc.compiler.frontend.ops import (  # noqa: F401  (each registers its low
     padding,
     pointwise,
     pooling,
+    quantized,
     reduction,
     resampling,
     scan,

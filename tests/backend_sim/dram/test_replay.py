@@ -47,7 +47,7 @@ def copy(block_bytes, total_bytes=4 * MIB):
 
 
 def test_ramulator_cases():
-    errors = [abs(case.simulate() / case.reference - 1) for case in cases()]
+    errors = [abs(case.simulate() / case.reference - 1) for case in cases(None)]
     assert len(errors) == 37
     assert fmean(errors) < 0.04
     assert max(errors) < 0.25

@@ -11,7 +11,7 @@ from npucc.compiler.frontend.ops import int8
 from npucc.tools.run.options import Options
 from npucc.tools.studies.single_run import time_program
 from npucc.tools.workloads.named import capture_named
-from npucc.tools.workloads.precision import refuse_unquantized, with_dtype
+from npucc.tools.workloads.precision import with_dtype
 from npucc.tools.workloads.request import Model
 from tests.support import (
     Function,

@@ -31,6 +31,7 @@ BOUND_TONES = {
     "shared_memory": "purple",
     "scratchpad": "teal",
     "dma": "ink",
+    "custom": "teal",
     "latency": "grey",
 }
 _ACTIVITY_TONES = {
@@ -39,6 +40,7 @@ _ACTIVITY_TONES = {
     "waits for matrix": "teal",
     "waits for vector": "green",
     "waits for store": "purple",
+    "waits for custom": "ink",
     "waits for pipeline": "grey",
     "waits for barrier": "red",
     "idle": "pale",

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from npucc.backend_sim.timing.job import Job
-from npucc.backend_sim.timing.results import UNITS
+from npucc.backend_sim.timing.results import UNITS, units_of
 from npucc.backend_sim.timing.state import BUSY, IDLE, SPAN
 from npucc.configs.schema import Config
 from npucc.tools.run.tracing.series import SLICE, Bins, bus_transfers, merged, slices_of
@@ -60,7 +60,7 @@ class Timeline:
                 [self._names[layer], start, end]
                 for layer, start, end in runs[["layer", "start", "end"]].tolist()
             ],
-            "busy": dict(zip(UNITS, shares, strict=False)),
-            "stalled": dict(zip(UNITS, shares[len(UNITS) :], strict=True)),
+            "busy": dict(zip(units_of(job.binary), shares, strict=False)),
+            "stalled": dict(zip(units_of(job.binary), shares[len(UNITS) :], strict=False)),
             "dram_gb_per_s": (rates[_DRAM_ROW] * self._config.clock_hz / 1e9).round(2).tolist(),
         }

@@ -12,7 +12,7 @@ from npucc import files
 from npucc.backend_sim.dram.state import NEVER
 from npucc.backend_sim.timing.cluster import ClusterTiming
 from npucc.backend_sim.timing.job import Job
-from npucc.backend_sim.timing.results import STALL_CAUSES, UNITS
+from npucc.backend_sim.timing.results import STALL_CAUSES, UNITS, units_of
 from npucc.backend_sim.timing.state import BUSY, COMMAND, DMA_QUEUES, IDLE, SPAN
 from npucc.configs.schema import Config
 from npucc.errors import Error, suggestion
@@ -102,9 +102,11 @@ class Trace:
         spans = events[events["kind"] == SPAN]
         yield slices_of(spans[spans["site"] == self._first_sites[spans["job"]]], _LAYERS)
         # Transfers overlap, so their units show when any is under way; the others, each command.
-        for queue in range(len(UNITS)):
+        unit_counts = np.array([len(units_of(job.binary)) for job in self._jobs])
+        for queue in range(unit_counts.max()):
             slices = slices_of(spans, queue)
             slices["activity"] = spans["activities"][:, queue]
+            slices["activity"][unit_counts[spans["job"]] <= queue] = IDLE
             left_out = (IDLE,) if queue in DMA_QUEUES else (IDLE, BUSY)
             yield slices[~np.isin(slices["activity"], left_out)]
         commands = events[(events["kind"] == COMMAND) & ~np.isin(events["queue"], DMA_QUEUES)]
@@ -205,7 +207,7 @@ class Trace:
             if self._are_chips:
                 yield from _label("thread", "links", pid, self._tid(number, 0, _LINKS))
             for site in job.chip_cores if job else ():
-                for queue, unit in enumerate(UNITS):
+                for queue, unit in enumerate(units_of(job.binary) if job else ()):
                     tid = self._tid(number, site, queue)
                     yield from _label("thread", f"core {site} {unit}", pid, tid)
 

@@ -1,12 +1,15 @@
 """Timing a scenario's tenants together, and each alone."""
 
+import math
 from contextlib import chdir
 from dataclasses import replace
 from typing import Any
 
-from npucc.backend_sim.timing.job import TimeSlicing, check_jobs
+from npucc.backend_sim.timing.job import Job, TimeSlicing, check_jobs
 from npucc.backend_sim.timing.layout import place
 from npucc.backend_sim.timing.results import JobTiming
+from npucc.tools.run.plugins.extensions import Waiting
+from npucc.tools.run.plugins.loading import label_of
 from npucc.tools.run.simulation import simulate
 from npucc.tools.run.simulation_options import SimulationOptions
 from npucc.tools.run.stopwatch import HostSeconds, timed
@@ -42,8 +45,7 @@ def colocate(
             jobs.append(replace(tenants[-1].shared, channels=tenant.channels))
             check_jobs(jobs[-1:], chip, None)
             check_jobs([tenants[-1].alone], other or chip, None)
-    quantum_cycles = round((file.quantum or 0) * chip.clock_hz)
-    slicing = TimeSlicing(file.time_slicing or "first_come", quantum_cycles)
+    slicing = _slicing(scenario)
     with errors_at(scenario.document, "tenants"):
         placements = place(jobs, chip, slicing.can_preempt)
     with timed("execute", seconds):
@@ -64,7 +66,8 @@ def colocate(
                 outcomes.append(AloneAndShared(prepared, alone, shared, checks.get(number)))
                 is_fast_forwarded |= result.is_fast_forwarded
         report = colocation_report(scenario, outcomes, seconds, together.timeline)
-        return report.to_dict() | {"fast_forwarded": is_fast_forwarded}
+        plugins = list(map(label_of, scenario.plugins))
+        return report.to_dict() | {"fast_forwarded": is_fast_forwarded, "plugins": plugins}
 
     options = options or SimulationOptions()
     data = timed_with(options)
@@ -72,3 +75,17 @@ def colocate(
     if data["fast_forwarded"] and len(jobs) > 1 and margin < _TOO_CLOSE_TO_CALL:
         data = timed_with(replace(options, exact=True))
     return ColocationReport(data, COLOCATION)
+
+
+def _slicing(scenario: Scenario) -> TimeSlicing:
+    file, policy, clock_hz = scenario.file, scenario.policy, scenario.config.clock_hz
+    if policy is None:
+        name: Any = file.time_slicing or "first_come"
+        return TimeSlicing(name, round((file.quantum or 0) * clock_hz))
+
+    def rank(job: Job, now: int, arrival: int, queued: int) -> Any:
+        deadline = math.inf if job.deadline_cycles is None else arrival + job.deadline_cycles
+        times = now / clock_hz, arrival / clock_hz, deadline / clock_hz
+        return policy.rank(Waiting(job.name, *times, job.priority, queued))
+
+    return TimeSlicing("priority" if policy.preempts else "first_come", rank=rank)

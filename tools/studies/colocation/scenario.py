@@ -22,6 +22,9 @@ from npucc.configs.schema import Config
 from npucc.configs.validation import normalise_keys, validate
 from npucc.errors import Error
 from npucc.files import PathLike, read_text, require_short
+from npucc.tools.run.plugins.extensions import Policy
+from npucc.tools.run.plugins.loading import Plugin
+from npucc.tools.run.plugins.policies import policy_named
 from npucc.tools.run.program import Program
 from npucc.tools.studies.colocation.arrivals import read_times
 from npucc.tools.studies.colocation.schema import OPTION_NAMES, ScenarioFile, Tenant
@@ -42,6 +45,8 @@ class Scenario:
     folder: Path
     document: Document
     programs: Mapping[int, Program]  # given from Python in place of a MODEL, by tenant
+    plugins: tuple[Plugin, ...]  # for all the tenants
+    policy: Policy | None  # if `time_slicing` names a plugin's
 
     def to_dict(self) -> dict[str, Any]:
         """Return plain data that loads to the same scenario."""
@@ -70,10 +75,14 @@ def _refusal(document: Document, path: KeyPath, problem: str) -> Error:
     return Error(f"{document.place(path)}: {dotted(path)}: {problem}")
 
 
+_POLICIES = ("first_come", "round_robin", "priority")
+
+
 def load_scenario(
     source: ScenarioSource,
     config: ConfigSource | None = None,
     overrides: Mapping[str, object] | None = None,
+    plugins: tuple[Plugin, ...] = (),
 ) -> Scenario:
     """Load a YAML file, a report or plain data. `config` and `overrides` change its chip."""
     document, folder = _read(source)
@@ -86,6 +95,8 @@ def load_scenario(
         config = _chip(file.config or DEFAULT_PRESET, folder, document, "config")
     chip = load_config(config, overrides)
     alone = None if file.alone is None else _chip(file.alone, folder, document, "alone")
+    with errors_at(document, "time_slicing"):
+        policy = policy_named(file.time_slicing or _POLICIES[0], _POLICIES, plugins)
     _refuse_idle_keys(file, document)
     _refuse_clashes(file, chip, document)
     tenants = tuple(
@@ -93,7 +104,7 @@ def load_scenario(
         for number, tenant in enumerate(file.tenants)
     )
     file = file.model_copy(update={"tenants": tenants})
-    return Scenario(file, chip, alone, folder.resolve(), document, programs)
+    return Scenario(file, chip, alone, folder.resolve(), document, programs, plugins, policy)
 
 
 def _read(source: ScenarioSource) -> tuple[Document, Path]:
@@ -148,9 +159,10 @@ def _refuse_idle_keys(file: ScenarioFile, document: Document) -> None:
         raise _refusal(document, ("quantum",), "it needs 'time_slicing: round_robin'.")
     if file.repeat and file.time_slicing == "priority":
         raise _refusal(document, ("repeat",), "by priority, one tenant would never run. Drop it.")
+    has_no_ranks = file.time_slicing in (None, *_POLICIES[:2])
     for number, tenant in enumerate(file.tenants):
         for key, is_idle, problem in (
-            ("priority", file.time_slicing != "priority", "it needs 'time_slicing: priority'."),
+            ("priority", has_no_ranks, "it needs 'time_slicing: priority'."),
             ("batching", tenant.arrivals.closed, "a closed loop has one request at a time."),
             ("dram_weight", tenant.channels, "no other tenant uses its private channels."),
         ):

@@ -3,7 +3,7 @@
 import re
 from dataclasses import fields
 from fractions import Fraction
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, get_type_hints
+from typing import TYPE_CHECKING, Annotated, Any, Self, get_type_hints
 
 from pydantic import (
     BeforeValidator,
@@ -60,9 +60,7 @@ def _numbers(value: Any) -> Any:
 _Rate = Annotated[float, BeforeValidator(_RATE.parse), PlainSerializer(_RATE.format), _RATE]
 _Time = Annotated[Seconds, Field(ge=0, le=MAX_SECONDS)]
 _Numbers = Annotated[tuple[Count, ...], BeforeValidator(_numbers)]
-_Policy = Annotated[
-    Literal["first_come", "round_robin", "priority"], BeforeValidator(canonical_key)
-]
+_Policy = Annotated[str, BeforeValidator(canonical_key)]
 
 
 class Arrivals(Section):

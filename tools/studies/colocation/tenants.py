@@ -11,6 +11,7 @@ from npucc.configs.schema import Config
 from npucc.errors import Error
 from npucc.ir.container import load_binary
 from npucc.tools.run.options import Options
+from npucc.tools.run.plugins.compiling import with_units
 from npucc.tools.run.program import Program
 from npucc.tools.run.workload import Workload
 from npucc.tools.studies.colocation.arrivals import arrival_seconds
@@ -33,6 +34,7 @@ def prepare(scenario: Scenario, number: int, weights: bool, cache: bool) -> Prep
     tenant, chip = scenario.file.tenants[number], scenario.config
     assert tenant.cores is not None
     options = Options(**tenant.given_options)
+    options = replace(options, plugin=options.plugin + scenario.plugins)
     if options.has_links:
         raise Error("a tenant runs on this one chip, so it takes no 'chips' or 'topology'.")
     part, baseline = _compiled_for(tenant, chip, scenario.alone)
@@ -40,7 +42,8 @@ def prepare(scenario: Scenario, number: int, weights: bool, cache: bool) -> Prep
         if given := [*tenant.given_options, *(["batching"] if tenant.batching else [])]:
             raise Error(f"a binary is compiled already, so it takes no '{given[0]}'. Remove it.")
         workloads = {}
-        programs = {1: scenario.programs.get(number) or Program(load_binary(tenant.model))}
+        program = scenario.programs.get(number)
+        programs = {1: program or Program(with_units(load_binary(tenant.model), options.plugin))}
         if (chips := programs[1].system.chips) > 1:
             raise Error(f"its binary is for {chips} chips. Compile it for this one alone.")
     else:
@@ -118,6 +121,7 @@ def _job(tenant: Tenant, seed: int, programs: dict[int, Program], chip: Config) 
         name=tenant.name,
         requests=requests,
         priority=tenant.priority or 0,
+        deadline_cycles=None if tenant.deadline is None else round(tenant.deadline * chip.clock_hz),
         dram_weight=tenant.dram_weight,
         dram_cap_bytes_per_second=tenant.dram_cap,
     )

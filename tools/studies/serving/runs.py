@@ -92,7 +92,7 @@ def serve_once(
 
     def replicas(stage: Stage, rules: Serving) -> list[Replica]:
         stage.reset()
-        choose = chooser(serving, lambda: cluster.now)
+        choose = chooser(serving, stage.step.workload.options, lambda: cluster.now)
         return [
             Replica(
                 Scheduler(rules, stage.step.blocks, seed + number, choose),

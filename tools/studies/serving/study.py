@@ -22,6 +22,7 @@ from npucc.tools.studies.serving.runs import Run, Stage, serve_once
 from npucc.tools.studies.serving.steps import StepBinary
 from npucc.tools.studies.serving.tokens import TokenCheck
 from npucc.tools.studies.serving.traces import read_trace
+from npucc.tools.workloads.formats import rules_of
 from npucc.tools.workloads.named import capture_named
 from npucc.tools.workloads.paging import Paging
 
@@ -96,9 +97,14 @@ def serve(
 
 
 def _refuse_clashes(options: Options, serving: Serving, study: ServingStudy) -> None:
-    chooser(serving, float)
+    chooser(serving, options, float)
     if study.find_rate and not serving.goodput:
         raise Error("--find-rate needs limits to meet. Add --goodput, as in ttft:500 tpot:50.")
+    if study.check_tokens and rules_of(options):
+        raise Error(
+            "--check-tokens compares with the unquantised model, so it takes no narrow format. "
+            "`npucc run --phase decode` checks a quantised step."
+        )
     if study.check_tokens and not options.weights:
         raise Error("--check-tokens needs the weights. Leave --no-weights out.")
     if study.check_tokens and (

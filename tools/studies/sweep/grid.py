@@ -18,7 +18,7 @@ from npucc.errors import Error
 from npucc.tools.run.options import Options, option_names
 from npucc.tools.studies.serving.options import Deployment, Load, Scheduling, Serving
 
-OPTION_KEYS = ("batch", "seq", "dtype", "weight_dtype")
+OPTION_KEYS = ("batch", "seq", "dtype", "weight_dtype", "kv_dtype", "sparsity")
 SERVING_KEYS = option_names(Load, Scheduling, Deployment, without=("requests",))
 _HINTS = get_type_hints(Options) | get_type_hints(Serving)
 _FIELDS = {dotted(path): leaf for path, leaf in leaf_fields(Config)}

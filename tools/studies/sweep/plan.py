@@ -14,6 +14,7 @@ from npucc.configs.schema import Config
 from npucc.errors import Error
 from npucc.tools.run.cache import store
 from npucc.tools.run.options import Options, flag_of
+from npucc.tools.run.plugins.loading import Source
 from npucc.tools.run.simulation_options import SimulationOptions
 from npucc.tools.run.system import System, load_chip
 from npucc.tools.studies.serving.options import NOT_SERVED, Serving
@@ -52,6 +53,8 @@ class Sweep:
     ) -> "Sweep":
         if config is not None and "config" in grid.vary:
             raise Error("The config is both given and varied. Leave one out.")
+        if not all(isinstance(each, Source) for each in options.plugin):
+            raise Error("A sweep hands its plugins to other processes. Give each as a file.")
         chip, names = DEFAULT_PRESET if config is None else config, tuple(dict.fromkeys(models))
         sweep = Sweep(names, grid, chip, overrides, options, simulation=simulation)
         if serving == Serving() and grid.vary.keys().isdisjoint(SERVING_KEYS):
@@ -97,6 +100,7 @@ class Planner:
         self._common = [
             store.code_digest(),
             _file_digest(options.mapping or ""),
+            _file_digest(options.formats or ""),
             sweep.simulation.exact,
             serving and _file_digest(serving.requests or ""),
         ]

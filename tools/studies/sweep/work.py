@@ -4,6 +4,7 @@ Workloads and binaries travel as bytes, which a worker opens once for the points
 """
 
 import pickle
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
@@ -24,7 +25,8 @@ _binary = lru_cache(maxsize=4)(pickle.loads)
 
 def compile_workload(workload: bytes, chip: Config, topology: Any) -> bytes | Error:
     try:
-        return pickle.dumps(_workload(workload).tuned(topology=topology).compile(chip).binary)
+        binary = _workload(workload).tuned(topology=topology).compile(chip).binary
+        return pickle.dumps(replace(binary, unit_functions={}))
     except Error as error:
         return error
 

@@ -81,7 +81,7 @@ class _FeedForward(nn.Module):
 
 
 class _Router(nn.Module):
-    """The layer that chooses experts. It is no `Linear`, so that it is never quantised."""
+    """The layer that chooses experts."""
 
     def __init__(self, shape: Shape) -> None:
         super().__init__()

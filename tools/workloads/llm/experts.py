@@ -4,13 +4,12 @@ import torch
 from torch import Tensor, nn
 
 from npucc.compiler.frontend.ops.grouped import grouped_mm
-from npucc.tools.workloads.llm.weights import Quantized
 
 
 class RoutedExperts(nn.Module):
     """A stack of gated feed-forward networks, as (experts, outputs, inputs)."""
 
-    def __init__(self, gate_up: Tensor | Quantized, down: Tensor | Quantized, act: nn.Module):
+    def __init__(self, gate_up: Tensor, down: Tensor, act: nn.Module):
         super().__init__()
         self.gate_up_proj, self.down_proj, self.act_fn = gate_up, down, act
 
@@ -19,10 +18,7 @@ class RoutedExperts(nn.Module):
         (tokens, per_token), experts = chosen.shape, self.down_proj.shape[0]
         owners, order = chosen.flatten().sort(stable=True)
         ends = owners.float().histc(experts, 0, experts).cumsum(0, dtype=torch.int32)
-        gate_up, down = (
-            each() if isinstance(each, Quantized) else each
-            for each in (self.gate_up_proj, self.down_proj)
-        )
+        gate_up, down = self.gate_up_proj, self.down_proj
         rows = x.index_select(0, order // per_token)
         gate, up = grouped_mm(rows, gate_up.mT, ends).chunk(2, -1)
         results = grouped_mm(self.act_fn(gate) * up, down.mT, ends)

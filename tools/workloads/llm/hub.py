@@ -16,7 +16,6 @@ from npucc.tools.workloads.llm.experts import RoutedExperts
 from npucc.tools.workloads.llm.hub_cache import hub_cache
 from npucc.tools.workloads.llm.plan import Plan, Split
 from npucc.tools.workloads.llm.step import LanguageStep
-from npucc.tools.workloads.llm.weights import QuantizedLinear
 
 _STYLES = {"colwise": Split.OUTPUTS, "rowwise": Split.INPUTS}
 # What stays whole, and the embedding, which is split by its columns whatever the plan says.
@@ -112,7 +111,7 @@ def plan_of(model: Any) -> Plan:
 def _is_gated_network(module: nn.Module) -> bool:
     """Tell whether a module's only weights are the three layers of a gated feed-forward network."""
     children = dict(module.named_children())
-    is_linear = (isinstance(children.get(n), nn.Linear | QuantizedLinear) for n in _GATED_SPLITS)
+    is_linear = (isinstance(children.get(n), nn.Linear) for n in _GATED_SPLITS)
     names = (name.partition(".")[0] for name, _ in module.named_parameters())
     return all(is_linear) and all(name in _GATED_SPLITS for name in names)
 

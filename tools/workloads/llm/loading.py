@@ -1,4 +1,4 @@
-"""From `--phase`, `--context` and `--weight-dtype` to a step and its example inputs."""
+"""From `--phase` and `--context` to a step and its example inputs."""
 
 import inspect
 import warnings
@@ -15,12 +15,9 @@ from npucc.errors import Error
 from npucc.tools.workloads.catalogue import DEFAULT_OPTIONS, BuiltIn
 from npucc.tools.workloads.hub_inputs import example_call, image_tokens
 from npucc.tools.workloads.llm.decoder import Decoder, Shape
-from npucc.tools.workloads.llm.experts import RoutedExperts
 from npucc.tools.workloads.llm.paged import PagedStep
 from npucc.tools.workloads.llm.parallel import ShardedStep
-from npucc.tools.workloads.llm.plan import Split
 from npucc.tools.workloads.llm.step import LanguageStep
-from npucc.tools.workloads.llm.weights import BITS, Quantized, QuantizedLinear
 from npucc.tools.workloads.paging import Paging
 from npucc.tools.workloads.precision import FLOATS
 from npucc.tools.workloads.request import Model, Request
@@ -29,9 +26,7 @@ from npucc.tools.workloads.seeding import Input
 # Between our cache and transformers', as a share of the largest logit, by the bytes of a weight.
 _AGREEMENT = {4: 2e-3, 2: 0.15}
 _LONGEST_CONTEXT = 2**17  # that is served by default, if a model states no limit
-_AS_FORWARD_PASS = (
-    "Leave out --phase, --context, --weight-dtype and --chips, to run it as one forward pass."
-)
+_AS_FORWARD_PASS = "Leave out --phase, --context and --chips, to run it as one forward pass."
 
 
 def load_decoder(entry: BuiltIn, request: Request) -> Model:
@@ -59,7 +54,7 @@ def hub_step(module: Any, request: Request) -> Model:
             "tokens that has, on one chip, with a --seq of more.",
             stacklevel=2,
         )
-    if request.chips > 1 or "weight_dtype" in request.options:
+    if request.chips > 1:
         hub.route_experts(module)
         _replace_modules(module, lambda _, each: hub.as_linear(each))
     if request.paging:
@@ -137,34 +132,19 @@ def _served_context(module: Any, paging: Paging) -> int:
 
 
 def _as_paged_step(step: PagedStep, request: Request) -> Model:
-    _refuse_int8(request)
-    parts = _split_and_quantized(step.eval(), request)
+    parts = _split(step.eval(), request)
     with user_code(f"Running {request.spec} with a paged cache"):
         return replace(step.as_model(), parts=parts, dtype=request.dtype)
 
 
-def _split_and_quantized(step: LanguageStep, request: Request) -> ShardedStep | None:
-    """Quantise the step's weights as asked, and give its parts if it runs on several chips."""
+def _split(step: LanguageStep, request: Request) -> ShardedStep | None:
+    """Give the step's parts, if it runs on several chips."""
     module, chips = step.model, request.chips
     if plan := step.plan() if chips > 1 else None:
         plan.require_even(module, chips, request.spec)
         plan.warn_of_whole_weights(module, chips, request.spec)
-    if bits := BITS.get(request.options.get("weight_dtype", "")):
 
-        def quantized(name: str, each: nn.Module) -> nn.Module | None:
-            is_cut = plan and plan.split_of(name, each) in (Split.INPUTS, Split.EXPERTS)
-            return _quantized(name, each, bits, chips if is_cut else 1)
-
-        _replace_modules(module, quantized)
     return ShardedStep(step, chips) if plan else None
-
-
-def _refuse_int8(request: Request) -> None:
-    if request.dtype == "int8":
-        raise Error(
-            "Prefill and decode keep activations in floating point. In place of --dtype int8, "
-            "use --weight-dtype int8."
-        )
 
 
 def as_step(
@@ -181,7 +161,7 @@ def as_step(
     has_encoder = getattr(getattr(module, "config", None), "is_encoder_decoder", False)
     options, sources = _options(request, has_encoder), dict(sources or {})
     step = kind(module, options["context"]).eval()
-    parts = _split_and_quantized(step, request)
+    parts = _split(step, request)
     is_decode, positions = options["phase"] == "decode", options["positions"]
     cached, count = options["cached"] or 0, 1 if has_encoder else options["seq"]
     if is_decode:
@@ -239,7 +219,6 @@ def _prepare(
 
 def _options(request: Request, has_encoder: bool = False) -> dict[str, Any]:
     """Settle a step's sizes. With an encoder, `seq` is the length of that one's input."""
-    _refuse_int8(request)
     given = request.options
     positions, cached = tuple(given.get("positions", ())), given.get("cached", 0)
     phase = given.get("phase", "decode" if positions else "prefill")
@@ -263,19 +242,6 @@ def _options(request: Request, has_encoder: bool = False) -> dict[str, Any]:
         raise Error(f"{asked} does not fit in a cache of --context {context}. Raise --context.")
     sizes = {"batch": batch, "seq": seq, "context": context}
     return {"phase": phase, **sizes, "cached": cached or None, "positions": positions}
-
-
-def _quantized(name: str, module: nn.Module, bits: int, input_parts: int) -> nn.Module | None:
-    if type(module) is nn.Linear:
-        return QuantizedLinear(Quantized(module.weight, bits, name, input_parts), module.bias)
-    if isinstance(module, RoutedExperts):
-        stacks: Any = (module.gate_up_proj, module.down_proj)
-        gate_up, down = (
-            Quantized(stacks[0], bits, name),
-            Quantized(stacks[1], bits, name, input_parts),
-        )
-        return RoutedExperts(gate_up, down, module.act_fn)
-    return None
 
 
 def _replace_modules(

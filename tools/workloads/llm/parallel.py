@@ -14,9 +14,8 @@ from torch import Tensor, nn
 from npucc.compiler.frontend.ops.collectives import all_gather, all_reduce
 from npucc.compiler.frontend.user_code import copy_with
 from npucc.errors import Error
-from npucc.tools.workloads.llm.plan import Plan, Split, split_weight, stored_name
+from npucc.tools.workloads.llm.plan import Plan, Split, split_weight
 from npucc.tools.workloads.llm.step import LanguageStep
-from npucc.tools.workloads.llm.weights import Quantized
 
 
 def chip_counts(step: LanguageStep) -> list[int]:
@@ -90,13 +89,8 @@ class ShardedStep:
 def _keep(
     module: nn.Module, name: str, axis: int, part: int, parts: int, sections: int = 1
 ) -> None:
-    """Leave the module one part of a weight. A quantised one's last axis is cut between groups."""
-    weight = getattr(module, name := stored_name(module, name))
-    if isinstance(weight, Quantized):
-        weight.codes, weight.scales = (
-            _cut(each, axis, part, parts, sections) for each in (weight.codes, weight.scales)
-        )
-    elif weight is not None:
+    """Leave the module one part of a weight."""
+    if (weight := getattr(module, name)) is not None:
         setattr(module, name, nn.Parameter(_cut(weight.detach(), axis, part, parts, sections)))
 
 

@@ -14,7 +14,6 @@ from torch import nn
 from npucc.errors import Error
 from npucc.quantities import size
 from npucc.tools.workloads.llm.experts import RoutedExperts
-from npucc.tools.workloads.llm.weights import QuantizedLinear
 
 _LARGE_SHARE = 0.05  # of what a chip would hold if all were split
 
@@ -83,9 +82,5 @@ class Plan:
             )
 
 
-def stored_name(module: nn.Module, name: str) -> str:
-    return "stored" if name == "weight" and isinstance(module, QuantizedLinear) else name
-
-
 def split_weight(module: nn.Module, split: Split) -> Any:
-    return getattr(module, stored_name(module, "down_proj" if split is Split.EXPERTS else "weight"))
+    return getattr(module, "down_proj" if split is Split.EXPERTS else "weight")

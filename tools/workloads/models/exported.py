@@ -3,6 +3,7 @@
 import os
 import zipfile
 from collections.abc import Sequence
+from importlib import import_module
 from typing import Any
 
 import torch
@@ -29,6 +30,9 @@ def load_exported(request: Request) -> Model:
             raise Error(f"{path} is not a .pt2 archive. Write one with torch.export.save.")
         file.seek(0)
         with user_code(f"Loading {path}"), quietly():
+            import_module(
+                "torch.ao.quantization.fx._decomposed"
+            )  # which registers PT2E's operators
             exported = torch.export.load(file)
     with user_code(f"Loading {path}"):
         for name in exported.graph_signature.buffers:  # meta ones come back wanting gradients

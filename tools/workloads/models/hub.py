@@ -1,11 +1,11 @@
 """Hugging Face models: `hf:ID`, where ID is a hub id or a folder. Their code is never run."""
 
 import os
-import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,8 @@ from npucc.tools.workloads.catalogue import DEFAULT_OPTIONS
 from npucc.tools.workloads.hub_inputs import example_call
 from npucc.tools.workloads.hub_types import listed_types
 from npucc.tools.workloads.llm.loading import hub_step, is_causal_with_cache, refuse_unfit_hub_model
+from npucc.tools.workloads.models import hub_quantized
+from npucc.tools.workloads.models.checkpoints import Scheme, scheme_of
 from npucc.tools.workloads.models.hub_errors import explain_hub_error, first_line
 from npucc.tools.workloads.precision import FLOATS, with_types
 from npucc.tools.workloads.request import Model, Request
@@ -37,16 +39,23 @@ def load_hub(request: Request) -> Model:
     if request.train and request.dtype:  # training keeps its weights in fp32
         request = replace(request, dtype="fp32")
     config = load_config(request)
-    stored_bits = _take_quantization(config)
+    scheme = _take_quantization(config, request)
     module = build(config, request)
-    if stored_bits:
-        raise _quantized_error(module, stored_bits, request)
+    if request.prefers_step and is_causal_with_cache(module) and not _is_step(request):
+        request = replace(request, options={**request.options, "phase": "prefill"})
     # A bad option is refused before the weights are fetched.
     (refuse_unfit_hub_model if _is_step(request) else example_call)(module, request)
+    stored = hub_quantized.from_config(module, scheme) if scheme else None
     if request.weights and not _is_config_alone(config, request):
-        module = load_weights(type(module), config, request)
-
+        load = partial(load_weights, type(module), config, request)
+        if scheme and request.chips > 1:
+            raise Error(f"The codes of {request.spec} cannot be split. Add --no-weights.")
+        if scheme:
+            stored = hub_quantized.from_checkpoint(_source(request), request.spec, scheme, load)
+        module = stored.module if stored else load()
     model = (hub_step if _is_step(request) else example_call)(module.eval(), request)
+    if stored:
+        model = replace(model, formats=stored.formats, checkpoint=stored.checkpoint)
     return replace(model, dtype=request.dtype)
 
 
@@ -93,31 +102,20 @@ def load_config(request: Request) -> Any:
     return config
 
 
-def _take_quantization(config: Any) -> int | None:
-    """Remove a `quantization_config`, and give the bits of a weight in it: 4 or fewer, or 8."""
+def _take_quantization(config: Any, request: Request) -> Scheme | None:
+    """Remove a `quantization_config`, so that transformers builds the plain model."""
     parts = (config, *(getattr(config, name, None) for name in config.sub_configs))
-    schemes = [vars(part).pop("quantization_config", None) for part in parts if part]
-    if not any(schemes):
+    found = [vars(part).pop("quantization_config", None) for part in parts if part]
+    if not (settings := next(filter(None, found), None)):
         return None
-    is_narrow = re.search(r"(?i)bits?': [1-4]\b|4bit': true|mxfp4|nvfp4", str(schemes))
-    return 4 if is_narrow else 8
-
-
-def _quantized_error(module: nn.Module, bits: int, request: Request) -> Error:
-    """Refuse a quantised checkpoint, naming the option that comes nearest for this model."""
     if request.train:
-        option = "train that"
-    elif is_causal_with_cache(module):
-        option = f"give --weight-dtype int{bits}"
-        option += " in place of --dtype int8" * (request.dtype == "int8")
-    else:
-        option = "give --dtype int8"
-        option += " with no --phase, --context, --weight-dtype or --chips" * _is_step(request)
-    return Error(
-        f"{request.spec} is stored quantised, which npucc does not read. Name the original model, "
-        f"and {option}. For timing alone, a folder with this config.json less its "
-        "quantization_config will do, with --no-weights."
-    )
+        raise Error(f"{request.spec} is stored quantised. To train, name the original model.")
+    try:
+        return scheme_of(settings, request.spec)
+    except (AttributeError, TypeError, ValueError) as error:
+        raise Error(
+            f"The quantization_config of {request.spec} is damaged: {error}. Correct config.json."
+        ) from error
 
 
 def _without_cache(config: Any) -> None:
@@ -155,14 +153,17 @@ def _model_class(transformers: Any, config: Any, request: Request) -> Any:
     )
 
 
-def load_weights(kind: Any, config: Any, request: Request) -> nn.Module:
-    """Load the checkpoint. What it lacks is an error, where transformers would make it up."""
+def load_weights(
+    kind: Any, config: Any, request: Request, tensors: Any = None, dtype: Any = None
+) -> nn.Module:
+    """Load the checkpoint, or `tensors`. What they lack is an error, not made up."""
     with _transformers(f"Loading the weights of {request.spec}"):
         try:
             module, found = kind.from_pretrained(
-                _source(request),
+                None if tensors else _source(request),
+                state_dict=tensors,
                 config=config,
-                dtype=config.dtype or "auto",
+                dtype=dtype or config.dtype or "auto",
                 output_loading_info=True,
                 ignore_mismatched_sizes=True,
                 use_kernels=False,  # kernels from the hub are code

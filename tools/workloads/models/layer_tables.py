@@ -4,9 +4,10 @@ import re
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count
 
+from npucc.configs.schema import parse_sparsity
 from npucc.configs.tables import Table, TableRow, bare, read_table
 from npucc.errors import Error
 from npucc.files import PathLike
@@ -39,6 +40,7 @@ class TableLayer:
     filter_shape: tuple[int, ...]
     stride: int = 1
     groups: int = 1
+    sparsity: tuple[int, ...] = ()
 
 
 def read_topology(path: PathLike, batch: int = 1) -> list[TableLayer]:
@@ -66,6 +68,7 @@ def read_topology(path: PathLike, batch: int = 1) -> list[TableLayer]:
     if batches := [n for n, name in enumerate(table.names) if re.fullmatch("batch(size)?", name)]:
         columns["the batch"] = batches[0]
     name_column = next(n for n in count() if n not in columns.values())
+    patterns = _sparsity_column(rows, {name_column, *columns.values()})
     layers = []
     for row, name in zip(rows, _distinct([row.cell(name_column) for row in rows]), strict=True):
         sizes = [
@@ -80,7 +83,12 @@ def read_topology(path: PathLike, batch: int = 1) -> list[TableLayer]:
             if is_gemm
             else _convolution(row, name, row_batch, *sizes)
         )
-    if ignored := _ignored(table, rows, {name_column, *columns.values()}):
+    if patterns is not None:
+        layers = [
+            replace(x, sparsity=_sparsity(row, patterns))
+            for x, row in zip(layers, rows, strict=True)
+        ]
+    if ignored := _ignored(table, rows, {name_column, patterns or 0, *columns.values()}):
         warnings.warn(f"{path}: ignored {', '.join(ignored)}.", stacklevel=2)
     return layers
 
@@ -94,6 +102,21 @@ def _columns(table: Table, patterns: dict[str, str]) -> dict[str, int]:
     if all(len(columns) == 1 for columns in found.values()):
         return {what: columns[0] for what, columns in found.items()}
     return dict(zip(patterns, count(1)))
+
+
+def _sparsity_column(rows: Sequence[TableRow], used: set[int]) -> int | None:
+    columns = sorted(set(range(max(len(row.cells) for row in rows))) - used)
+    return next(
+        (n for n in columns if any(re.fullmatch(r"\d+ *: *\d+", r.cell(n)) for r in rows)), None
+    )
+
+
+def _sparsity(row: TableRow, column: int) -> tuple[int, ...]:
+    kept, _, among = (text := row.cell(column)).partition(":")
+    try:
+        return () if kept.strip() == among.strip() else parse_sparsity(text)
+    except ValueError as error:
+        raise Error(f"{row.place}: the sparsity is '{text[:20]}'; {error}.") from None
 
 
 def _gemm(name: str, batch: int, m: int, n: int, k: int) -> TableLayer:
@@ -130,9 +153,7 @@ def _distinct(names: Sequence[str]) -> Iterator[str]:
 def _ignored(table: Table, rows: Sequence[TableRow], used: set[int]) -> list[str]:
     notes = []
     for column in sorted(set(range(max(len(row.cells) for row in rows))) - used):
-        if cells := {row.cell(column) for row in rows} - {""}:
+        if any(row.cell(column) for row in rows):
             heading = table.header.cell(column) if table.header else ""
-            is_sparsity = all(re.fullmatch(r"\d+:\d+", cell) for cell in cells)
-            note = f"column '{heading}'" if heading else f"column {column + 1}"
-            notes.append(note + " (sparsity: the layers run dense)" * is_sparsity)
+            notes.append(f"column '{heading}'" if heading else f"column {column + 1}")
     return notes

@@ -24,7 +24,13 @@ _LOADERS: dict[ModelKind, Callable[[Request], Model]] = {
 
 
 def load_model(
-    spec: str, *, chips: int = 1, train: bool = False, paging: Paging | None = None, **keywords: Any
+    spec: str,
+    *,
+    chips: int = 1,
+    train: bool = False,
+    paging: Paging | None = None,
+    prefers_step: bool = False,
+    **keywords: Any,
 ) -> Model:
     """Build a model under the `ModelOptions` that the keywords give.
 
@@ -36,6 +42,7 @@ def load_model(
     options = ModelOptions(**keywords)
     given = {name: value for name in BUILD_OPTIONS if (value := getattr(options, name))}
     request = Request(
-        spec.strip(), given, options.seed, options.weights, options.dtype, chips, train, paging
+        *(spec.strip(), given, options.seed, options.weights, options.dtype),
+        *(chips, train, paging, prefers_step),
     )
     return _LOADERS[kind_of_model(spec)](request)

@@ -1,11 +1,14 @@
 """A SCALE-Sim topology as a model. As there, the layers do not feed one another."""
 
 import os
+from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
 
+from npucc.compiler.formats.choice import Rule
 from npucc.compiler.frontend.ops.int8 import int8_convolution, int8_matmul
+from npucc.errors import Error
 from npucc.tools.workloads.models.built_in import realise
 from npucc.tools.workloads.models.layer_tables import TableLayer, read_topology
 from npucc.tools.workloads.request import Model, Request
@@ -18,7 +21,13 @@ def load_topology(request: Request) -> Model:
     batch, is_int8 = request.options.get("batch", 1), request.dtype == "int8"
     layers = read_topology(os.path.expanduser(request.spec), batch)
     inputs = tuple(Input(layer.input_shape, is_int8=is_int8) for layer in layers)
-    return realise(Blueprint(Topology(layers, is_int8), inputs), request, {"batch": batch})
+    topology = Topology(layers, is_int8)
+    named = zip(dict(topology.named_children()), layers, strict=True)
+    rules = [Rule(name, {"sparsity": layer.sparsity}) for name, layer in named if layer.sparsity]
+    model = realise(Blueprint(topology, inputs), request, {"batch": batch})
+    if rules and request.train:
+        raise Error(f"{request.spec} has sparse layers, which cannot train. Remove that column.")
+    return replace(model, formats=rules)
 
 
 class Contraction(nn.Module):

@@ -1,0 +1,1 @@
+"""The one quantisation pass, which gives the operands of a graph's products their formats."""

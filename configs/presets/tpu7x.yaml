@@ -1,0 +1,32 @@
+# Sources
+#   [C] Google Cloud TPU documentation
+#   [J] JAX, jax/_src/tpu_info.py at 046c7bd
+# The arrays are those of TPU v6e [J]. Its guesses and fitted values are inherited.
+format_version: 1
+extends: tpuv6e
+name: tpu7x
+description: A TPU7x (Ironwood) chip of two cores with two 256x256 arrays each
+cores: 2                  # [J]; software sees them as two devices
+clock: 2200MHz            # inferred: it gives the 2,307 TFLOP/s of [C]
+array:
+  rates:
+    fp8: 4                # [C]: 4,614 TFLOP/s
+    int8: null            # [J]
+scratchpad:
+  size: 64MiB             # [J]
+  bytes_per_cycle: 32768  # guess: enough to feed both arrays in fp8
+dma:
+  in_flight: 4MiB         # guess: keeps all channels busy
+network:
+  chiplets: 2             # [C]
+dram:
+  standard: hbm3e         # [C]
+  channels: 256           # guess: eight stacks
+  clock: 1802MHz          # gives the 7,380 GB/s of [C]
+  capacity: 192GiB        # [C]
+links:
+  bandwidth: 100GB/s      # [C]
+  dimensions: 3           # [C]
+  wraparound: 4           # guess: as TPU v5p
+technology:
+  node_nm: 3              # guess

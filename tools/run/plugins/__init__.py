@@ -1,0 +1,1 @@
+"""Plugins: passes, units and policies that users write."""
