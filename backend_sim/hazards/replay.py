@@ -8,6 +8,10 @@ from npucc.backend_sim.hazards.state import COUNTS, PITCHES, POSITIONS, Tables
 from npucc.backend_sim.jit import jit, jit_inner
 from npucc.backend_sim.sequencer import QUEUE_COUNT
 
+# A gather or scatter may touch any row of its table. Where it takes a part of each, only so many
+# rows are followed, or a cache that fills the DRAM would be cut into billions of ranges.
+MOST_PICKED_ROWS = 4096
+
 
 @jit
 def replay(
@@ -43,7 +47,8 @@ def replay(
             cursor[shadow.MAY_BE_UNWRITTEN] = mode == state.READS_SOME
             cursor[shadow.OWNER] = tables.owners[layer, access[state.LABEL]]
             start = _locate(access, command, tables.tensors, turn, box, cursor, findings)
-            if start >= 0 and not _sweep(box, start, ranges, cursor, findings):
+            is_picked = access[state.ROWS] > MOST_PICKED_ROWS
+            if start >= 0 and not _sweep(box, start, is_picked, ranges, cursor, findings):
                 turn[state.NEXT_COMMAND], turn[state.NEXT_ACCESS] = number, row
                 return False
         turn[state.NEXT_ACCESS] = -1
@@ -136,10 +141,17 @@ def _measure(access: np.ndarray, command: np.ndarray, box: np.ndarray) -> tuple[
 
 @jit_inner
 def _sweep(
-    box: np.ndarray, start: int, ranges: np.ndarray, cursor: np.ndarray, findings: np.ndarray
+    box: np.ndarray,
+    start: int,
+    is_picked: bool,
+    ranges: np.ndarray,
+    cursor: np.ndarray,
+    findings: np.ndarray,
 ) -> bool:
     """Touch each run of adjacent bytes."""
     rank = _simplify(box)
+    if is_picked and rank > 1 and box[COUNTS, rank - 1] > MOST_PICKED_ROWS:
+        box[COUNTS, rank - 1] = MOST_PICKED_ROWS
     while shadow.touch(ranges, cursor, findings, start, start + box[COUNTS, 0]):
         axis = 1
         while axis < rank and box[POSITIONS, axis] == box[COUNTS, axis] - 1:

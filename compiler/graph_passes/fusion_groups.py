@@ -66,7 +66,7 @@ class _Grouper:
         together = producer.stages + consumer.stages
         if producer.decided or consumer.decided or len(together) > _MAX_OPS:
             return None
-        if producer.stages[0].unit or consumer.stages[0].unit:
+        if producer.stages[0].unit or consumer.stages[0].unit or _expands(consumer, producer):
             return None
         if self._segments[producer.position] != self._segments[consumer.position] or (
             self._pinned and any(op.result.name in self._pinned for op in together)
@@ -108,3 +108,11 @@ class _Grouper:
         has_weights = any(a.value in self._constants for op in contractions for a in op.inputs)
         has_weights |= any(op.encoding for op in contractions)
         return len(contractions) == 2 < len(ops) and not has_weights
+
+
+def _expands(consumer: FusionGroup, producer: FusionGroup) -> bool:
+    """Say whether one expands codes that the other makes. Codes are what is stored between them."""
+    codes = {
+        v for op in consumer.stages if op.encoding and not op.is_contraction for v in op.reads()
+    }
+    return any(op.result in codes for op in producer.stages)

@@ -158,7 +158,7 @@ def _inherited_radius(name: str, arguments: Sequence[Ball], center: np.ndarray) 
             a_yields, b_yields = (each.center == (name == "and") for each in (a, b))
             return (a_open & (b_open | b_yields)) | (b_open & a_yields)
         case "e2m1_code" | "e2m1_value":
-            return np.where(a.radius == 0, zero, np.float32(16))
+            return np.where(a.radius < 0.25, zero, np.float32(16))  # their arguments are discrete
         case "exp":
             return np.where(a.radius == 0, zero, np.exp(a.center + a.radius) - center)
         case _ if a.center.dtype.kind != "f":

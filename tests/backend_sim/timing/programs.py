@@ -12,7 +12,7 @@ from npucc.ir.dtypes import DType
 from npucc.ir.manifest import Layer, Manifest
 from npucc.ir.scalar import Body, Step
 
-LOAD, MATRIX, VECTOR, STORE = isa.Queue
+LOAD, MATRIX, VECTOR, STORE, _ = isa.Queue
 
 # At 1 GHz: one burst of 32 bytes a cycle, 100 cycles of latency, and no other cost of a transfer.
 PAPER = {

@@ -133,7 +133,8 @@ def test_each_format_passes_and_a_planted_fault_fails(kind, options, tmp_path):
     program = source.compile(chip("edge", NATIVE if kind == "mlp" else None))
     check = check_of(source, program)
     assert check.passed and check.accuracy["snr_db"] < 60
-    codes = [each for each in program.binary.manifest.allocations if ".codes" in each.name][-1]
+    places = program.binary.manifest.allocations
+    codes = [each for each in places if ".codes" in each.name and "on_chip" not in each.name][-1]
     constants = program.binary.constants.copy()
     constants[codes.address :][: codes.size_bytes // 4] ^= 8
     assert check_of(source, Program(replace(program.binary, constants=constants))).passed is False
@@ -177,23 +178,25 @@ def test_sparse_weights_are_found_where_the_array_takes_them():
         for each in (None, {"array.sparsity": "2:4"})
     )
     assert sparse["macs"] == dense["macs"] // 2 and sparse["cycles"] < 0.7 * dense["cycles"]
-    assert sparse["memory"]["weight_bytes"] / dense["memory"]["weight_bytes"] == 0.5625
+    assert sparse["memory"]["weight_bytes"] == 0.5625 * 2 * 256 * 256
 
 
 def test_blocks_of_zeros_are_skipped_on_any_chip():
     layer, mask = nn.Linear(256, 256), torch.rand(8, 8) < 0.25
-    dense = run_checked(layer, randn(1024, 256), config=chip())
+    config = chip("edge", {"scratchpad.bytes_per_cycle": 512})
+    dense = run_checked(layer, randn(1024, 256), config=config)
     layer.weight.data *= torch.kron(mask, torch.ones(32, 32))
-    sparse = run_checked(layer, randn(1024, 256), config=chip())
+    sparse = run_checked(layer, randn(1024, 256), config=config)
     assert sparse["macs"] == dense["macs"] * mask.sum().item() // 64
     assert sparse["units"]["matrix"]["busy"] < 0.4 * dense["units"]["matrix"]["busy"]
 
 
 def test_zeros_in_activations_are_gated_or_skipped():
-    layer, x = nn.Linear(256, 256, bias=False), randn(256, 256)
+    layer, x = nn.Linear(256, 1024, bias=False), randn(256, 256)
+    wide = {"scratchpad.bytes_per_cycle": 512}
     x[:, 64:] = 0
     plain, gated, skipped = (
-        run_checked(layer, x, config=chip("edge", {"array.zeros": way}))
+        run_checked(layer, x, config=chip("edge", wide | {"array.zeros": way}))
         for way in (None, "gate", "skip")
     )
     assert gated["cycles"] == plain["cycles"]

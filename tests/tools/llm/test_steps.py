@@ -12,7 +12,6 @@ import npucc
 from npucc.tools.run.options import Options
 from npucc.tools.workloads.llm.decoder import Decoder, Shape
 from npucc.tools.workloads.llm.step import LanguageStep
-from npucc.tools.workloads.llm.weights import Quantized
 from npucc.tools.workloads.named import capture_named
 from tests.support import checked_report, chip
 from tests.tools.llm.families import FAMILIES, saved, transformers
@@ -117,18 +116,6 @@ def test_the_masks_and_shared_heads_of_a_plain_forward_pass_are_recovered(window
     assert keys.value.size == 2 * 512 * 16
 
 
-@pytest.mark.parametrize("bits", [8, 4])
-def test_rounded_weights_are_within_half_a_step(bits):
-    weight = torch.randn(3, 5, 384) * torch.logspace(-2, 2, 3).repeat_interleave(128)
-    weight[0, 0] = 0
-    stored = Quantized(weight, bits, "w")
-    assert stored.codes.numel() == weight.numel() * bits // 8
-    steps = weight.unflatten(-1, (3, 128)).abs().amax(-1) / (2 ** (bits - 1) - 1)
-    assert ((stored() - weight).abs() <= 0.501 * steps.repeat_interleave(128, -1)).all()
-    with pytest.raises(npucc.Error, match="'w' has 7 inputs"):
-        Quantized(torch.ones(2, 7), 4, "w")
-
-
 @pytest.mark.parametrize(
     ("weight_dtype", "element_bytes"),
     [
@@ -151,10 +138,9 @@ def test_decode_reads_only_the_routed_experts_as_stored(weight_dtype, element_by
     ("arguments", "message"),
     [
         ("resnet18 --phase decode", "takes no --phase"),
-        ("gemm:8x8x8 --weight-dtype int4", "takes no --weight-dtype"),
+        ("gemm:8x8x8 --weight-dtype int4", "multiplies by no weights"),
         ("llama3-8b --seq 9 --context 8", "Raise --context"),
         ("llama3-8b --context 0", "--context must be"),
-        ("llama3-8b --dtype int8", "use --weight-dtype int8"),
         ("hf:gpt2 --phase decode --context 2000", "has 1,024 positions"),
         ("hf:gpt2 --phase prefill --train", "cannot train"),
     ],

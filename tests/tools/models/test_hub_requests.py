@@ -1,9 +1,6 @@
 """`hf:` models in other types, in training and as steps; and advice that works when followed."""
 
 import json
-import re
-import shlex
-from pathlib import Path
 
 import huggingface_hub
 import pytest
@@ -195,30 +192,6 @@ def test_the_advice_for_layers_without_a_cache_works(cli):
     refusal = cli("run", "hf:model", "--seq", 4, "--phase", "decode").err
     assert "Leave out --phase" in refusal
     assert json.loads(cli("run", "hf:model", "--seq", 4, "--json", "-").out)["check"]["passed"]
-
-
-@pytest.mark.parametrize(
-    ("name", "scheme", "given", "advised"),
-    [
-        ("LlamaForCausalLM", {"bits": 4}, "--phase decode", "--weight-dtype int4"),
-        *(
-            pytest.param(*case, marks=pytest.mark.long)
-            for case in [
-                ("LlamaForCausalLM", {"load_in_4bit": True}, "", "--weight-dtype int4"),
-                ("LlamaForCausalLM", {"load_in_4bit": False}, "--chips 2", "--weight-dtype int8"),
-                ("BertModel", {"bits": 4}, "", "--dtype int8"),
-            ]
-        ),
-    ],
-)
-def test_the_advice_for_a_quantised_checkpoint_works(cli, name, scheme, given, advised):
-    saved(name)
-    config = json.loads(Path("model/config.json").read_text())
-    Path("small").mkdir()
-    Path("small/config.json").write_text(json.dumps(config | {"quantization_config": scheme}))
-    refusal = cli("run", "hf:small", *given.split()).err
-    assert re.search(r"and give (--[\w-]+ \w+)", refusal)[1] == advised
-    assert cli("run", "hf:model", "--seq", 4, *shlex.split(f"{given} {advised}")).status == 0
 
 
 @pytest.fixture

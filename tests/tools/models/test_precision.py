@@ -150,7 +150,7 @@ def test_flipped_roundings_pass_but_a_small_dropped_bias_fails():
     source = captured(model, randn(2048, 64), dtype="int8")
     check = check_of(source, source.compile(config))
     assert check.passed and check.worst.tolerance < 1e-3
-    assert check.worst.end_to_end_error > 1e-2, "no rounding flipped"
+    assert 10 < check.accuracy["snr_db"] < 40
 
     (bias,) = (value for value in source.graph.constants if value.name.endswith("15.bias"))
     constants = {**source.graph.constants, bias: lambda: np.zeros(64, np.float32)}
@@ -188,9 +188,7 @@ def test_int8_without_weights_is_timed_alike():
 
 def test_int8_refuses_what_it_cannot_scale():
     with pytest.raises(npucc.Error, match=r"finite values.*inf"):
-        captured(nn.Linear(2, 2), torch.tensor([[1.0, torch.inf]]), dtype="int8")
-    with pytest.raises(npucc.Error, match="no int8 form: linear"):
-        refuse_unquantized(captured(nn.Linear(2, 2), randn(2, 2)).graph)
+        npucc.compile(nn.Linear(2, 2), (torch.tensor([[1.0, torch.inf]]),), dtype="int8")
 
 
 def test_zeros_quantise_to_zeros():

@@ -1,0 +1,97 @@
+"""What the forward pass keeps for the backward pass, and what that one makes again."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from fnmatch import fnmatchcase
+
+from npucc.compiler.frontend.builder import Builder
+from npucc.compiler.parallel.blocks import block_finder
+from npucc.compiler.parallel.cuts import weight_sources
+from npucc.errors import Error
+from npucc.ir.dtypes import DType
+from npucc.ir.graph import Generic, Graph, Kernel
+from npucc.ir.view import Value
+
+BLOCK_INPUTS = "inputs"
+
+
+class Saving:
+    def __init__(self, graph: Graph) -> None:
+        self._graph, (_, self._block_of) = graph, block_finder(graph, 2)
+        self._forward = [op for op in graph.ops() if op.location.phase == "forward"]
+        leaves = {*graph.constants, *(port.view.value for port in graph.inputs if port.is_state)}
+        self._weights = weight_sources(self._forward, leaves)
+        self._readers: dict[Value, list[Generic]] = defaultdict(list)
+        for op in self._forward:
+            for value in op.reads():
+                self._readers[value].append(op)
+
+    def named(self, patterns: Sequence[str], flag: str) -> set[Value]:
+        """Give the results of the modules that match, and for `inputs` what enters each block."""
+        found: set[Value] = set()
+        for pattern in patterns:
+            own = {op.result for op in self._forward if self._is_named(op, pattern)}
+            if not own:
+                paths = dict.fromkeys(
+                    op.location.module for op in self._forward if op.is_contraction
+                )
+                raise Error(
+                    f"{flag} {pattern} names no module. Give {BLOCK_INPUTS}, or a pattern for paths "
+                    f"such as {', '.join(list(filter(None, paths))[:3])}."
+                )
+            found |= own
+        return found - self._weights.keys()
+
+    def _is_named(self, op: Generic, pattern: str) -> bool:
+        readers = self._readers[op.result]
+        if pattern == BLOCK_INPUTS:
+            blocks = set(map(self._block_of, readers)) - {None, self._block_of(op)}
+            return len(blocks) == 1 and op.result.dtype.is_float
+        path = op.location.module
+        return fnmatchcase(path, pattern) and any(x.location.module != path for x in readers)
+
+    def recomputed(self, mode: str, kept: set[Value]) -> Graph:
+        """Let the backward pass make again what lies within blocks, apart from `kept`.
+
+        `selective` also keeps the results of products with weights.
+        """
+        graph, lasting = self._graph, self._graph.lasting_values() | kept
+        if mode == "selective":
+            products = (op for op in self._forward if op.is_contraction)
+            paths = {op.location.module for op in products if self._weights.keys() & {*op.reads()}}
+            lasting |= {
+                op.result
+                for op in self._forward
+                if op.location.module in paths and self._is_named(op, op.location.module)
+            }
+        recipes = {
+            op.result: op
+            for op in self._forward
+            if (block := self._block_of(op))
+            and (op.result.dtype.is_float or op.result.dtype is DType.BOOL)
+            and not (op.result in lasting or op.result in self._weights)
+            and all(self._block_of(reader) == block for reader in self._readers[op.result])
+        }
+        builder, again = Builder.after(graph), dict[Value, Value]()
+
+        def make(wanted: list[Value]) -> None:
+            while wanted:
+                op = recipes[wanted[-1]]
+                if missing := [v for v in op.reads() if v in recipes and v not in again]:
+                    wanted += missing
+                elif (value := wanted.pop()) not in again:
+                    again[value] = builder.new(
+                        value.shape, value.dtype, name=f"{value.name}.again"
+                    ).value
+                    made = op.renamed(again, replace(op.location, phase="backward"))
+                    builder.ops.append(replace(made, is_recomputed=True))
+
+        for op in graph.ops():
+            if op.location.phase == "backward" and (
+                wanted := [v for v in op.reads() if v in recipes]
+            ):
+                make(wanted)
+                op = op.renamed(again)
+            builder.ops.append(op)
+        return replace(graph, kernels=tuple(map(Kernel.of, builder.ops)))
