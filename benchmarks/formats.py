@@ -55,18 +55,19 @@ def products():
     print(f"75% of the blocks zero: {dense.seconds / timed().seconds:.2f} times as quick")
 
 
-def pretrained(name="openai-community/gpt2"):
+def pretrained(name="HuggingFaceTB/SmolLM2-135M-Instruct"):
     import transformers
 
-    model = transformers.AutoModelForCausalLM.from_pretrained(name, use_cache=False).eval()
+    model = transformers.AutoModelForCausalLM.from_pretrained(name, use_cache=False).float().eval()
     tokens = transformers.AutoTokenizer.from_pretrained(name)(TEXT, return_tensors="pt").input_ids
     tokens, rates = (
         tokens[:, :64],
         {"fp8": 2, "int8": 2, "mxfp8": 2, "mxfp4": 4, "int4": 4, "nvfp4": 4},
     )
     chip = {f"array.rates.{key}": rate for key, rate in rates.items()} | {"array.sparsity": "2:4"}
+    chip |= {"array.rows": 64, "array.cols": 64, "scratchpad.bytes_per_cycle": 1024}
     with torch.no_grad():
-        want = model(tokens).logits.log_softmax(-1)
+        want = model(tokens).logits
     for options in (
         {},
         *({"weight_dtype": each} for each in ("int8", "fp8", "int4", "nvfp4", "mxfp4")),
@@ -74,7 +75,7 @@ def pretrained(name="openai-community/gpt2"):
         {"sparsity": "2:4"},
     ):
         program = npucc.compile(model, (tokens,), "edge", chip, **{"dtype": "bf16"} | options)
-        got, report = program.run(tokens).logits.float().log_softmax(-1), npucc.simulate(program)
+        got, report = program.run(tokens).logits.float(), npucc.simulate(program)
         snr_db = 10 * (want.square().sum() / (got - want).square().sum()).log10()
         agreement = (got.argmax(-1) == want.argmax(-1)).float().mean()
         joules = report.to_dict()["energy"]["total_joules"]

@@ -79,7 +79,7 @@ class _Rewriter:
             self.b.ops.append(op)
 
     def _settled(self, op: Generic, choice: Choice) -> Choice:
-        """Leave out what does not apply. Attention stays wide, unless the chip is to be all int8."""
+        """Leave out what does not apply. Attention stays wide, unless all is to be int8."""
         values = [each.value for each in op.inputs]
         is_attention = not any(v in self._weights or v in self._given for v in values)
         is_attention |= "attention" in op.location.operator
@@ -93,6 +93,7 @@ class _Rewriter:
         sides, form = [Side.of(op, 0), Side.of(op, 1)], choice.activations
         bounded = {bound.loop for bound in op.bounds}
         is_weight = [s.source.value in self._weights and bool(s.summed) for s in sides]
+        is_weight[0] &= not is_weight[1]  # of two weights, the first is taken as an activation
         stored = [side for side, flag in zip(sides, is_weight, strict=True) if flag]
         cut = sides if form and form.block else stored
         shared = [x for x in sides[0].loops | sides[1].loops if all(x in s.summed for s in cut)]
@@ -145,7 +146,7 @@ class _Rewriter:
         product = replace(op, loops=loops, encoding=encoding if encoding != Encoding() else None)
         if is_direct:
             product, sums = with_sides(product, inputs), dtype.accumulator
-            finish(self.b, product, sums, lambda x, by: x * by, [self._both(scales, op)], op)
+            finish(self.b, product, sums, lambda x, by: x * by, [self._both(scales)], op)
         else:
             self.b.ops.append(replace(product, inputs=tuple(inputs)))
 
@@ -176,11 +177,9 @@ class _Rewriter:
             codes = activations.rescaled(self.b, side, at(codes, side.loops), scale, form, dtype)
         return side.read(codes), scale
 
-    def _both(self, scales: Sequence[Access], op: Generic) -> Access:
+    def _both(self, scales: Sequence[Access]) -> Access:
         """Multiply the two sides' scales ahead of time."""
         single, other = sorted(scales, key=lambda each: each.value.size)
-        if single.value.size > 1:
-            raise Error(f"{op.location} multiplies two weights. Store their product instead.")
         factor = View(single.value, 0, (), ())
         both = self.b.pointwise(lambda x, y: x * y, View.of(other.value), factor, dtype=DType.F32)
         return other.rewrite({}, {other.value: both.value})

@@ -247,7 +247,7 @@ class _ModelAtExtents:
         overlapped = np.maximum(computing, steady)
         spare = overlapped - steady
         # While a store lasts it takes half the bandwidth, which may leave the loads too little.
-        loading = np.clip((steady - storing) / overlapped, 0.5, 1)
+        loading = np.clip((steady - storing) / np.maximum(overlapped, 1), 0.5, 1)
         overlapped = overlapped + np.minimum(storing * (2 - 1 / loading), spare)
         overlapped = overlapped + sum(np.maximum(b - window * spare, 0) for b, window in bursts)
         overlapped = np.maximum(overlapped, traffic - exposed + self._step_cycles)

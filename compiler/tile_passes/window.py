@@ -36,7 +36,13 @@ class Window:
             (loop,) = axis.coord.variables
             tile_number = tile_number * -(-axis.limit // self.tiles[loop]) + self.numbers[loop]
         sizes = [axis.size(self.tiles) for axis in box.axes]
-        axes = (isa.Axis(a.extent, Affine(), 1, n) for a, n in zip(load.axes, sizes, strict=True))
+        # A ragged inner axis is loaded with its padding, which keeps the tile one run of bytes.
+        axes = (
+            isa.Axis(
+                Affine(size) if number and axis.limit % size else own.extent, Affine(), 1, size
+            )
+            for number, (axis, own, size) in enumerate(zip(box.axes, load.axes, sizes, strict=True))
+        )
         address = tile_number * (prod(sizes) * box.value.dtype.size_bytes)
         tensor = replace(load.tensor, address=address, strides=strides)
         return replace(load, axes=tuple(axes), tensor=tensor)

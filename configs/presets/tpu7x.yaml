@@ -19,6 +19,7 @@ dma:
   in_flight: 4MiB         # guess: keeps all channels busy
 network:
   chiplets: 2             # [C]
+  link_bytes_per_cycle: 4096  # guess: one core can take all of the DRAM's rate
 dram:
   standard: hbm3e         # [C]
   channels: 256           # guess: eight stacks

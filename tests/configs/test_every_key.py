@@ -117,6 +117,9 @@ TESTED_APART = ("technology", "energy", "area", "xla", "links", "fitted")
 KEYS = {dotted(path) for path, _ in leaf_fields(Config) if path[0] not in TESTED_APART}
 
 
+KEYS -= {"array.sparsity", "array.zeros"}  # they need data with zeros: see test_formats
+
+
 @pytest.mark.parametrize("key", sorted(KEYS - LABELS))
 def test_each_key_changes_a_result(key):
     assert key in CHANGES, "Give the new key a value here, or test its effect and list it in LABELS"

@@ -6,7 +6,9 @@ import pytest
 
 from npucc.ir.affine import Affine
 from npucc.ir.dtypes import DType
+from npucc.ir.formats import Encoding
 from npucc.ir.graph import ARGUMENT, Access, Bound, Generic, Kernel, Location, Lookup
+from npucc.ir.isa import Unit
 from npucc.ir.scalar import Body, Combiner, Step
 from npucc.ir.signature import RewriteCache, signature_of
 from npucc.ir.space import Space
@@ -41,6 +43,9 @@ OTHERWISE = {
     "is_one_hot": True,
     "is_recomputed": True,
     "bounds": (Bound("i", Affine.of(ARGUMENT)),),
+    "nonzero": Bound("", Affine.of(ARGUMENT)),
+    "encoding": Encoding(sparsity=(2, 4)),
+    "unit": Unit("own", 1000),
 }
 
 

@@ -31,6 +31,7 @@ class Net(torch.nn.Module):
 def build(batch=3, seq=20):
     return Net(), (torch.randint(300, (batch, seq)),)
 """
+PLUGIN = (Path(__file__).parents[2] / "examples/plugins/reciprocal_pass.py").read_text()
 CHIP = "-c edge --set scratchpad.size=16KiB"
 SHOWING = [
     "--what-if",
@@ -67,6 +68,10 @@ RUN_CHANGING = [
     "--routing-skew 1",
     "--dynamic seq=2:32",
     "--weight-dtype int8",
+    "--kv-dtype fp8",
+    "--sparsity 2:4",
+    "--formats formats.yaml",
+    "--plugin plugin.py",
     "--chips 2",
     "--train",
     "--train --chips 2 --algorithm tree",
@@ -99,6 +104,8 @@ FIGURES = ("cycles", "macs", "dram", "energy", "units", "layers", "llm", "traini
 def folder(tmp_path_factory):
     with chdir(tmp_path_factory.mktemp("pairs")):
         Path("net.py").write_text(NET)
+        Path("formats.yaml").write_text("layers: {'*': {weight_dtype: fp8}}")
+        Path("plugin.py").write_text(PLUGIN)
         Path("slow.yaml").write_text("extends: edge\nclock: 500MHz\nscratchpad: {size: 16KiB}")
         shape = {"hidden_size": 32, "intermediate_size": 32, "num_attention_heads": 2}
         config = transformers.LlamaConfig(num_hidden_layers=1, vocab_size=50, **shape)

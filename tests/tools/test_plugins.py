@@ -2,6 +2,7 @@
 
 import ast
 import json
+import runpy
 import sys
 from pathlib import Path
 
@@ -71,7 +72,7 @@ def test_earliest_deadline_first_misses_fewer_than_round_robin():
     def late(policy):
         report = npucc.colocate(scenario | {"time_slicing": policy}, plugin=EDF).to_dict()
         assert all(tenant["check"]["passed"] for tenant in report["tenants"])
-        return sum(tenant["shared"]["late_requests"] for tenant in report["tenants"])
+        return sum(tenant["shared"]["deadline_misses"] for tenant in report["tenants"])
 
     assert late("edf") == 0 < late("round_robin")
     with pytest.raises(npucc.Error, match="no policy 'edf'"):
@@ -88,6 +89,7 @@ def test_a_policy_orders_the_queue_of_a_replica(tmp_path):
         **load,
         plugin=last_first,
         scheduling_policy="lifo",
+        max_model_len=32,
         save_detailed=True,
     )
     assert np.argsort(report.to_dict()["ttfts"]).tolist() == [3, 2, 1, 0]
@@ -152,3 +154,12 @@ def test_an_error_names_the_file_and_line(text, message, tmp_path):
     (tmp_path / "bad.py").write_text(f"import npucc\n{text}")
     with pytest.raises(npucc.Error, match=message):
         npucc.compile(SOFTMAX_LAYER, (randn(8, 8),), plugin=tmp_path / "bad.py")
+
+
+@pytest.mark.long
+def test_the_tutorial_draws_its_figure(tmp_path, monkeypatch):
+    script = EXAMPLES.parent / "array_or_bandwidth.py"
+    monkeypatch.chdir(tmp_path)
+    assert len(runpy.run_path(script)["rows"]) == 18
+    assert (tmp_path / "array_or_bandwidth.pdf").read_bytes().startswith(b"%PDF")
+    assert len(script.read_text().splitlines()) < 40

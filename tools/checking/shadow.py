@@ -92,7 +92,7 @@ class Float64Shadow(FollowingControlFlow):
         wide_kwargs = {name: shadowed(name, value) for name, value in kwargs.items()}
         try:
             wide = call_in_float64(func, wide_args, wide_kwargs, self.float_types)
-        except (RuntimeError, TypeError, AssertionError):
+        except (RuntimeError, TypeError, ValueError, AssertionError):
             if written:
                 raise
             return self._noted(func(*args, **kwargs), operands)  # it has no float64 form

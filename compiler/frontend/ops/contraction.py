@@ -48,10 +48,19 @@ def _vectors_as_matrices(b: Builder, lhs: View, rhs: View, shape: Sequence[int])
     aten.bmm.default,
     aten.mv.default,
     aten.dot.default,
-    aten._int_mm.default,
 )
 def matmul(b: Builder, result: ResultType, lhs: View, rhs: View) -> View:
     return b.cast(_vectors_as_matrices(b, lhs, rhs, result.shape), result.dtype)
+
+
+@lowers(aten._int_mm.default)
+def int_matmul(b: Builder, result: ResultType, lhs: View, rhs: View) -> View:
+    """Multiply an unsigned left side as a signed one, and add 128 times the columns' sums."""
+    if lhs.dtype is not DType.U8:
+        return matmul(b, result, lhs, rhs)
+    signed = b.pointwise(lambda x: x.to(DType.I32) - 128, lhs, dtype=DType.I8)
+    sums = product(b, b.full((1, rhs.shape[0]), 1, rhs.dtype), rhs)
+    return b.pointwise(lambda x, y: x + y * 128, product(b, signed, rhs), sums, dtype=result.dtype)
 
 
 @lowers(aten.linear.default)

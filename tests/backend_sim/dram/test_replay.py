@@ -13,6 +13,7 @@ from npucc.configs.dram_standard import standard_names
 from npucc.configs.load import load_config
 from npucc.errors import Error
 from npucc.tools.studies.validation.dram import cases
+from npucc.tools.studies.validation.measurements import DATA
 
 MIB = 2**20
 DDR4 = load_device("ddr4_3200")
@@ -47,7 +48,7 @@ def copy(block_bytes, total_bytes=4 * MIB):
 
 
 def test_ramulator_cases():
-    errors = [abs(case.simulate() / case.reference - 1) for case in cases(None)]
+    errors = [abs(case.simulate() / case.reference - 1) for case in cases(DATA)]
     assert len(errors) == 37
     assert fmean(errors) < 0.04
     assert max(errors) < 0.25

@@ -55,7 +55,7 @@ def compressed(weight):
     helpers = pytest.importorskip("compressed_tensors.compressors.pack_quantized.helpers")
     codes, _, scales = integers(weight)
     tensors = {"weight_packed": helpers.pack_to_int32((codes - 8).to(torch.int8), 4)}
-    tensors |= {"weight_scale": scales, "weight_shape": torch.tensor(weight.shape)}
+    tensors |= {"weight_scale": scales.float(), "weight_shape": torch.tensor(weight.shape)}
     return tensors, (codes - 8) * scales.float().repeat_interleave(GROUP, 1)
 
 
@@ -165,7 +165,8 @@ def test_graphs_of_pt2e_run_as_they_are():
             )
             return x @ ops.dequantize_per_channel(self.codes, self.scales, None, 0, *limits).t()
 
-    assert run_checked(Reference(), randn(8, 64))["memory"]["weight_bytes"] < 32 * 64 * 1.2
+    report = run_checked(Reference(), randn(8, 64), config=chip("edge"))
+    assert report["memory"]["weight_bytes"] < 32 * 64 * 1.2
 
 
 def test_the_int8_of_torchao_runs_as_it_is():
@@ -173,7 +174,13 @@ def test_the_int8_of_torchao_runs_as_it_is():
     for kind in ("Int8WeightOnlyConfig", "Int8DynamicActivationInt8WeightConfig"):
         model = nn.Sequential(nn.Linear(64, 64, bias=False), nn.ReLU()).eval()
         quantization.quantize_(model, getattr(quantization, kind)())
-        assert run_checked(model, randn(32, 64))["memory"]["weight_bytes"] < 64 * 64 * 1.3
+        report = run_checked(model, randn(32, 64), config=chip("edge"))
+        assert report["memory"]["weight_bytes"] < 64 * 64 * 1.3
+
+
+def test_unsigned_codes_multiply_signed_weights():
+    lhs, rhs = torch.randint(256, (32, 40)), torch.randint(-128, 128, (40, 24))
+    run_checked(Function(torch._int_mm), lhs.to(torch.uint8), rhs.to(torch.int8))
 
 
 def test_a_models_own_fp8_is_multiplied_directly_or_expanded():

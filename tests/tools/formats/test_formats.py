@@ -183,7 +183,7 @@ def test_sparse_weights_are_found_where_the_array_takes_them():
 
 def test_blocks_of_zeros_are_skipped_on_any_chip():
     layer, mask = nn.Linear(256, 256), torch.rand(8, 8) < 0.25
-    config = chip("edge", {"scratchpad.bytes_per_cycle": 512})
+    config = chip("edge", {"scratchpad.bytes_per_cycle": 512, "clock": "100MHz"})  # array-bound
     dense = run_checked(layer, randn(1024, 256), config=config)
     layer.weight.data *= torch.kron(mask, torch.ones(32, 32))
     sparse = run_checked(layer, randn(1024, 256), config=config)

@@ -83,7 +83,7 @@ def test_a_header_with_a_wrong_heading_goes_by_position(layers):
 
 
 def test_a_batch_column_counts_and_others_are_named_as_ignored(layers):
-    with pytest.warns(match=r"ignored column 'Eh', column 11 \(sparsity: the layers run dense\)"):
+    with pytest.warns(match=r"ignored column 'Eh'\.$"):
         found = layers(
             HEADER[:-1] + "Batch Size,Eh\na,4,4,1,1,2,2,1,3,4,2:4\nb,4,4,1,1,2,2,1\n", batch=2
         )

@@ -9,6 +9,7 @@ from npucc.configs.load import dump_config, load_config
 from npucc.configs.schema import Config
 from npucc.configs.validation import leaf_fields
 from npucc.ir.dtypes import DType
+from npucc.ir.formats import Encoding, Format
 from npucc.ir.space import Space
 from npucc.tools.run.options import Options
 from npucc.tools.run.program import Program
@@ -16,14 +17,17 @@ from npucc.tools.workloads.named import capture_named
 from tests.backend_sim.timing.programs import binary, load, matmul, negate, store
 
 KEYS = [dotted(path) for path, _ in leaf_fields(Config) if path[0] in ("energy", "area")]
+NARROW = ("fp8", "int4", "mxfp8", "mxfp4", "nvfp4")
 FREE = {key: 0 for key in KEYS if key.startswith("energy")}
 
 
 @pytest.fixture(scope="module")
 def everything():
     """A program with every kind of counted event."""
-    config = load_config("edge", {"shared_memory.size": "1MiB"})
+    rates = {f"array.rates.{name}": 2 for name in NARROW}
+    config = load_config("edge", {"shared_memory.size": "1MiB"} | rates)
     products = [matmul(8, 8, 8, dtype) for dtype in (DType.F32, DType.BF16, DType.F16, DType.I8)]
+    products += [replace(products[1], encoding=Encoding((Format(name),) * 2)) for name in NARROW]
     code = [load(4096), replace(load(512), space=Space.SHARED), *products, negate(100), store(64)]
     return Program(binary(code, config))
 
@@ -37,7 +41,7 @@ def test_a_picojoule_per_mac():
 @pytest.mark.parametrize(
     ("key", "count"),
     [
-        *((f"mac.{dtype}", 512) for dtype in ("fp32", "bf16", "fp16", "int8")),
+        *((f"mac.{dtype}", 512) for dtype in ("fp32", "bf16", "fp16", "int8", *NARROW)),
         ("vector_op", 100),
         ("shared_byte", 512),
         ("network_byte", 4096 + 512 + 64),
