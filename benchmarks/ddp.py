@@ -19,7 +19,7 @@ from npucc.tools.run.system import System
 from npucc.tools.studies.scaling import study
 from npucc.tools.studies.scaling.variation import slowest_of
 from npucc.tools.studies.validation import v100
-from npucc.tools.workloads.training.data_parallel import data_parallel
+from npucc.tools.workloads.layout import with_layout
 
 CLUSTERS = (  # topology, its overrides, algorithm, and the most that it may cost
     ("dgx-1v", {}, "ring", 20),
@@ -39,7 +39,7 @@ def cpu_seconds(work, *arguments):
 def chips():
     config = load_config("tpuv3-core")
     step, compiled = study.benchmark_step("resnet50", Options()), study.compiler(config)
-    alone, together = compiled(step), compiled(data_parallel(step.tuned(chips=2, bucket_size=25)))
+    alone, together = compiled(step), compiled(with_layout(step.tuned(chips=2, bucket_size=25)))
     one = min(cpu_seconds(study.time_step, alone, System(config)) for _ in range(3))
     print(f"One chip takes {one:.1f} s to simulate. Over that:")
     for name, overrides, algorithm, target in CLUSTERS:

@@ -207,6 +207,13 @@ class Links(Section):
         le=1024,
         description="The grid is a torus if all its sides are multiples of this, and else a mesh",
     )
+    host_bytes_per_second: BytesPerSecond = Field(
+        32e9,
+        alias="host_bandwidth",
+        ge=1e6,
+        le=1e15,
+        description="What the link to the host carries, for --offload; 32GB/s if unset",
+    )
 
     def unused_keys(self) -> Mapping[str, str]:
         return {} if self.dimensions > 1 else {"wraparound": "dimensions"}

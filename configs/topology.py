@@ -20,7 +20,7 @@ from npucc.errors import Error, suggestion
 from npucc.files import PathLike, read_text
 
 FORMAT_VERSION = 1
-MAX_CHIPS = 1024
+MAX_CHIPS = 16_384
 
 _PRESETS = Path(__file__).with_name("topologies")
 # The keys that only some kinds have.
@@ -84,6 +84,7 @@ class Topology(Section):
     sockets: Link = Link.model_validate({})
     machines: _Size = 1
     nics: Nics = Nics.model_validate({})
+    host: Link = Link.model_validate({"bandwidth": 32e9})  # each chip's own; PCIe 4 x16
     issue_seconds: _Latency = Field(0.0, alias="issue_time")
     bit_joules: Annotated[Joules, Field(ge=0, le=1e-6)] = Field(1e-11, alias="bit_energy")  # guess
     fitted: Fitted | None = None
@@ -195,6 +196,7 @@ def chip_topology(
         data = {"name": f"{kind}-{'x'.join(map(str, shape))}", "kind": kind, "shape": shape}
     data["description"] = f"The links of {config.name}"
     data["link"] = {"bandwidth": links.bandwidth_bytes_per_second, "latency": links.latency_seconds}
+    data["host"] = {"bandwidth": links.host_bytes_per_second}
     return load_topology(data, overrides)
 
 

@@ -10,7 +10,8 @@ from npucc.configs.load import load_config
 from npucc.configs.schema import Config
 from npucc.configs.validation import canonical_key
 from npucc.errors import Error
-from npucc.ir.isa import Instruction, Unit, Vector
+from npucc.ir.footprint import bytes_by_stage
+from npucc.ir.isa import Collective, Instruction, Unit, Vector
 from npucc.ir.manifest import Manifest
 
 
@@ -38,6 +39,14 @@ class Binary:
     @cached_property
     def units(self) -> dict[str, Unit]:
         return {x.unit.name: x.unit for x in self.code if isinstance(x, Vector) and x.unit}
+
+    @cached_property
+    def has_layout(self) -> bool:
+        """Whether it has a pipeline, collectives along mesh axes, or transfers with the host."""
+        collectives = (each for each in self.code if isinstance(each, Collective))
+        return bool(self.manifest.tasks) or any(
+            x.axes or x.pattern.is_with_host for x in collectives
+        )
 
     @cached_property
     def config(self) -> Config:
@@ -71,13 +80,27 @@ class Binary:
                 f"The binary was compiled for another architecture: in '{config.name}', "
                 f"{'; '.join(differences)}. Compile the model again for this chip."
             )
-        check_fits_dram(self.manifest.dram_bytes, config)
+        check_fits_dram(self.chip_dram_bytes, config)
+
+    @cached_property
+    def chip_dram_bytes(self) -> int:
+        """The DRAM that a chip needs. A stage of a pipeline holds only a part of the tensors."""
+        if not self.manifest.tasks:
+            return self.manifest.dram_bytes
+        return max(sum(stage.values()) for stage in bytes_by_stage(self.manifest))
+
+
+class DoesNotFit(Error):
+    def __init__(self, message: str, needed_bytes: int = 0) -> None:
+        super().__init__(message)
+        self.needed_bytes = needed_bytes
 
 
 def check_fits_dram(needed_bytes: int, config: Config) -> None:
     if needed_bytes > config.dram.capacity_bytes:
-        raise Error(
+        raise DoesNotFit(
             f"The model needs {needed_bytes:,} bytes of DRAM and '{config.name}' has "
             f"{config.dram.capacity_bytes:,}. Raise dram.capacity, or use a smaller batch or dtype;"
-            " for a language model, also more --chips, a shorter --context, or a --weight-dtype."
+            " for a language model, also more --chips, a shorter --context, or a --weight-dtype.",
+            needed_bytes,
         )

@@ -1,11 +1,15 @@
 """Where among a program's launches its exchanges start, and where they must be done."""
 
 from collections import defaultdict
+from itertools import compress
 from typing import NamedTuple
 
 from npucc.errors import Error
+from npucc.ir.isa import Pattern
 from npucc.ir.space import Space
 from npucc.ir.tile import TileProgram, commands
+
+_LAYERS_TO_OFFLOAD = 32  # a tensor that goes to the host keeps its place for at most so many
 
 
 class Span(NamedTuple):
@@ -16,11 +20,13 @@ class Span(NamedTuple):
 def exchange_spans(program: TileProgram) -> list[Span]:
     """Place each exchange among the layers.
 
-    Each starts after the last write of its buffers, and is awaited before their next use.
+    Each starts after the last write of its buffers, and is awaited before their next use, or at
+    the end of its task.
     """
     if not program.exchanges:
         return []
-    last_writes, uses = _uses(program)
+    last_writes, uses = writes_and_uses(program)
+    task_ends = {launch.layer.task: number for number, launch in enumerate(program.launches)}
     values = {buffer.name: buffer.value for buffer in program.buffers}
     spans, start = [], 0
     for number, exchange in enumerate(program.exchanges):
@@ -39,20 +45,30 @@ def exchange_spans(program: TileProgram) -> list[Span]:
                 f"{number} can start, after layer '{program.launches[start].layer.name}'. "
                 "Exchange it earlier, or on its own."
             )
-        spans.append(Span(start, first_read - 1))
+        end = min(first_read - 1, task_ends[program.launches[start].layer.task])
+        is_offload = exchange.pattern is Pattern.TO_HOST
+        spans.append(Span(start, min(end, start + _LAYERS_TO_OFFLOAD) if is_offload else end))
     return spans
 
 
-def _uses(program: TileProgram) -> tuple[dict[str, int], dict[str, list[int]]]:
+def writes_and_uses(program: TileProgram) -> tuple[dict[str, int], dict[str, list[int]]]:
     """Return, for each buffer, the last launch that writes it, and all that name it."""
+    last_writes, uses = {}, defaultdict(list)
+    for number, (launch, written) in enumerate(
+        zip(program.launches, written_by(program), strict=True)
+    ):
+        last_writes.update(dict.fromkeys(written, number))
+        for name in launch.arguments:
+            uses[name].append(number)
+    return last_writes, uses
+
+
+def written_by(program: TileProgram) -> list[list[str]]:
+    """List the buffers that each launch writes. An empty one opens them for the host to fill."""
     is_written = {}
     for function in program.functions:
         written = {each.buffer for command in commands(function.body) for each in command.writes}
-        is_written[function.name] = [name in written for name in function.parameters]
-    last_writes, uses = {}, defaultdict(list)
-    for number, launch in enumerate(program.launches):
-        for name, writes in zip(launch.arguments, is_written[launch.function], strict=True):
-            uses[name].append(number)
-            if writes:
-                last_writes[name] = number
-    return last_writes, uses
+        is_written[function.name] = [
+            name in written or not function.body for name in function.parameters
+        ]
+    return [list(compress(x.arguments, is_written[x.function])) for x in program.launches]

@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import astuple, dataclass, field, replace
 from functools import lru_cache
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
 import numpy as np
 
@@ -42,6 +42,7 @@ class Location:
     file: str = ""
     line: int = 0
     phase: str = ""  # of a training step: forward, backward or update
+    task: int = 0  # of a pipeline, as `Pipeline.task` numbers them
 
     @property
     def operators(self) -> list[str]:
@@ -341,6 +342,7 @@ class Exchange:
     ranks: tuple[int, ...] = ()
     averages: bool = False
     size: Affine | None = None  # if only a start of its one value is live: so many elements
+    axes: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -415,8 +417,10 @@ class Graph:
         return [range(ends[each.inside], ends[each.after]) for each in conditions]
 
     def segments(self) -> list[int]:
-        """Number each kernel by the starts and ends of while loops that come before it."""
+        """Number each kernel by the starts and ends of while loops and tasks that come before it."""
         edges = Counter(edge for span in self.loop_ranges() for edge in (span.start, span.stop))
+        tasks = pairwise(kernel.stages[0].location.task for kernel in self.kernels)
+        edges.update(number for number, (one, other) in enumerate(tasks, 1) if one != other)
         return list(accumulate(edges[number] for number in range(len(self.kernels))))
 
     def layer_names(self) -> list[str]:

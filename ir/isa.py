@@ -103,6 +103,13 @@ class Pattern(Enum):
     REDUCE_SCATTER = "reduce_scatter"
     ALL_GATHER = "all_gather"
     BROADCAST = "broadcast"
+    ALL_TO_ALL = "all_to_all"
+    TO_HOST = "to_host"
+    FROM_HOST = "from_host"
+
+    @property
+    def is_with_host(self) -> bool:
+        return self in (Pattern.TO_HOST, Pattern.FROM_HOST)
 
     @property
     def reduces(self) -> bool:
@@ -396,8 +403,10 @@ class Collective:
     The tensors lie in DRAM and count as one row of elements, of which the group's i-th chip owns
     part i. `all_reduce` leaves the sum on every chip; `reduce_scatter` leaves each chip the sum of
     its part, and the rest undefined; `all_gather` copies each part from its owner; `broadcast`
-    copies all from the group's first chip. A chip outside the group does nothing. Registers are
-    read on core 0. No core may touch the tensors until an AWAIT has waited for them.
+    copies all from the group's first chip; `all_to_all` swaps part j of chip i with part i of chip
+    j. `to_host` copies a tensor to the chip's host, and `from_host` fetches the one whose label is
+    the same up to its last dot. A chip outside the group does nothing. Registers are read on core
+    0. No core may touch the tensors until an AWAIT has waited for them.
     """
 
     pattern: Pattern
@@ -405,6 +414,8 @@ class Collective:
     sizes: tuple[Affine, ...]  # in elements, for each tensor
     ranks: tuple[int, ...] = ()  # the group of chips; all of them if empty
     averages: bool = False  # whether sums are divided by the number of chips
+    # In place of `ranks`: a chip's group is those that differ from it only along these mesh axes.
+    axes: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,7 +1,8 @@
 """What a binary says about itself."""
 
+from enum import IntEnum
 from math import prod
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, field_validator
 
@@ -13,7 +14,11 @@ from npucc.ir.space import Space
 FORMAT_VERSION = 2
 MAX_LAYERS = 2**18
 MAX_RANK = 32
+MAX_INTERLEAVE = 64
+MAX_MICRO_BATCHES = 4096
 MAIN_ENTRY = "main"
+BUBBLE = "pipeline bubble"  # a last layer without code, for the time in which stages wait
+TENSOR_AXIS = "tp"  # of a mesh. Along all the others, each chip has a batch of its own
 _MAX_BOUND = 2**900  # a float holds it. Bounds are worked out before a model is found too large
 
 _Size = Annotated[int, Field(ge=0, lt=MAX_MAGNITUDE)]
@@ -32,10 +37,61 @@ class MeshAxis(_Record):
     size: int = Field(ge=1, le=MAX_CHIPS)
 
 
+class Step(IntEnum):
+    """What a task of a pipeline does. Only the two passes run once for each micro-batch."""
+
+    PREPARE = 0  # casts weights
+    FORWARD = 1
+    BACKWARD = 2
+    REDUCE = 3  # measures gradients, as for their norm
+    SHARE = 4  # works out what all parameters' updates need
+    UPDATE = 5
+
+
+class Pipeline(_Record):
+    """A model cut into chunks of layers, of which chunk c lies on stage c % stages."""
+
+    SUMS: ClassVar[str] = "sum."  # begins the names of state that adds up over micro-batches
+
+    stages: int = Field(default=1, ge=1, le=MAX_CHIPS)
+    interleave: int = Field(default=1, ge=1, le=MAX_INTERLEAVE)  # chunks on each stage
+    micro_batches: int = Field(default=1, ge=1, le=MAX_MICRO_BATCHES)
+
+    @property
+    def chunks(self) -> int:
+        return self.stages * self.interleave
+
+    def task(self, step: Step, chunk: int) -> int:
+        """Number the tasks in an order in which one chip could run them for one micro-batch."""
+        return step * self.chunks + (self.chunks - 1 - chunk if step is Step.BACKWARD else chunk)
+
+    def step_of(self, task: int) -> Step:
+        return Step(task // self.chunks)
+
+    def stage_of(self, task: int) -> int:
+        return self.task(self.step_of(task), task % self.chunks) % self.stages
+
+    def repeats(self, task: int) -> bool:
+        return self.step_of(task) in (Step.FORWARD, Step.BACKWARD)
+
+
+class Task(_Record):
+    """Consecutive layers that one stage of a pipeline runs as a whole."""
+
+    number: _Size
+    pc: int = Field(ge=0, lt=MAX_INSTRUCTIONS)
+    end_pc: int = Field(ge=0, lt=MAX_INSTRUCTIONS)
+    first_layer: _LayerNumber
+    last_layer: _LayerNumber
+    # The allocations that it takes from outside, and those that it leaves for later tasks or steps.
+    reads: tuple[str, ...] = ()
+    writes: tuple[str, ...] = ()
+
+
 class Mesh(_Record):
     """The chips that run a binary, as a grid with named axes. Ranks count the last axis fastest.
 
-    A mesh without axes is one chip that has no links.
+    A mesh without axes is one chip that has no links. Each stage of a pipeline has such a grid.
     """
 
     axes: tuple[MeshAxis, ...] = Field(default=(), max_length=MAX_RANK)
@@ -43,9 +99,36 @@ class Mesh(_Record):
     algorithm: Literal["ring", "tree", "hierarchical"] = "ring"  # of all-reduce
     has_weights_by_rank: bool = False  # whether each chip has weights and state of its own
 
+    pipeline: Pipeline | None = None
+
     @property
     def chips(self) -> int:
+        """The chips of one stage."""
         return prod(axis.size for axis in self.axes)
+
+    @property
+    def all_chips(self) -> int:
+        return self.chips * (self.pipeline.stages if self.pipeline else 1)
+
+    @property
+    def micro_batches(self) -> int:
+        return self.pipeline.micro_batches if self.pipeline else 1
+
+    @property
+    def data_ranks(self) -> int:
+        """How many batches its chips work on."""
+        return prod(axis.size for axis in self.axes if axis.name != TENSOR_AXIS)
+
+    def group(self, axes: tuple[int, ...], rank: int) -> tuple[int, ...]:
+        """List the ranks that differ from this one only along these axes."""
+        ranks = [rank]
+        for number in axes:
+            size, stride = self.axes[number].size, self.stride(number)
+            ranks = [r + (at - r // stride % size) * stride for r in ranks for at in range(size)]
+        return tuple(ranks)
+
+    def stride(self, axis: int) -> int:
+        return prod(each.size for each in self.axes[axis + 1 :])
 
 
 class Shard(_Record):
@@ -53,10 +136,11 @@ class Shard(_Record):
 
     mesh_axis: str
     # The tensor's axis that is cut. If None, each chip has a tensor of its own, and the whole
-    # tensor is their stack.
+    # tensor is their stack, along one axis for all such shards.
     axis: int | None = Field(default=None, ge=0, lt=MAX_RANK)
     parts: _Count | None = None  # of a cut, if fewer than the chips: neighbours then hold copies
     adds_position: bool = False  # state that is written gets the chip's position added, as a seed
+    sections: _Count = 1  # the axis is so many runs, each of which is cut, as fused projections are
 
 
 class Argument(_Record):
@@ -104,6 +188,7 @@ class Work(_Record):
     phase: Literal["prefill", "decode"] | None = None  # of a language model
     context: _Count | None = None  # tokens that its cache holds
     positions: tuple[_ArgumentValue, ...] = ()  # of the example, if each sequence has its own
+    distinct_mac_share: float = Field(default=1, ge=0, le=1)  # the rest repeat other chips' MACs
 
     @property
     def samples(self) -> int:
@@ -158,6 +243,7 @@ class Layer(_Record):
     has_variable_work: bool = False  # data or arguments decide it, so its bound says little
     # One array's cycles for products with an encoding, on the chip that it was compiled for.
     encoded_array_cycles: int = Field(default=0, ge=0, lt=_MAX_BOUND)
+    task: _Size = 0  # of a pipeline
 
     @field_validator("array_steps")
     @classmethod
@@ -188,6 +274,7 @@ class Manifest(_Record):
     # A launch starts at the first, unless it names another.
     entries: tuple[Entry, ...] = Field(default=(Entry(name=MAIN_ENTRY),), min_length=1)
     mesh: Mesh = Mesh()
+    tasks: tuple[Task, ...] = ()  # if the mesh has a pipeline
     work: Work = Work()
     casts_inputs: bool = False  # floating inputs of any type are cast to the program's
     warnings: tuple[str, ...] = ()  # about how the model was captured; every report repeats them

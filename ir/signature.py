@@ -98,5 +98,5 @@ class RewriteCache:
         ]
 
 
-def _place(location: Location) -> tuple[str, str, int, str]:
-    return location.module, location.file, location.line, location.phase
+def _place(location: Location) -> tuple[str, str, int, str, int]:
+    return location.module, location.file, location.line, location.phase, location.task

@@ -147,6 +147,15 @@ def _collective_faults(collective: isa.Collective) -> Iterator[str]:
         yield "a collective's tensors are dense, and take no strides"
     if len(set(ranks)) < len(ranks) or min(ranks, default=0) < 0:
         yield "ranks count from 0, and each is named once"
+    axes, pattern = collective.axes, collective.pattern
+    if list(axes) != sorted(set(axes)) or min(axes, default=0) < 0 or (axes and ranks):
+        yield "mesh axes count from 0 and are given in order, in place of ranks"
+    if (pattern is isa.Pattern.ALL_TO_ALL and not axes) or (
+        pattern is isa.Pattern.BROADCAST and axes
+    ):
+        yield "an all-to-all needs mesh axes, and a broadcast takes none"
+    if pattern.is_with_host and (axes or ranks or len(collective.tensors) != 1):
+        yield "a transfer with the host has one tensor, and no group"
     if collective.averages and not (collective.pattern.reduces and all(d.is_float for d in dtypes)):
         yield "only sums of floats can be averaged"
 

@@ -8,7 +8,7 @@ from npucc.configs.schema import Config
 from npucc.configs.topology import MAX_CHIPS, load_topology
 from npucc.errors import Error
 from npucc.ir.faults import repeated
-from npucc.ir.manifest import Manifest, Tensor
+from npucc.ir.manifest import Manifest, Step, Tensor
 
 
 def manifest_faults(manifest: Manifest, config: Config) -> Iterator[str]:
@@ -31,6 +31,7 @@ def manifest_faults(manifest: Manifest, config: Config) -> Iterator[str]:
             yield f"'{output.name}' updates '{output.updates}', which is no input of its type"
     yield from _launch_faults(manifest)
     yield from _mesh_faults(manifest)
+    yield from _task_faults(manifest)
 
     for key, nesting, count in (
         ("input_nesting", manifest.input_nesting, len(manifest.inputs)),
@@ -74,6 +75,22 @@ def _launch_faults(manifest: Manifest) -> Iterator[str]:
             yield f"the draw of '{draw.name}' names an argument that there is not"
 
 
+def _task_faults(manifest: Manifest) -> Iterator[str]:
+    pipeline, tasks = manifest.mesh.pipeline, manifest.tasks
+    if bool(pipeline) != bool(tasks):
+        yield "a pipeline needs tasks, and tasks need a pipeline"
+    elif pipeline:
+        names, numbers = {each.name for each in manifest.allocations}, [t.number for t in tasks]
+        if numbers != sorted(set(numbers)) or numbers[-1] >= len(Step) * pipeline.chunks:
+            yield "tasks are numbered in order, within the pipeline's"
+        if pipeline.interleave > 1 and pipeline.micro_batches % pipeline.stages:
+            yield "an interleaved pipeline needs a multiple of its stages as micro-batches"
+        for task in tasks:
+            is_inside = 0 <= task.first_layer <= task.last_layer < len(manifest.layers)
+            if not is_inside or not names.issuperset((*task.reads, *task.writes)):
+                yield f"task {task.number} names a layer or an allocation that there is not"
+
+
 def _mesh_faults(manifest: Manifest) -> Iterator[str]:
     mesh, most = manifest.mesh, MAX_CHIPS
     sizes = {axis.name: axis.size for axis in mesh.axes}
@@ -81,7 +98,7 @@ def _mesh_faults(manifest: Manifest) -> Iterator[str]:
         most = most if mesh.topology is None else load_topology(mesh.topology).all_chips
     except Error as error:
         yield f"its topology is wrong: {str(error).rstrip('.')}"
-    if len(sizes) < len(mesh.axes) or mesh.chips > most:
+    if len(sizes) < len(mesh.axes) or mesh.all_chips > most:
         yield f"the mesh needs axes with names of their own, and at most {most:,} chips"
     for tensor in (*manifest.inputs, *manifest.state, *manifest.outputs):
         if repeated(shard.mesh_axis for shard in tensor.sharding) is not None:
@@ -89,7 +106,9 @@ def _mesh_faults(manifest: Manifest) -> Iterator[str]:
         for shard in tensor.sharding:
             if shard.mesh_axis not in sizes or sizes[shard.mesh_axis] % (shard.parts or 1):
                 yield f"the mesh has no axis '{shard.mesh_axis}' that can share '{tensor.name}'"
-            if shard.axis is not None and shard.axis >= len(tensor.shape):
+            if shard.axis is not None and (
+                shard.axis >= len(tensor.shape) or tensor.shape[shard.axis] % shard.sections
+            ):
                 yield f"'{tensor.name}' has no axis {shard.axis} to cut"
 
 

@@ -9,7 +9,7 @@ from npucc.ir.binary import Binary
 from npucc.ir.manifest import Tensor
 from npucc.ir.space import Space
 
-_POISON = 0xFF  # NaN in every float type, so that a read of unwritten memory shows
+POISON = 0xFF  # NaN in every float type, so that a read of unwritten memory shows
 
 
 class Memory:
@@ -19,7 +19,7 @@ class Memory:
     @staticmethod
     def fresh(name: str, size_bytes: int, first_address: int = 0) -> "Memory":
         try:
-            return Memory(name, np.full(size_bytes, _POISON, np.uint8), first_address)
+            return Memory(name, np.full(size_bytes, POISON, np.uint8), first_address)
         except MemoryError as error:
             raise Error(
                 f"This computer cannot hold the {size_bytes:,} bytes of {name} that executing "
@@ -69,6 +69,8 @@ class Memories:
         self._shared = Memory.fresh("the shared memory in use", manifest.shared_bytes)
         self._scratchpad_bytes = binary.config.scratchpad.size_bytes
         self._core_count = binary.config.cores
+        self.rank = self.micro_batch = 0  # whose work they hold
+        self.on_host: dict[tuple[str, int], np.ndarray] = {}  # by label and micro-batch
         self.unit_functions = binary.unit_functions
         self.counts_zeros = binary.config.array.zeros is not None
         self._scratchpads: dict[int, Memory] = {}

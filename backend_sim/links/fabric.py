@@ -45,6 +45,10 @@ class Machine:
     def route(self, source: int, target: int) -> Route:
         return self._through("switch", source, target, self.topology.link)
 
+    def other_route(self, source: int, target: int) -> Route:
+        """Go the other way round where both are as short."""
+        return self.route(source, target)
+
     def neighbours(self, chip: int) -> Sequence[int]:
         """Return where a ring may go next."""
         return range(self.chips)
@@ -103,12 +107,15 @@ class _Grid(Machine):
     def neighbours(self, chip: int) -> Sequence[int]:
         return self.topology.neighbours(chip)[: 1 if self.topology.one_way else None]
 
-    def route(self, source: int, target: int) -> Route:
+    def other_route(self, source: int, target: int) -> Route:
+        return self.route(source, target, ties_go_down=True)
+
+    def route(self, source: int, target: int, ties_go_down: bool = False) -> Route:
         route, grid = _NO_ROUTE, self.topology.grid
         for axis, size in enumerate(grid):
             stride = prod(grid[axis + 1 :])
             while (at := source // stride % size) != (goal := target // stride % size):
-                goes_up = self.topology.one_way or 2 * ((goal - at) % size) <= size
+                goes_up = self.topology.one_way or 2 * ((goal - at) % size) + ties_go_down <= size
                 if self.topology.kind == "mesh":
                     goes_up = goal > at
                 following = source + ((at + (1 if goes_up else -1)) % size - at) * stride
@@ -207,11 +214,13 @@ class Fabric:
     def route(self, source: int, target: int, lane: int = 0) -> Route:
         """Find the links from one chip to another.
 
-        Between machines, data goes through the NICs of its lane.
+        Between machines, data goes through the NICs of its lane. Within one, a negative lane
+        takes the other of two equal ways.
         """
         (here, source), (there, target) = (divmod(r, self.machine.chips) for r in (source, target))
         if here == there:
-            return self._on(here, self.machine.route(source, target))
+            find = self.machine.other_route if lane < 0 else self.machine.route
+            return self._on(here, find(source, target))
         nic = lane % self.topology.nic_count
         leaving = self._on(here, self.machine.nic_route(source, nic, is_leaving=True))
         return leaving.then(self._on(there, self.machine.nic_route(target, nic, is_leaving=False)))

@@ -4,16 +4,17 @@ A message carries a run of the row's elements from one chip to the same place on
 goes on to its next step when all that it sends and receives in this one has arrived.
 """
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 
+from npucc.backend_sim.links.axis_plans import AxisPlanner
 from npucc.backend_sim.links.fabric import Fabric
 from npucc.backend_sim.links.requests import CollectiveCall, name_ranks
 from npucc.backend_sim.links.rings import Ring, find_rings
+from npucc.backend_sim.links.wiring import CollectiveStep, Wiring
 from npucc.errors import Error, suggestion
 from npucc.ir.isa import Pattern
 
@@ -24,33 +25,6 @@ ALGORITHMS = get_args(Algorithm)
 _PIECE_BYTES = 256 * 1024
 _MAX_PIECES = 64
 
-Pair = tuple[int, int, int]  # source, target, lane
-
-
-class Wiring:
-    """The senders, receivers and links of a step's messages. Many steps share one."""
-
-    def __init__(self, fabric: Fabric, pairs: Sequence[Pair]) -> None:
-        self.routes = [fabric.route(*pair) for pair in pairs]
-        self.sources, self.targets, _ = np.array(pairs).T
-        self.latency_seconds = np.array([route.latency_seconds for route in self.routes])
-        # An entry for each link of each message.
-        self.links = np.array([link for route in self.routes for link in route.links])
-        self.messages = np.repeat(range(len(pairs)), [len(route.links) for route in self.routes])
-        self.of_rank: dict[int, list[int]] = defaultdict(list)
-        for message, (source, target, _) in enumerate(pairs):
-            self.of_rank[source].append(message)
-            self.of_rank[target].append(message)
-
-
-class CollectiveStep(NamedTuple):
-    """The messages of a collective that can be under way at once."""
-
-    wiring: Wiring
-    firsts: np.ndarray  # each message's elements; an empty message is not sent
-    ends: np.ndarray
-    adds: bool  # to what the target holds
-
 
 class Planner:
     def __init__(self, fabric: Fabric, algorithm: str = "ring") -> None:
@@ -60,6 +34,7 @@ class Planner:
                 f"Use one of {', '.join(ALGORITHMS)}."
             )
         self.fabric, self._algorithm = fabric, algorithm
+        self.along_axes = AxisPlanner(fabric)
         self.rings = cache(lambda group: find_rings(fabric, group))
         self._wiring = cache(lambda pairs: Wiring(fabric, pairs))
 
@@ -70,6 +45,9 @@ class Planner:
         """
         pattern, elements = request.instruction.pattern, request.elements
         if len(group) == 1 or elements == 0:
+            return
+        if request.instruction.axes:
+            yield from self.along_axes.steps(request, group)
             return
         is_whole = pattern in (Pattern.ALL_REDUCE, Pattern.BROADCAST)
         if pattern is Pattern.BROADCAST or (is_whole and self._algorithm == "tree"):

@@ -13,7 +13,7 @@ from npucc.errors import Error
 from npucc.ir import isa
 from npucc.ir.affine import Affine
 from npucc.ir.dtypes import DType
-from npucc.ir.manifest import Manifest
+from npucc.ir.manifest import Manifest, Mesh
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +23,7 @@ class CollectiveCall:
     instruction: isa.Collective
     pc: int
     extents: tuple[tuple[int, int], ...]  # each tensor's address and bytes
+    mesh: Mesh
 
     @property
     def dtype(self) -> DType:
@@ -40,8 +41,18 @@ class CollectiveCall:
     def elements(self) -> int:
         return self.size_bytes // self.dtype.size_bytes
 
-    def group(self, chips: int) -> tuple[int, ...]:
+    def group(self, chips: int, rank: int = 0) -> tuple[int, ...]:
+        """List the chips with which this rank would take part."""
+        if self.instruction.axes or self.instruction.pattern.is_with_host:
+            return self.mesh.group(self.instruction.axes, rank)
         return self.instruction.ranks or tuple(range(chips))
+
+    @property
+    def axis_names(self) -> str:
+        if self.instruction.pattern.is_with_host:
+            return "host"
+        axes = self.instruction.axes or range(len(self.mesh.axes))
+        return "+".join(self.mesh.axes[number].name for number in axes) or "all"
 
     def ranges(self, first: int, end: int) -> Iterator[tuple[int, int]]:
         """Yield the DRAM addresses and bytes of the elements from `first` to before `end`."""
@@ -55,6 +66,7 @@ class CollectiveCall:
     def __str__(self) -> str:
         instruction = self.instruction
         group = name_ranks(instruction.ranks, in_order=True) if instruction.ranks else "all ranks"
+        group = f"the ranks along {self.axis_names}" if instruction.axes else group
         kind = "averaging " * instruction.averages + instruction.pattern.value
         return f"{kind} of {self.elements:,} {self.dtype.value} among {group}"
 
@@ -66,6 +78,8 @@ def request_of(
         terms = (c * int(registers[isa.register_number(name)]) for name, c in field.terms)
         return field.constant + sum(terms)
 
+    if max(instruction.axes, default=-1) >= len(manifest.mesh.axes):
+        raise Error(f"The COLLECTIVE at instruction {pc} names an axis that the mesh lacks.")
     extents = []
     for tensor, size in zip(instruction.tensors, instruction.sizes, strict=True):
         address, size_bytes = value(tensor.address), max(value(size), 0) * tensor.dtype.size_bytes
@@ -79,7 +93,10 @@ def request_of(
                 f"to {manifest.dram_bytes:,}."
             )
         extents.append((address, size_bytes))
-    return CollectiveCall(instruction, pc, tuple(extents))
+    call = CollectiveCall(instruction, pc, tuple(extents), manifest.mesh)
+    if instruction.pattern is isa.Pattern.ALL_TO_ALL and call.elements % len(call.group(0)):
+        raise Error(f"The {call} at instruction {pc} needs parts of equal size.")
+    return call
 
 
 def meeting_point(code: Sequence[isa.Instruction], pcs: Sequence[int]) -> isa.Linking | None:
@@ -139,7 +156,7 @@ def deadlock(heads: Sequence[CollectiveCall | None]) -> Error:
     groups: dict[tuple[int, ...], list[int]] = {}
     for rank, head in enumerate(heads):
         if head:
-            groups.setdefault(head.group(len(heads)), []).append(rank)
+            groups.setdefault(head.group(len(heads), rank), []).append(rank)
     waits = []
     for group, waiting in groups.items():
         head, absent = heads[waiting[0]], [rank for rank in group if rank not in waiting]

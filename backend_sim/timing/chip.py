@@ -48,6 +48,7 @@ class ChipTiming:
     issue_cycles: int  # for which they were held to start collectives
     link_dram_bytes: int  # on the DRAM's bus, for the links
     is_fast_forwarded: bool  # whether any of its work was
+    waits: tuple[tuple[float, float], ...] = ()  # the spans of `exposed_cycles`
 
 
 class Chip:
@@ -79,7 +80,7 @@ class Chip:
         self._awaiting: tuple[int, int] | None = None  # the lag, and since when
         self._ended_at: int | None = None
         self._is_moving = False
-        self._exposed_cycles = self._held_cycles = 0
+        self._held_cycles, self._waits = 0, list[tuple[int, int]]()
         self._cores.launch(job.start_cycle, config.launch_cycles)
 
     @property
@@ -125,7 +126,7 @@ class Chip:
         total, layers = summarise(
             self._cores.counters, self._cores.has_worked, self._job.start_cycle
         )
-        exposed_cycles = self._exposed_cycles + self.now - self._ended_at
+        waits = (*self._waits, (self._ended_at, self.now))
         links, _ = summarise(self._mover.counters, self._mover.has_worked, 0)
         sums = {name: getattr(total, name) + getattr(links, name) for name in _DRAM_COUNTS}
         cycles = total.cycles + self.now - total.end_cycle
@@ -137,7 +138,8 @@ class Chip:
             guessed_indices=gathers and self._job.launch.indices is None,
             cores_end_cycle=total.end_cycle,
             end_cycle=self.now,
-            exposed_cycles=exposed_cycles,
+            exposed_cycles=sum(end - start for start, end in waits),
+            waits=waits,
             issue_cycles=self._held_cycles,
             link_dram_bytes=links.read_bytes + links.write_bytes,
             is_fast_forwarded=self._driver.has_skipped,
@@ -179,7 +181,7 @@ class Chip:
 
     def _end_wait(self) -> None:
         if self._awaiting and len(self._queue) <= self._awaiting[0]:
-            self._exposed_cycles += self.now - self._awaiting[1]
+            self._waits.append((self._awaiting[1], self.now))
             self._awaiting = None
             self._cores.release(self.now + self._config.barrier_cycles)
 

@@ -16,8 +16,9 @@ import numpy as np
 from npucc import progress
 from npucc.backend_sim.links import requests
 from npucc.backend_sim.links.fabric import Fabric
-from npucc.backend_sim.links.plans import CollectiveStep, Planner
+from npucc.backend_sim.links.plans import Planner
 from npucc.backend_sim.links.requests import CollectiveCall
+from npucc.backend_sim.links.wiring import CollectiveStep
 from npucc.backend_sim.timing.chip import Chip, ChipTiming, Ranges
 from npucc.backend_sim.timing.job import Job
 from npucc.backend_sim.timing.log import EventLog
@@ -34,6 +35,20 @@ class CollectiveTiming:
     size_bytes: int
     start_cycle: float  # when the last of its chips began it
     end_cycle: float
+    pc: int = 0
+    axes: str = ""  # the names of the mesh axes that it goes along, or "host"
+    runs: float = 1  # on a chip, if a pipeline repeats it or has it on only one stage
+
+
+@dataclass(frozen=True)
+class PipelineTiming:
+    """Cycles are means over the stages."""
+
+    busy_cycles: tuple[int, ...]  # by stage
+    bubble_cycles: float  # in which a stage would wait even if links took no time
+    transfer_cycles: float  # in which it waits because they do
+    sent_bytes: int  # by one chip of each stage
+    layer_runs: tuple[float, ...]
 
 
 @dataclass(frozen=True)
@@ -44,6 +59,7 @@ class ClusterTiming:
     link_bytes: int  # counted on each link that they cross
     clock_hz: float
     used_symmetry: bool
+    pipeline: PipelineTiming | None = None  # with one, each of `chips` is the mean chip
 
     @property
     def cycles(self) -> int:
@@ -66,9 +82,24 @@ class ClusterTiming:
         """The cycles in which any collective was under way."""
         cycles = end = 0.0
         for each in sorted(self.collectives, key=lambda each: each.start_cycle):
-            cycles += max(each.end_cycle - max(each.start_cycle, end), 0)
+            cycles += max(each.end_cycle - max(each.start_cycle, end), 0) * each.runs
             end = max(end, each.end_cycle)
         return cycles
+
+    @property
+    def exposed_cycles_by_axis(self) -> dict[str, float]:
+        """Give each cycle in which the last chip waited to the collective that was then next."""
+        rank, waits = self.chips.index(self.last_chip), self.last_chip.waits
+        own = [each for each in self.collectives if self.used_symmetry or rank in each.ranks]
+        edges = np.ravel([(0, 0), *waits])
+        waited = np.repeat(np.cumsum([0, 0, *(end - start for start, end in waits)]), 2)[1:-1]
+        totals = np.diff(np.interp([0, *(each.end_cycle for each in own)], edges, waited))
+        exposed: dict[str, float] = {}
+        for each, cycles in zip(own, totals.tolist(), strict=True):
+            exposed[each.axes] = exposed.get(each.axes, 0) + cycles * each.runs
+        if self.pipeline and len(self.pipeline.busy_cycles) > 1:
+            exposed["pp"] = self.pipeline.transfer_cycles
+        return exposed
 
     @property
     def limiting_link(self) -> str | None:
@@ -155,9 +186,24 @@ class _Simulation:
             used_symmetry=copies > 1,
         )
 
-    def _record(self, request: CollectiveCall, start: float, end: float) -> None:
-        pattern, group = request.instruction.pattern, request.group(self._ranks)
-        self._collectives.append(CollectiveTiming(pattern, group, request.size_bytes, start, end))
+    def _record(self, request: CollectiveCall, start: float, end: float, rank: int = 0) -> None:
+        self._collectives.append(timing_of(request, request.group(self._ranks, rank), start, end))
+
+    def _with_host(self, chip: Chip, request: CollectiveCall, start: float, rank: int = 0) -> None:
+        host, ranges = self._planner.fabric.topology.host, request.extents
+        end = start + request.size_bytes / host.bandwidth_bytes_per_second * self._clock_hz
+        is_leaving = request.instruction.pattern is isa.Pattern.TO_HOST
+        if request.size_bytes:
+            chip.move(start, end, *((ranges, ()) if is_leaving else ((), ranges)))
+        chip.finish_request(end := max(end + host.latency_seconds * self._clock_hz, chip.now))
+        self._record(request, start, end, rank)
+
+
+def timing_of(
+    request: CollectiveCall, group: tuple[int, ...], start: float, end: float
+) -> CollectiveTiming:
+    pattern, size_bytes = request.instruction.pattern, request.size_bytes
+    return CollectiveTiming(pattern, group, size_bytes, start, end, request.pc, request.axis_names)
 
 
 def _accesses(request: CollectiveCall, step: CollectiveStep, rank: int) -> tuple[Ranges, Ranges]:
@@ -193,10 +239,13 @@ class _EqualChips(_Simulation):
         (chip,) = self.chips
         while head := chip.next_request():
             request, start = head
+            if request.instruction.pattern.is_with_host:
+                self._with_host(chip, request, start)
+                continue
             # Times count from the collective's start.
             ready, free = np.zeros(self._ranks), np.zeros(len(self._busy_cycles))
             rank = None
-            for step in self._planner.steps(request, request.group(self._ranks)):
+            for step in self._planner.steps(request, tuple(range(self._ranks))):
                 of_rank = step.wiring.of_rank
                 rank = max(of_rank, key=lambda r: len(of_rank[r])) if rank is None else rank
                 self._take(step, request, rank, start, ready, free)
@@ -299,11 +348,16 @@ class _AllChips(_Simulation):
 
     def _begin_next(self, rank: int) -> None:
         chip = self.chips[rank]
-        while (head := chip.next_request()) and rank not in head[0].group(self._ranks):
-            chip.finish_request(head[1])
-        if head is None:
+        while head := chip.next_request():
+            request, group = head[0], head[0].group(self._ranks, rank)
+            if request.instruction.pattern.is_with_host:
+                self._with_host(chip, *head, rank)
+            elif rank in group:
+                break
+            else:
+                chip.finish_request(head[1])
+        else:
             return
-        request, group = head[0], head[0].group(self._ranks)
         self._joined[rank, group] += 1
         key = group, self._joined[rank, group]
         if key not in self._forming:
@@ -345,7 +399,7 @@ class _AllChips(_Simulation):
             self._free_at[link] = max(self._free_at[link], now) + cycles
             self._busy_cycles[link] += cycles
         carried_at = max(self._free_at[link] for link in route.links)
-        arrives_at = carried_at + route.latency_seconds * self._clock_hz
+        arrives_at = carried_at + step.wiring.latency_seconds[message] * self._clock_hz
         for rank in ranks:
             position, chip = self._progress[rank], self.chips[rank]
             position.carried_at = max(position.carried_at, carried_at)
@@ -359,6 +413,6 @@ class _AllChips(_Simulation):
         collective = self._progress.pop(rank).collective
         collective.unfinished -= 1
         if not collective.unfinished:
-            self._record(collective.asked[rank], collective.start_cycle, now)
+            self._record(collective.asked[rank], collective.start_cycle, now, rank)
         self.chips[rank].finish_request(now)
         self._begin_next(rank)

@@ -43,7 +43,7 @@ def place(jobs: Sequence[Job], config: Config, can_preempt: bool = False) -> lis
         switch = switch_for([b.binary for b in job.batches]) if can_preempt and users > 1 else None
         base = -(-dram_ends.get(channels, 0) // _PAGE_BYTES) * _PAGE_BYTES
         placed = Placement(job, number, label(jobs, number), channels, base, shared_end, switch)
-        dram_ends[channels] = base + max(task.binary.manifest.dram_bytes for task in placed.tasks)
+        dram_ends[channels] = base + max(task.binary.chip_dram_bytes for task in placed.tasks)
         shared_end += max(batch.binary.manifest.shared_bytes for batch in job.batches)
         placements.append(placed)
     for channels, end in dram_ends.items():

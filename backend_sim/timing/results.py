@@ -1,8 +1,9 @@
 """What the timing engine found. Times are in core cycles from the start of the simulation."""
 
 from array import array
-from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from operator import mul
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -168,3 +169,30 @@ def _unit_cycles(cycles: list[int], units: tuple[str, ...]) -> UnitCycles:
     if len(units) < len(UNITS):
         del stalled[UNITS[CUSTOM]]
     return UnitCycles(cycles[BUSY], stalled, cycles[IDLE])
+
+
+def added(parts: Sequence[Counts], weights: Sequence[float] | None = None) -> Counts:
+    """Add up the work of some layers, each so many times. It starts where the first one does."""
+    factors = [1] * len(parts) if weights is None else weights
+
+    def total(values: Sequence[Any]) -> Any:
+        if isinstance(values[0], UnitCycles):
+            return UnitCycles(**total([vars(each) for each in values]))
+        if isinstance(values[0], Mapping):
+            keys = dict.fromkeys(key for each in values for key in each)
+            return {key: total([each.get(key, 0) for each in values]) for key in keys}
+        return round(sum(map(mul, values, factors)))
+
+    sums, start = total([vars(part) for part in parts]), parts[0].start_cycle
+    span = {"start_cycle": start, "end_cycle": start + sums["cycles"]}
+    return Counts(**sums | span | {"cores": max(part.cores for part in parts)})
+
+
+def delayed(counts: Counts, start_cycle: int, end_cycle: int, cores: int) -> Counts:
+    """Give the same work in another span of time, whose rest its cores spend at a barrier."""
+    cycles, units = end_cycle - start_cycle, {}
+    for name, unit in counts.units.items():
+        rest = cycles * cores - unit.busy - unit.idle - sum(unit.stalled.values())
+        stalled = {**unit.stalled, "barrier": max(unit.stalled["barrier"] + rest, 0)}
+        units[name] = UnitCycles(unit.busy, stalled, unit.idle) if rest else unit
+    return replace(counts, start_cycle=start_cycle, end_cycle=end_cycle, cycles=cycles, units=units)

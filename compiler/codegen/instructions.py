@@ -1,5 +1,6 @@
 """Functions and launches become one instruction stream: names turn into registers and addresses."""
 
+from bisect import bisect_right
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
@@ -69,12 +70,14 @@ def _layer_ends(program: TileProgram, addresses: Mapping[str, int]) -> list[list
         live = exchange.size and exchange.size.substitute(_ARGUMENT_REGISTERS)
         sizes = tuple(live or Affine(values[name].size) for name in names)
         ends[span.starts_after].append(
-            isa.Collective(exchange.pattern, tensors, sizes, exchange.ranks, exchange.averages)
+            isa.Collective(
+                exchange.pattern, tensors, sizes, exchange.ranks, exchange.averages, exchange.axes
+            )
         )
-    done = 0
+    done, starts = 0, [span.starts_after for span in spans]
     for launch, needed in sorted({s.awaited_after: n for n, s in enumerate(spans, 1)}.items()):
         if needed > done:
-            started, done = sum(span.starts_after <= launch for span in spans), needed
+            started, done = bisect_right(starts, launch), needed
             ends[launch].append(isa.Await(started - needed))
     return [end or [isa.Barrier()] for end in ends]
 

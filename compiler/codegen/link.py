@@ -8,6 +8,7 @@ from pydantic import JsonValue
 
 from npucc.compiler.codegen.index_flow import find_index_flow
 from npucc.compiler.codegen.instructions import argument_register, generate_code
+from npucc.compiler.codegen.tasks import find_tasks
 from npucc.compiler.tile_passes.allocate import buffer_lifetimes, room_for_tiles, tile_bytes_used
 from npucc.configs.schema import Config
 from npucc.errors import Error
@@ -16,6 +17,7 @@ from npucc.ir.evaluate import padded_to
 from npucc.ir.graph import SIZES, Port
 from npucc.ir.isa import MAX_ARGUMENT
 from npucc.ir.manifest import (
+    BUBBLE,
     Allocation,
     Argument,
     Layer,
@@ -66,6 +68,10 @@ def link(program: TileProgram, config: Config, metadata: Metadata) -> Binary:
         )
         for launch, is_affecting in zip(program.launches, affects, strict=True)
     )
+    code = generate_code(program, addresses, config.scratchpad.size_bytes)
+    pipeline = metadata.mesh.pipeline
+    if pipeline and pipeline.stages > 1:
+        layers += (Layer(name=BUBBLE, has_variable_work=True),)
     allocations = _allocations(program, addresses)
     state = [port for port in program.inputs if port.is_state]
     manifest = Manifest(
@@ -80,6 +86,7 @@ def link(program: TileProgram, config: Config, metadata: Metadata) -> Binary:
         arguments=_arguments(program, metadata),
         draws=tuple(draw for draw in program.draws if draw.name in addresses),
         mesh=metadata.mesh,
+        tasks=tuple(find_tasks(program, code)) if pipeline else (),
         work=metadata.work,
         casts_inputs=metadata.casts_inputs,
         warnings=metadata.warnings,
@@ -94,7 +101,6 @@ def link(program: TileProgram, config: Config, metadata: Metadata) -> Binary:
         scratchpad_bytes=_scratchpad_bytes(program, config),
         shared_bytes=_end(allocations, Space.SHARED),
     )
-    code = generate_code(program, addresses, config.scratchpad.size_bytes)
     verify_code(code, len(manifest.layers))
     if not metadata.has_weights or None in (
         *program.constants.values(),

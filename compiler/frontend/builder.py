@@ -83,6 +83,7 @@ class Builder:
         self.location = Location()
         self.name_stem = "value"
         self._names: set[str] = set()
+        self._numbers: dict[str, Iterator[int]] = {}  # not yet tried after each name
         self._edits: dict[View, tuple[View, Write]] = {}  # how each result of `edit` was made
         self._makers: dict[Value, Generic] = {}
         self._reshaped: dict[View, View] = {}  # what `reshape` had to copy, by its result
@@ -124,7 +125,8 @@ class Builder:
         name = re.sub(r"[^\w.]", "_", name or self.name_stem, flags=re.ASCII)
         name = f"_{name}" if name[0].isdigit() else name
         if name in self._names:
-            name = next(n for i in count(1) if (n := f"{name}.{i}") not in self._names)
+            numbers = self._numbers.setdefault(name, count(1))
+            name = next(n for i in numbers if (n := f"{name}.{i}") not in self._names)
         self._names.add(name)
         return name
 
@@ -150,8 +152,7 @@ class Builder:
         view = output.view
         if 0 in loops.values():
             return self._nothing_written(view, combiner, init)
-        once = {loop: Affine() for loop, extent in loops.items() if extent == 1}
-        if len(loops) - len(once) > isa.MAX_LOOPS:
+        if sum(extent > 1 for extent in loops.values()) > isa.MAX_LOOPS:
             raise Unsupported(f"with more than {isa.MAX_LOOPS} axes")
         trace = Trace()
         inputs: list[Access] = []
@@ -168,7 +169,7 @@ class Builder:
 
         body = trace.body(trace.lift(function(*map(element, operands)), view.dtype))
         op = Generic(
-            loops=tuple((loop, extent) for loop, extent in loops.items() if extent > 1),
+            loops=(),
             inputs=tuple(inputs),
             output=output,
             body=body,
@@ -178,9 +179,15 @@ class Builder:
             is_contraction=is_contraction,
             location=self.location,
         )
-        self.ops.append(op.rewrite(once, {}) if once else op)
+        self.add(op, loops)
         self._makers[view.value] = self.ops[-1]
         return view
+
+    def add(self, op: Generic, loops: Mapping[str, int]) -> None:
+        """Add an op over these loops, without those that run once."""
+        once = {loop: Affine() for loop, extent in loops.items() if extent == 1}
+        op = replace(op, loops=tuple(pair for pair in loops.items() if pair[1] > 1))
+        self.ops.append(op.rewrite(once, {}) if once else op)
 
     def _nothing_written(self, view: View, combiner: Combiner | None, init: Value | None) -> View:
         value = view.value

@@ -2,13 +2,16 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
+from fnmatch import fnmatchcase
+from functools import partial, reduce
 from math import inf, log
+from operator import add, and_
 
 import numpy as np
 
 from npucc.compiler.frontend.builder import Builder, Operand
 from npucc.compiler.frontend.scalars import Scalar, apply, select
+from npucc.errors import Error
 from npucc.ir.dtypes import DType
 from npucc.ir.graph import Graph, Kernel, Location, Port
 from npucc.ir.scalar import Combiner
@@ -18,10 +21,20 @@ LEARNING_RATE = "optimizer.lr"
 STEPS_TAKEN = "optimizer.step"
 LOSS_SCALE = "scaler.scale"
 FINITE_STEPS = "scaler.growth_tracker"
+MOMENTS = ("momentum_buffer", "exp_avg", "exp_avg_sq")
 
 # As torch.amp.GradScaler has them.
 FIRST_LOSS_SCALE = 2.0**16
 GROWTH_INTERVAL_STEPS = 2000
+
+
+@dataclass(frozen=True)
+class Group:
+    """The parameters whose names match, with their own settings."""
+
+    pattern: str
+    lr_factor: float  # on the step's learning rate, so that a schedule moves all groups
+    weight_decay: float
 
 
 @dataclass(frozen=True)
@@ -33,6 +46,13 @@ class Optimizer:
     betas: tuple[float, float]
     eps: float
     adapts_loss_scale: bool = False
+    most_norm: float | None = None  # of all gradients together, as in `clip_grad_norm_`
+    groups: tuple[Group, ...] = ()
+
+    def group_of(self, parameter: str) -> Group:
+        """Give the first group that matches."""
+        found = (each for each in self.groups if fnmatchcase(parameter, each.pattern))
+        return next(found, Group("*", 1, self.weight_decay))
 
 
 def moment_name(moment: str, parameter: str) -> str:
@@ -59,10 +79,18 @@ class _Update:
         self._unscale: View | None = None
 
     def run(self, gradients: Mapping[str, View]) -> Graph:
+        self._groups = list(dict.fromkeys(map(self._optimizer.group_of, gradients)))
+        for group in (each for each in self._optimizer.groups if each not in self._groups):
+            raise Error(
+                f"--param-group {group.pattern} gets no parameter. Give a pattern that no earlier "
+                f"one covers, for names such as {', '.join(list(gradients)[:3])}."
+            )
         self._begin("optimizer")
         lr = self._state(LEARNING_RATE, DType.F32, self._optimizer.lr)
         if LOSS_SCALE in self._inputs:
             self._check_overflow(gradients)
+        if self._optimizer.most_norm is not None:
+            self._clip(gradients, self._optimizer.most_norm)
         rule = self._sgd(lr) if self._optimizer.name == "sgd" else self._adam(lr)
         # The gradients that come last are needed last, which gives a collective time.
         positions = {op.result: n for n, op in enumerate(self._graph.ops())}
@@ -107,19 +135,45 @@ class _Update:
 
         return self._set(name, guarded, self._is_finite, *rest)
 
-    def _check_overflow(self, gradients: Mapping[str, View]) -> None:
-        b, is_finite = self._b, None
-        for gradient in gradients.values():
+    def _over_all(
+        self,
+        gradients: Mapping[str, View],
+        combiner: Combiner,
+        function: Callable[..., Scalar],
+        merge: Callable[[Scalar, Scalar], Scalar],
+        dtype: DType,
+    ) -> View:
+        """Reduce each gradient where its parameter lies, and then merge the results."""
+        b, parts = self._b, []
+        for name, gradient in gradients.items():
+            self._begin(name)
             axes = range(gradient.rank)
-            own = b.reduce(
-                Combiner.MIN, lambda g: apply("abs", g) < inf, gradient, axes=axes, dtype=DType.BOOL
+            parts.append(
+                b.reshape(
+                    b.reduce(combiner, function, gradient, self._unscale, axes=axes, dtype=dtype),
+                    (),
+                )
             )
-            is_finite = b.pointwise(
-                lambda own, others: own if others is None else own & others,
-                *(b.reshape(own, ()), is_finite),
-                dtype=DType.BOOL,
-            )
-        self._is_finite, scale = is_finite, self._inputs[LOSS_SCALE].view
+        self._begin("optimizer")
+        return reduce(lambda total, own: b.pointwise(merge, total, own, dtype=dtype), parts)
+
+    def _clip(self, gradients: Mapping[str, View], most_norm: float) -> None:
+        def square(gradient: Scalar, unscale: Scalar | None) -> Scalar:
+            gradient = gradient.to(DType.F32) if unscale is None else gradient * unscale
+            return gradient * gradient
+
+        def factor(squares: Scalar, unscale: Scalar | None) -> Scalar:
+            shrink = apply("min", most_norm / (apply("sqrt", squares) + 1e-6), 1.0)
+            return shrink if unscale is None else shrink * unscale
+
+        squares = self._over_all(gradients, Combiner.ADD, square, add, DType.F32)
+        self._unscale = self._b.pointwise(factor, squares, self._unscale, dtype=DType.F32)
+
+    def _check_overflow(self, gradients: Mapping[str, View]) -> None:
+        b, scale = self._b, self._inputs[LOSS_SCALE].view
+        self._is_finite = self._over_all(
+            gradients, Combiner.MIN, lambda g, _: apply("abs", g) < inf, and_, DType.BOOL
+        )
         self._unscale = b.pointwise(lambda scale: 1 / scale, scale, dtype=DType.F32)
         if self._optimizer.adapts_loss_scale:
             self._adapt_loss_scale()
@@ -136,7 +190,7 @@ class _Update:
         self._set(FINITE_STEPS, count, self._is_finite)
 
     def _effective(self, weight: View, gradient: View, decay: float) -> View:
-        """Return the gradient without the loss scale, and with that of the L2 penalty."""
+        """Return the gradient without the loss scale, clipped, and with that of the L2 penalty."""
 
         def effective(weight: Scalar | None, gradient: Scalar, unscale: Scalar | None) -> Scalar:
             gradient = gradient if unscale is None else gradient * unscale
@@ -155,19 +209,24 @@ class _Update:
         return self._set_if_finite(moment_name(moment, name), function, gradient)
 
     def _sgd(self, lr: View) -> Callable[[str, View, View], None]:
-        momentum, decay = self._optimizer.momentum, self._optimizer.weight_decay
+        momentum = self._optimizer.momentum
+        rates = {group: self._times(lr, group.lr_factor) for group in self._groups}
 
         def rule(name: str, weight: View, gradient: View) -> None:
-            step = self._effective(weight, gradient, decay)
+            group = self._optimizer.group_of(name)
+            step = self._effective(weight, gradient, group.weight_decay)
             if momentum:
                 step = self._moment("momentum_buffer", name, lambda m, g: m * momentum + g, step)
-            self._set_if_finite(name, lambda w, step, lr: w - step * lr, step, lr)
+            self._set_if_finite(name, lambda w, step, lr: w - step * lr, step, rates[group])
 
         return rule
 
+    def _times(self, lr: View, factor: float) -> View:
+        return lr if factor == 1 else self._b.pointwise(lambda lr: lr * factor, lr, dtype=DType.F32)
+
     def _adam(self, lr: View) -> Callable[[str, View, View], None]:
         b, (first, second), eps = self._b, self._optimizer.betas, self._optimizer.eps
-        decay, is_decoupled = self._optimizer.weight_decay, self._optimizer.name == "adamw"
+        is_decoupled = self._optimizer.name == "adamw"
         self._state(STEPS_TAKEN, DType.I32)
         steps = self._set_if_finite(STEPS_TAKEN, lambda steps: steps + 1)
 
@@ -177,9 +236,13 @@ class _Update:
 
         rate = b.pointwise(lambda lr, t: lr / correction(first, t), lr, steps, dtype=DType.F32)
         gain = b.pointwise(lambda t: apply("rsqrt", correction(second, t)), steps, dtype=DType.F32)
-        shrink = None
-        if is_decoupled and decay:
-            shrink = b.pointwise(lambda lr: 1 - lr * decay, lr, dtype=DType.F32)
+
+        def shrinking(group: Group) -> View | None:
+            if not (is_decoupled and (decay := group.weight_decay * group.lr_factor)):
+                return None
+            return b.pointwise(lambda lr: 1 - lr * decay, lr, dtype=DType.F32)
+
+        factors = {x: (self._times(rate, x.lr_factor), gain, shrinking(x)) for x in self._groups}
 
         def stepped(weight: Scalar, mean: Scalar, square: Scalar, *factors: Scalar) -> Scalar:
             rate, gain, shrink = factors
@@ -187,11 +250,12 @@ class _Update:
             return weight - mean * rate / (apply("sqrt", square) * gain + eps)
 
         def rule(name: str, weight: View, gradient: View) -> None:
-            gradient = self._effective(weight, gradient, 0 if is_decoupled else decay)
+            group = self._optimizer.group_of(name)
+            gradient = self._effective(weight, gradient, 0 if is_decoupled else group.weight_decay)
             mean = self._moment("exp_avg", name, lambda m, g: m + (g - m) * (1 - first), gradient)
             square = self._moment(
                 "exp_avg_sq", name, lambda v, g: v * second + g * g * (1 - second), gradient
             )
-            self._set_if_finite(name, stepped, mean, square, rate, gain, shrink)
+            self._set_if_finite(name, stepped, mean, square, *factors[group])
 
         return rule

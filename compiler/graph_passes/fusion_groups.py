@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from npucc.compiler.graph_passes.align import join
 from npucc.ir.graph import Generic, Graph, Kernel
+from npucc.ir.isa import Pattern
 from npucc.ir.scalar import Combiner
 from npucc.ir.view import Value
 
@@ -44,6 +45,8 @@ class _Grouper:
         self._exchanged, self._segments = graph.exchanged_values(), graph.segments()
         carries = [carry for loop in graph.while_loops for carry in loop.carries]
         self._pinned = {name for carry in carries for name in (carry.inside, carry.after)}
+        # What starts a transfer ahead of time stays where it was put.
+        self._alone = {x.values[0] for x in graph.exchanges if x.pattern is Pattern.FROM_HOST}
         self._group_of: dict[Value, FusionGroup] = {}
         self.by_position: dict[int, FusionGroup] = {}
 
@@ -67,6 +70,8 @@ class _Grouper:
         if producer.decided or consumer.decided or len(together) > _MAX_OPS:
             return None
         if producer.stages[0].unit or consumer.stages[0].unit or _expands(consumer, producer):
+            return None
+        if not self._alone.isdisjoint(op.result.name for op in together):
             return None
         if self._segments[producer.position] != self._segments[consumer.position] or (
             self._pinned and any(op.result.name in self._pinned for op in together)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from math import ceil
 
 from npucc.compiler.frontend.builder import at
-from npucc.compiler.frontend.dynamic.row_bounds import rows_bound
+from npucc.compiler.frontend.row_bounds import rows_bound
 from npucc.compiler.frontend.scalars import Scalar, apply, select
 from npucc.compiler.parallel import cuts
 from npucc.compiler.parallel.cuts import Cut

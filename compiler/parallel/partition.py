@@ -49,28 +49,34 @@ class Partitioner:
             graph.volatile_values(),
         )
         self._readers = Counter(value for op in self._ops for value in set(op.reads()))
-        self._recipes: dict[Value, Generic | None] = dict.fromkeys(
-            leaves
-        )  # of what no input affects
+        # How to make each value that no input affects.
+        self._recipes: dict[Value, Generic | None] = dict.fromkeys(leaves)
         self._link_types: dict[Value, DType] = {}
         self._gathers: list[range] = []  # of weights, among the new ops
         self._late: list[Generic] = []
 
     def run(self) -> Graph:
         b, names = self.b, {value: name for name, value in self._gradients.items()}
+        updates = self.graph.updates
+        wanted = {
+            p.view.value: self._stored.get(updates.get(p.view.value, p.view.value))
+            for p in self.graph.outputs
+        }
+        results = {}
         for op in self._ops:
             self._catch_up(_WEIGHTS_AHEAD if op.location.task == b.location.task else 0, op)
             b.location, b.name_stem = op.location, op.result.name
             self.place(op)
+            if op.result in wanted:
+                results[op.result] = self.get(op.result, wanted[op.result])
             if name := names.get(op.result):
                 self._gradients[name] = self._settle(
                     op.result, self._stored.get(self._states[name])
                 )
         self._catch_up(0)
-        graph, updates = self.graph, self.graph.updates
+        graph = self.graph
         outputs = [
-            self._port(p, self._stored.get(updates.get(p.view.value, p.view.value)))
-            for p in graph.outputs
+            self._port(p, wanted[p.view.value], results.get(p.view.value)) for p in graph.outputs
         ]
         inputs = [self._port(port, self._stored.get(port.view.value)) for port in graph.inputs]
         constants = {self.locals.get(v, v): load for v, load in graph.constants.items()}
@@ -227,7 +233,7 @@ class Partitioner:
         return self.b.pointwise(lambda x: x / self.axis.size, whole, dtype=value.dtype).value
 
     def _look_up_in_parts(self, op: Generic) -> bool:
-        """Gather from a table whose rows are cut. Each chip gives what it has, and 0 for the rest."""
+        """Gather from a table whose rows are cut. Each chip gives its own, and 0 for others."""
         access = next((x for x in op.inputs if x.lookup and x.value in self.layouts), None)
         if not (access and access.lookup) or op.combiner or op.bounds or op.output.lookup:
             return False
@@ -281,8 +287,8 @@ class Partitioner:
                 places[source], source = place, made.get(ops[source].inputs[0].value)
         return [ops[n] for n in sorted(range(len(ops)), key=lambda n: (places.get(n, n), n))]
 
-    def _port(self, port: Port, cut: Cut | None) -> Port:
-        view, value = port.view, self.get(port.view.value, cut)
+    def _port(self, port: Port, cut: Cut | None, value: Value | None = None) -> Port:
+        view, value = port.view, value or self.get(port.view.value, cut)
         if cut is None:
             return replace(port, view=replace(view, value=value))
         axis = cut.axis_of(view)

@@ -9,9 +9,11 @@ from npucc.compiler.frontend.builder import Builder
 from npucc.compiler.parallel.blocks import block_finder
 from npucc.compiler.parallel.cuts import weight_sources
 from npucc.errors import Error
-from npucc.ir.graph import Generic, Graph, Kernel, Port
+from npucc.ir.graph import Generic, Graph, Kernel, Location, Port
 from npucc.ir.manifest import Pipeline, Step
 from npucc.ir.view import Value, View
+
+_LOSS = "step.loss"
 
 
 def with_tasks(graph: Graph, pipeline: Pipeline) -> Graph:
@@ -53,7 +55,7 @@ def with_tasks(graph: Graph, pipeline: Pipeline) -> Graph:
 def _update_tasks(
     ops: list[Generic], chunks: dict[Value, int], pipeline: Pipeline
 ) -> dict[Value, int]:
-    """Update each parameter where it lies. What concerns them all, such as a norm, comes between."""
+    """Update each parameter where it lies. What concerns all, such as a norm, comes between."""
     tasks, is_needed = {}, set[Value]()
     by_parameter: dict[str, int] = {}
     for op in ops:
@@ -87,12 +89,13 @@ def _with_state_read_once(graph: Graph, ops: list[Generic], changed: set[Value])
 
 
 def with_accumulation(graph: Graph, gradients: dict[str, Value], pipeline: Pipeline) -> Graph:
-    """Add each micro-batch's gradients to state, of which the update takes the mean."""
+    """Add each micro-batch's gradients and loss to state, of which the update takes the mean."""
     b, names = Builder.after(graph), {value: name for name, value in gradients.items()}
     inputs, outputs, means = list(graph.inputs), list(graph.outputs), dict[Value, Value]()
-    readers = {
-        v: op.location for op in reversed(list(graph.ops())) for v in op.reads() if v in names
-    }
+    updating = (op for op in reversed(list(graph.ops())) if op.location.phase == "update")
+    readers = {value: op.location for op in updating for value in op.reads() if value in names}
+    names[loss := outputs[0].view.value] = _LOSS
+    readers[loss] = Location(_LOSS, "mean", phase="update", task=pipeline.task(Step.SHARE, 0))
     for op in graph.ops():
         b.ops.append(op.renamed(means) if op.location.phase == "update" else op)
         if (name := names.get(value := op.result)) is None:
@@ -105,7 +108,9 @@ def with_accumulation(graph: Graph, gradients: dict[str, Value], pipeline: Pipel
         outputs.append(Port(f"{b.name_stem}.new", total, updates=b.name_stem))
         b.location, b.name_stem = readers[value], f"{name}.grad"
         mean = b.pointwise(lambda x: x / pipeline.micro_batches, total, dtype=value.dtype)
-        gradients[name] = means[value] = mean.value
+        means[value] = mean.value
+    gradients.update({name: means[value] for name, value in gradients.items()})
+    outputs[0] = replace(outputs[0], view=replace(outputs[0].view, value=means[loss]))
     return _in_order(replace(graph, inputs=tuple(inputs), outputs=tuple(outputs)), b.ops)
 
 

@@ -15,7 +15,6 @@ from npucc.errors import Error
 from npucc.ir.graph import Access, Generic, Graph
 from npucc.ir.view import Value
 
-STYLES = ("colwise", "rowwise", "whole")
 _LEAST_SHARE = 1 / 8  # of the largest weight, for one to be cut outside a region
 
 

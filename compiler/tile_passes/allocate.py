@@ -1,7 +1,9 @@
 """Addresses by liveness, in the scratchpad and in DRAM."""
 
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from heapq import heappop, heappush
 from typing import ClassVar, NamedTuple
 
 from npucc.compiler.context import Context
@@ -9,7 +11,7 @@ from npucc.configs.schema import Config
 from npucc.errors import Error
 from npucc.ir.binary import check_fits_dram
 from npucc.ir.exchanges import exchange_spans
-from npucc.ir.isa import Queue
+from npucc.ir.isa import MAX_MAGNITUDE, Queue
 from npucc.ir.space import Space
 from npucc.ir.tile import Alloc, Block, For, TileProgram, commands, walk
 
@@ -149,18 +151,47 @@ class AllocateDram:
         for name in sorted((value.name for value in program.constants), key=lambda n: lives[n][1]):
             addresses[name] = constant_bytes
             constant_bytes += sizes[name]
-        live: list[str] = []
+        free = _FreeList(constant_bytes)
+        live: list[tuple[int, str]] = []  # a heap, by their last layers
         for name in sorted(sizes, key=lambda name: lives[name][0]):
             if name not in addresses:
-                live = [other for other in live if lives[other][1] >= lives[name][0]]
-                taken = [(addresses[other], addresses[other] + sizes[other]) for other in live]
-                addresses[name] = first_fit(sizes[name], taken, constant_bytes)
-                live.append(name)
-        check_fits_dram(max((addresses[n] + sizes[n] for n in sizes), default=0), context.config)
+                while live and live[0][0] < lives[name][0]:
+                    _, ended = heappop(live)
+                    free.give_back(addresses[ended], sizes[ended])
+                addresses[name] = free.take(sizes[name])
+                heappush(live, (lives[name][1], name))
+        if not any(launch.layer.task for launch in program.launches):  # a stage holds only a part
+            end = max((addresses[name] + sizes[name] for name in sizes), default=0)
+            check_fits_dram(end, context.config)
         buffers = tuple(
             replace(b, address=addresses.get(b.name, b.address)) for b in program.buffers
         )
         return replace(program, buffers=buffers)
+
+
+class _FreeList:
+    """The gaps in a memory without an end, by address. A buffer takes the first that it fits."""
+
+    def __init__(self, lowest: int) -> None:
+        self._lowest, self._gaps = lowest, [(lowest, MAX_MAGNITUDE**4)]
+
+    def take(self, size_bytes: int) -> int:
+        if not size_bytes:
+            return self._lowest
+        number = next(n for n, (low, high) in enumerate(self._gaps) if high - low >= size_bytes)
+        low, high = self._gaps[number]
+        self._gaps[number : number + 1] = [(low + size_bytes, high)] * (low + size_bytes < high)
+        return low
+
+    def give_back(self, address: int, size_bytes: int) -> None:
+        gaps, low, high = self._gaps, address, address + size_bytes
+        first = last = bisect_left(gaps, (low, high))
+        if first and gaps[first - 1][1] == low:
+            first, low = first - 1, gaps[first - 1][0]
+        if gaps[last][0] == high:
+            last, high = last + 1, gaps[last][1]
+        if size_bytes:
+            gaps[first:last] = [(low, high)]
 
 
 def buffer_lifetimes(program: TileProgram) -> dict[str, tuple[int, int]]:

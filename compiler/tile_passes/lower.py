@@ -9,10 +9,13 @@ from npucc.compiler.tile_passes.emit import emit_kernel
 from npucc.compiler.tile_passes.packing import Packer
 from npucc.errors import Error
 from npucc.ir.graph import Exchange, Graph, Kernel, Port
+from npucc.ir.isa import Pattern
 from npucc.ir.manifest import Layer
 from npucc.ir.signature import kernel_signature
 from npucc.ir.tile import Buffer, Function, KernelLaunch, LaunchLoop, TileProgram
 from npucc.ir.view import Value
+
+_OPEN = Function("from_host", ("out0",), ())
 
 
 @dataclass(frozen=True)
@@ -30,9 +33,15 @@ class Lower:
         launches: list[KernelLaunch] = []
         loop_ranges = graph.loop_ranges()
         used: dict[Value, None] = {}
+        fetched = {x.values[0] for x in graph.exchanges if x.pattern is Pattern.FROM_HOST}
         for name, kernel in zip(graph.layer_names(), graph.kernels, strict=True):
             if kernel.schedule is None:
                 raise Error(f"{kernel.location} has no schedule. Run the pass 'schedule' first.")
+            if (result := kernel.results[0]).name in fetched:  # the exchange makes this copy
+                functions[_OPEN.name], used[result] = _OPEN, None
+                layer = Layer(name=name, phase=kernel.location.phase, task=kernel.location.task)
+                launches.append(KernelLaunch(_OPEN.name, (result.name,), layer))
+                continue
             signature, own = kernel_signature(kernel)
             if signature not in functions:
                 shared, _ = anonymous(kernel)
@@ -85,9 +94,13 @@ def _shared_storage(graph: Graph) -> dict[Value, Value]:
 
 def _exchanges(graph: Graph, storage: Mapping[Value, Value]) -> tuple[Exchange, ...]:
     moved = {value.name: owner.name for value, owner in storage.items()}
+    exchanges = graph.exchanges
+    if any(each.axes or each.pattern.is_with_host for each in exchanges):  # each starts when it can
+        made = {op.result.name: n for n, k in enumerate(graph.kernels) for op in k.stages}
+        exchanges = tuple(sorted(exchanges, key=lambda x: max(made[name] for name in x.values)))
     return tuple(
         replace(each, values=tuple(moved.get(name, name) for name in each.values))
-        for each in graph.exchanges
+        for each in exchanges
     )
 
 
@@ -102,6 +115,7 @@ def _layer(name: str, kernel: Kernel, work: LeastWork, has_variable_work: bool) 
         operators=tuple({each: None for op in kernel.stages for each in op.location.operators}),
         source=kernel.location.source,
         phase=kernel.location.phase,
+        task=kernel.location.task,
         schedule=str(kernel.schedule),
         array_steps=work.array_steps,
         vector_slots=work.vector_slots,

@@ -92,8 +92,11 @@ def _location(place: _Place, aliases: dict[str, _Place]) -> Location:
     names = list(place.names)
     for _ in range(_MAX_ALIAS_DEPTH):
         if (alias := place.alias) is None:
-            phase = names.pop()[1:] if names[1:] and names[-1].startswith("@") else ""
-            return Location("".join(names[:1]), "+".join(names[1:]), place.file, place.line, phase)
+            when = names.pop()[1:] if names[1:] and names[-1].startswith("@") else ""
+            found = re.fullmatch(r"(.*)#([0-9]{1,9})", when)
+            phase, task = (found[1], int(found[2])) if found else (when, 0)
+            module, operator = "".join(names[:1]), "+".join(names[1:])
+            return Location(module, operator, place.file, place.line, phase, task)
         if alias not in aliases:
             raise Misread(_at(alias), f"{alias} is not defined", len(alias))
         place = aliases[alias]

@@ -167,8 +167,9 @@ def _attribute(term: Term) -> str:
 
 def _location(location: Location) -> str:
     text = f"{_quoted(location.file)}:{location.line}:0" if location.file or location.line else ""
+    when = location.phase + f"#{location.task}" * bool(location.task)
     for name in [
-        *filter(None, (location.phase and f"@{location.phase}", location.operator)),
+        *filter(None, (when and f"@{when}", location.operator)),
         location.module,
     ]:
         text = f"{_quoted(name)}({text})" if text else _quoted(name)

@@ -15,9 +15,9 @@ from npucc.tools.run.options import (
     Caching,
     CompileOptions,
     Formats,
+    Layout,
     ModelOptions,
     Options,
-    Parallelism,
     Plugins,
     option_names,
 )
@@ -38,7 +38,9 @@ ConfigSource = PathLike | Mapping[str, Any]
 
 
 @takes_options(
-    option_names(ModelOptions, Formats, CompileOptions, Caching, without=(*BUILD_OPTIONS, "seed"))
+    option_names(
+        ModelOptions, Formats, CompileOptions, Layout, Caching, without=(*BUILD_OPTIONS, "seed")
+    )
 )
 def compile(
     module: "torch.nn.Module",
@@ -87,7 +89,7 @@ def example_model(module: Any, example_inputs: Any, example_kwargs: Any) -> "Mod
     return Model(module, tuple(example_inputs), example_kwargs or {})
 
 
-@takes_options(option_names(ModelOptions, Formats, CompileOptions, Parallelism, Caching))
+@takes_options(option_names(ModelOptions, Formats, CompileOptions, Layout, Caching))
 def compile_llm(
     model: str,
     config: ConfigSource = DEFAULT_PRESET,

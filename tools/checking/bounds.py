@@ -12,11 +12,13 @@ from npucc.ir.box import Box
 from npucc.ir.dtypes import DType
 from npucc.ir.evaluate import ARGUMENT_VALUE, LoopNest, MatrixProduct
 from npucc.ir.graph import Exchange
+from npucc.ir.isa import Pattern
+from npucc.ir.manifest import Mesh
 from npucc.ir.scalar import Combiner
 from npucc.ir.view import Value
 from npucc.tools.checking.balls import Ball, evaluate_body, plus, rounding_error, stored_as
 from npucc.tools.checking.compare import epsilon
-from npucc.tools.checking.exchanges import exchanged
+from npucc.tools.checking.exchanges import exchanged, groups_of, left_undefined
 
 _LONGEST_CHAIN = 2**16  # of additions one after another; longer sums go tile by tile
 _MANY_TERMS = 256  # from here on, the 16-bit roundings of a product's terms are taken to average
@@ -60,27 +62,39 @@ def bound_op(nest: LoopNest, balls: Mapping[Value, Ball], is_lenient: bool) -> B
     choosers = [*op.tables, *(box.value for box in [nest.output.indices] if box)]
     if any(balls[each].radius is not None and balls[each].radius.any() for each in choosers):
         return Ball(result.center, np.full(op.result.shape, np.inf, np.float32))
-    before = getattr(balls[op.init], "is_undefined", False) if op.init else bool(op.bounds)
+    is_partly_written = bool(op.bounds or (op.output.lookup and not op.combiner))
+    before = getattr(balls[op.init], "is_undefined", False) if op.init else is_partly_written
     if before is not False and (is_undefined := before & ~nest.written(centers)).any():
         return Undefined(result.center, result.radius, is_undefined)
     return result
 
 
-def bound_exchange(exchange: Exchange, value: Value, sent: Sequence[Ball]) -> list[Ball]:
+def bound_exchange(
+    exchange: Exchange, value: Value, sent: Sequence[Ball], mesh: Mesh
+) -> list[Ball]:
     """Give what each chip holds of `value` after an exchange, which rounds at every hop."""
-    sent = [_widened(each, value.dtype) for each in sent]
+    sent, hops = (
+        [_widened(x, value.dtype) for x in sent],
+        len(groups_of(exchange, mesh, len(sent))[0]),
+    )
     with np.errstate(all="ignore"):
-        centers = exchanged(exchange, [each.center for each in sent])
-        radii = [each.radius for each in sent]
+        centers = exchanged(exchange, [each.center for each in sent], mesh)
+        radii: list[Any] = [each.radius for each in sent]
         if exchange.pattern.reduces and value.dtype.is_float:
-            share = len(sent) * epsilon(value.dtype.numpy)
-            least = len(sent) * float(np.finfo(np.float16).smallest_subnormal)
+            share = hops * epsilon(value.dtype.numpy)
+            least = hops * float(np.finfo(np.float16).smallest_subnormal)
             least *= value.dtype is DType.F16
             radii = [plus(b.radius, rounding_error(b.center, share) + least) for b in sent]
-        if all(radius is None for radius in radii):
-            return list(map(Ball, centers))
-        radii = [np.zeros(value.shape, np.float32) if r is None else r for r in radii]
-        return list(map(Ball, centers, exchanged(exchange, radii)))
+        if any(radius is not None for radius in radii):
+            radii = [np.zeros(value.shape, np.float32) if r is None else r for r in radii]
+            radii = exchanged(exchange, radii, mesh)
+    if exchange.pattern is not Pattern.REDUCE_SCATTER:
+        return list(map(Ball, centers, radii))
+    masks = [left_undefined(exchange, value, mesh, rank) for rank in range(len(sent))]
+    return [
+        Undefined(np.where(mask, 0, center), radius, mask)
+        for center, radius, mask in zip(centers, radii, masks, strict=True)
+    ]
 
 
 def _widened(ball: Ball, dtype: DType) -> Ball:

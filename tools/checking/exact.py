@@ -31,7 +31,7 @@ def evaluate_exactly(
             result = evaluate_nest(nest, table, in_float64=True, convert=widen)
             results.append(visit(op, table, result) if visit else result)
         if op.result in exchanges:
-            results = exchanged(exchanges[op.result], results)
+            results = exchanged(exchanges[op.result], results, walker.mesh)
         for table, result in zip(tables, results, strict=True):
             table[op.result] = result
     for table, leaf in zip(tables, leaves, strict=True):

@@ -15,7 +15,7 @@ from npucc.ir import scalar, sharding
 from npucc.ir.dtypes import DType
 from npucc.ir.evaluate import Arrays, LoopNest, view_array
 from npucc.ir.graph import Generic, Port
-from npucc.ir.manifest import Manifest
+from npucc.ir.manifest import Manifest, Pipeline
 from npucc.tools.checking import compare
 from npucc.tools.checking.exact import Visitor, evaluate_exactly, widen
 from npucc.tools.checking.exchanges import UnjudgedError
@@ -40,7 +40,15 @@ class FrontendJudge:
     def __init__(
         self, walker: Walker, leaves: Sequence[Leaves], manifest: Manifest, reference: Reference
     ) -> None:
-        self._walker, self._graph, self._leaves = walker, walker.graph, leaves
+        # The sums over micro-batches come last, and PyTorch has nothing like them.
+        ports = (
+            each for each in walker.graph.outputs if not each.updates.startswith(Pipeline.SUMS)
+        )
+        self._walker, self._graph, self._leaves = (
+            walker,
+            replace(walker.graph, outputs=tuple(ports)),
+            leaves,
+        )
         self._manifest, self._reference = manifest, reference
         self._ops = walker.ops_for(port.view.value for port in self._graph.outputs)
         sizes = [v.dtype for op in self._ops for v in (op.result, *op.reads()) if v.dtype.is_float]
@@ -57,6 +65,7 @@ class FrontendJudge:
 
     def judge(self, outputs: Sequence[np.ndarray]) -> Check:
         """Give a verdict on each output of the graph, with the fault if one has failed."""
+        outputs = outputs[: len(self._graph.outputs)]
         if settled := self._settled_in_fp32(outputs):
             return Check(settled)
         shadow = Float64Shadow()
@@ -108,6 +117,12 @@ class FrontendJudge:
                 raise UnjudgedError(
                     "the model draws random numbers. If that is dropout, call .eval() on the module"
                 )
+            if self._manifest.mesh.data_ranks > 1:  # of what all batches share, the first will do
+                pairs = zip(list(tensors), self._manifest.outputs, strict=False)
+                with mode:
+                    tensors |= {
+                        name: tensors[name][0] for name, x in pairs if not sharding.is_stacked(x)
+                    }
         return tensors
 
     @cached_property

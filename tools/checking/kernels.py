@@ -118,7 +118,7 @@ class KernelJudge:
                 if value in self._sent:
                     yield op, balls, True
                     balls = [Ball(recording.sent[value]) for recording in self._recordings]
-                balls = bound_exchange(self._exchanges[value], value, balls)
+                balls = bound_exchange(self._exchanges[value], value, balls, self._walker.mesh)
             if value in self._stored:
                 yield op, balls, False
             elif is_lenient:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from npucc.backend_sim.execution.memory import Memories
+from npucc.backend_sim.execution.pipeline import after_task
 from npucc.ir.graph import Graph
 from npucc.ir.manifest import Allocation, Manifest
 from npucc.ir.view import Value
@@ -22,15 +23,15 @@ class Recording:
 
 
 class Recorder:
-    """An observer for the executor, which fills a recording for each chip in the order of rank.
+    """An observer for the executor, which fills a recording for each chip and micro-batch.
 
     It finds a value by the allocation of the same name. A value that never leaves its kernel has
     none; nor has one that a later op updates in place, since the buffer has the last one's name.
     """
 
     def __init__(self, graph: Graph, manifest: Manifest) -> None:
-        self._chips = manifest.mesh.chips
-        self._recordings: dict[Memories, Recording] = {}
+        self._mesh = manifest.mesh
+        self._recordings: dict[tuple[int, int], Recording] = defaultdict(Recording)
         self._reads: dict[int, list[tuple[Value, Allocation, bool]]] = defaultdict(list)
         places = {each.name: each for each in manifest.allocations}
         exchanged, outputs = graph.exchanged_values(), {port.view.value for port in graph.outputs}
@@ -51,8 +52,21 @@ class Recorder:
             if value in needed and value not in outputs:
                 self._reads[place.last_layer].append((value, place, False))
 
+        self._follow_tasks(graph, manifest)
+
+    def _follow_tasks(self, graph: Graph, manifest: Manifest) -> None:
+        """Read the outputs that each micro-batch makes anew, as their task ends."""
+        pipeline, places = manifest.mesh.pipeline, {x.name: x for x in manifest.allocations}
+        for task in (each for each in manifest.tasks if pipeline and pipeline.repeats(each.number)):
+            written = {places[name].address: places[name] for name in task.writes}
+            for port, tensor in zip(graph.outputs, manifest.outputs, strict=False):
+                if (place := written.get(tensor.address)) and place.last_layer > manifest.tasks[
+                    -1
+                ].last_layer:
+                    self._reads[after_task(manifest, task)].append((port.view.value, place, False))
+
     def __call__(self, layer: int, memories: Memories) -> None:
-        recording = self._recordings.setdefault(memories, Recording())
+        recording = self._recordings[memories.micro_batch, memories.rank]
         is_new, self._last_layer = layer != self._last_layer, layer
         for value, place, is_sent in self._reads.get(layer, ()):
             arrays = recording.sent if is_sent else recording.stored
@@ -63,6 +77,6 @@ class Recorder:
                 arrays[value] = flat.reshape(value.shape).copy()
                 recording.visits[value] += [arrays[value]] * self._has_loops
 
-    def take_recordings(self) -> list[Recording]:
-        recordings, self._recordings = list(self._recordings.values()), {}
-        return recordings + [Recording() for _ in range(self._chips - len(recordings))]
+    def take_recordings(self, micro_batch: int = 0) -> list[Recording]:
+        ranks = range(self._mesh.chips)
+        return [self._recordings.pop((micro_batch, rank), Recording()) for rank in ranks]

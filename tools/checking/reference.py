@@ -1,8 +1,8 @@
 """What a graph is judged against: a computation in eager PyTorch."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import zip_longest
 from typing import Any, Protocol
 
@@ -82,6 +82,23 @@ class ModuleReference:
                 leaf = torch.nn.functional.pad(leaf, [n for each in spare for n in (each, 0)][::-1])
             outputs[f"output{pytree.keystr(path or ())}"] = leaf
         return outputs | counts
+
+
+@dataclass(frozen=True, repr=False)
+class StackedReference:
+    """The forward passes of several batches, with each result stacked."""
+
+    first: ModuleReference
+    calls: Callable[[], Sequence[tuple[tuple[Any, ...], Mapping[str, Any]]]]
+
+    @property
+    def lowered(self) -> tuple[GraphModule, Mapping[str, View]]:
+        return self.first.lowered
+
+    def run(self, mode: AbstractContextManager) -> dict[str, Tensor]:
+        runs = [replace(self.first, args=a, kwargs=k).run(mode) for a, k in self.calls()]
+        with mode:
+            return {name: torch.stack([each[name] for each in runs]) for name in runs[0]}
 
 
 def _clone(tensor: Tensor) -> Tensor:

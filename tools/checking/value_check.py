@@ -1,6 +1,6 @@
 """The value check of one run: the graph against PyTorch, and the chip against the graph."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -17,7 +17,7 @@ from npucc.ir.binary import Binary
 from npucc.ir.dtypes import DType
 from npucc.ir.evaluate import Arrays, padded_to, stored_array
 from npucc.ir.graph import Generic, Graph
-from npucc.ir.manifest import Mesh
+from npucc.ir.manifest import Mesh, Pipeline
 from npucc.ir.view import Value
 from npucc.tools.checking import compare
 from npucc.tools.checking.accuracy import accuracy
@@ -62,12 +62,13 @@ class ValueCheck:
         self._binary, self._manifest = binary, binary.manifest
         self._graphs = list(graphs) * (self._manifest.mesh.chips // len(graphs))
         self._inputs, self._unquantized = list(inputs), unquantized
-        self._walker = Walker(self._graph)
+        self._walker = Walker(self._graph, self._manifest.mesh)
+        self._micro_batch = self._manifest.mesh.micro_batches - 1  # that is being judged
         self.observe = Recorder(self._graph, self._manifest)
 
     def judge(self, outputs: Sequence[np.ndarray]) -> Check:
         """Judge the observed run, whose whole outputs these are."""
-        mesh, recordings = self._manifest.mesh, self.observe.take_recordings()
+        mesh, recordings = self._manifest.mesh, self.observe.take_recordings(self._micro_batch)
         if len(outputs) != len(self._graph.outputs):
             problem = f"there are {len(outputs)}, but the graph has {len(self._graph.outputs)}"
             return Check((mismatch("outputs", problem),))
@@ -76,6 +77,8 @@ class ValueCheck:
                 return Check((OutputCheck("outputs", None, 0.0, problem=_LOOPS_ON_CHIPS),))
             self._graph, recordings[0].stored = unrolled(self._graph, recordings[0].visits)
             self._graphs, self._walker = [self._graph], Walker(self._graph)
+        tensors = zip(outputs, self._manifest.outputs, strict=True)
+        outputs = [sharding.micro_batch_of(x, t, mesh, self._micro_batch) for x, t in tensors]
         results = outputs[: len(self._manifest.results)]
         ports = zip(self._graph.outputs, outputs, strict=True)
         outputs = [padded_to(x, port.view.shape) if port.sizes else x for port, x in ports]
@@ -88,31 +91,34 @@ class ValueCheck:
             for rank, recording in enumerate(recordings):
                 part = stored_array(port.view, sharding.part_of(array, tensor, mesh, rank))
                 recording.stored[port.view.value] = part
-        leaves = [self._leaves(graph, rank) for rank, graph in enumerate(self._graphs)]
-        of_kernels = _guarded("Checking each kernel", lambda: self._judge_chips(leaves, recordings))
+        of_kernels = _guarded("Checking each kernel", lambda: self._judge_chips(recordings))
         if self._reference is None:
             return _with_nan_unjudged(of_kernels, outputs)
         from npucc.tools.checking.frontend import FrontendJudge  # this imports torch
 
-        walker = Walker(self._unquantized[0]) if self._unquantized else self._walker
-        if self._unquantized:
-            graphs = list(self._unquantized) * (mesh.chips // len(self._unquantized))
-            leaves = [self._leaves(graph, rank) for rank, graph in enumerate(graphs)]
-        frontend = FrontendJudge(walker, leaves, self._manifest, self._reference)
+        walker = Walker(self._unquantized[0], mesh) if self._unquantized else self._walker
+        graphs = list(self._unquantized or self._graphs)
+        graphs *= mesh.chips // len(graphs)
 
         def judge_graph() -> Check:
+            assert self._reference
+            leaves = self._exact_leaves(walker, graphs)
+            frontend = FrontendJudge(walker, leaves, self._manifest, self._reference)
             if not self._unquantized:
                 return frontend.judge(outputs)
             exact = frontend.exact_outputs()
             return replace(frontend.judge(exact), accuracy=accuracy(results, exact[: len(results)]))
 
         of_graph = _guarded("Checking against PyTorch", judge_graph)
-        check = _with_nan_unjudged(_combined(of_kernels, of_graph, len(outputs)), outputs)
+        count = sum(not each.updates.startswith(Pipeline.SUMS) for each in self._graph.outputs)
+        check = _with_nan_unjudged(_combined(of_kernels, of_graph, count), outputs)
         return replace(check, accuracy=of_graph.accuracy)
 
     def _rank_inputs(self, rank: int) -> list[np.ndarray]:
-        pairs = zip(self._inputs, self._manifest.inputs, strict=True)
-        return [sharding.part_of(a, tensor, self._manifest.mesh, rank) for a, tensor in pairs]
+        manifest = self._manifest
+        return sharding.inputs_of(
+            self._inputs, manifest.inputs, manifest.mesh, rank, self._micro_batch
+        )
 
     def _leaves(self, graph: Graph, rank: int, state: Mapping[str, np.ndarray] = {}) -> Leaves:
         """Give the inputs, state and constants that a chip starts from. `state` replaces some."""
@@ -120,10 +126,53 @@ class ValueCheck:
         offsets = {t.name: sharding.offset(t, mesh, rank) for t in self._manifest.state}
         return leaves_of(graph, self._rank_inputs(rank), offsets, state)
 
-    def _judge_chips(self, leaves: Sequence[Leaves], recordings: Sequence[Recording]) -> Check:
-        findings = self._findings(leaves, recordings)
-        check = self._check_of(findings, recordings)
-        if check.passed and self._has_skipped_update(findings, leaves[0], recordings[0]):
+    def _rounds(
+        self, graphs: Sequence[Graph], made: Sequence[Mapping[Value, np.ndarray]]
+    ) -> Iterator[list[Leaves]]:
+        """Yield each micro-batch's leaves. Its state is what the caller then has in `made`."""
+        updates = graphs[0].updates
+
+        def leaves_of_rank(rank: int) -> Leaves:
+            own = self._leaves(graphs[rank], rank)
+            carried = {
+                updates[v]: x.reshape(updates[v].shape)
+                for v, x in made[rank].items()
+                if v in updates
+            }
+            return lambda value: carried[value] if value in carried else own(value)
+
+        for number in range(self._manifest.mesh.micro_batches):
+            self._micro_batch = number
+            yield list(map(leaves_of_rank, range(len(graphs))))
+
+    def _exact_leaves(self, walker: Walker, graphs: Sequence[Graph]) -> list[Leaves]:
+        """Give the leaves of the last micro-batch, after the others have run without rounding."""
+        mesh, updates = self._manifest.mesh, graphs[0].updates
+        passes = (
+            op
+            for op in graphs[0].ops()
+            if mesh.pipeline and mesh.pipeline.repeats(op.location.task)
+        )
+        carried = {op.result for op in passes if op.result in updates}
+        made: list[Mapping[Value, np.ndarray]] = [{} for _ in graphs]
+        for leaves in self._rounds(graphs, made):
+            if carried and self._micro_batch < mesh.micro_batches - 1:
+                made[:] = evaluate_exactly(walker, leaves, carried)
+        return leaves
+
+    def _judge_chips(self, last: Sequence[Recording]) -> Check:
+        mesh, findings = self._manifest.mesh, list[Finding]()
+        made: list[Mapping[Value, np.ndarray]] = [{} for _ in self._graphs]
+        for leaves in self._rounds(self._graphs, made):
+            is_last = self._micro_batch == mesh.micro_batches - 1
+            recordings = last if is_last else self.observe.take_recordings(self._micro_batch)
+            findings += self._findings(leaves, recordings)
+            made[:] = [each.stored for each in recordings]
+        check = self._check_of(findings, last)
+        if check.passed and self._has_skipped_update(findings, leaves[0], last[0]):
+            if self._binary.has_layout:
+                reason = "they overflow, so the step changed nothing. Give a lower --loss-scale"
+                return Check((*check.outputs, OutputCheck("gradients", None, 0.0, problem=reason)))
             return self._judge_lower_loss_scale(leaves[0], check)
         return check
 
@@ -206,7 +255,7 @@ class ValueCheck:
                     for each, op in ops.items()
                     if each in stored and stored[each].shape == op.result.shape
                 }
-                judge = KernelJudge(Walker(graph), [leaves], [Recording(arrays)], {})
+                judge = KernelJudge(Walker(graph, Mesh()), [leaves], [Recording(arrays)], {})
                 is_guilty = ops[name].result in arrays and judge.accepts(ops[name])
             else:  # it may have been folded
                 value = finding.op.result

@@ -9,6 +9,7 @@ import psutil
 
 from npucc.ir.evaluate import LoopNest
 from npucc.ir.graph import Generic, Graph
+from npucc.ir.manifest import Mesh
 from npucc.ir.view import Value
 
 Item = TypeVar("Item")
@@ -22,8 +23,8 @@ _SURELY_FREE_BYTES = 2**28
 class Walker:
     """Walks a graph's ops. It keeps their loop nests, which take long to work out."""
 
-    def __init__(self, graph: Graph) -> None:
-        self.graph = graph
+    def __init__(self, graph: Graph, mesh: Mesh | None = None) -> None:
+        self.graph, self.mesh = graph, mesh or Mesh()
         self._reads = [(op, list(op.reads())) for op in graph.ops()]
         self._nests: dict[Value, LoopNest] = {}
 

@@ -19,7 +19,11 @@ def link_joules(timing: "ClusterTiming", system: System) -> float:
 def cluster_figures(timing: "ClusterTiming", system: System) -> dict[str, Any]:
     config = system.chip
     chip, link, clock_hz = timing.last_chip, timing.limiting_link, config.clock_hz
-    on_chips = sum(energy(each.total, config)["total_joules"] for each in timing.chips)
+    joules_of = {
+        k: energy(x.total, config)["total_joules"]
+        for k, x in {id(x): x for x in timing.chips}.items()
+    }
+    on_chips = sum(joules_of[id(each)] for each in timing.chips)
     return {
         "chips": system.chips,
         "topology": system.topology.name,
@@ -41,6 +45,8 @@ def cluster_figures(timing: "ClusterTiming", system: System) -> dict[str, Any]:
             {
                 "pattern": each.pattern.value,
                 "ranks": len(each.ranks),
+                "axes": each.axes,
+                "runs": each.runs,
                 "size_bytes": each.size_bytes,
                 "start_cycle": round(each.start_cycle),
                 "end_cycle": round(each.end_cycle),
@@ -55,8 +61,9 @@ def cluster_facts(report: Mapping[str, Any]) -> dict[str, str]:
     if not (cluster := report.get("cluster")):
         return {}
     collectives, exposed = cluster["collectives"], cluster["exposed_seconds"]
+    runs = [(each.get("runs", 1), each["size_bytes"]) for each in collectives]
     links = (
-        f"{len(collectives)} collective(s) of {size(sum(c['size_bytes'] for c in collectives))} "
+        f"{sum(n for n, _ in runs):.0f} collective(s) of {size(round(sum(n * b for n, b in runs)))} "
         f"take {duration(cluster['communication_seconds'])}; the cores wait {duration(exposed)} "
         f"({percent(exposed / (report['seconds'] or 1))})"
     )

@@ -22,19 +22,22 @@ def llm_figures(launch: Launch, report: Mapping[str, Any]) -> dict[str, Any] | N
         positions = [next(iter(launch.argument_values.values()), 0)]
     lengths = np.ravel(positions) + new_tokens
     seconds, cluster = report["seconds"], report["cluster"]
-    chips = cluster["chips"] if cluster else 1
-    cache_bytes = chips * sum(each.size_bytes for each in manifest.state)
+    chips = manifest.mesh.chips  # the stages of a pipeline share what one binary holds
+    tokens = batch * new_tokens * manifest.mesh.data_ranks
+    cache_bytes = chips * sum(t.size_bytes for t in manifest.state if t.name.startswith("cache."))
     growing = [each for each in manifest.state if each.name.endswith((".keys", ".values"))]
     return {
         "phase": phase,
         "live_tokens": round(lengths.mean()),
         "time_to_first_token_seconds": seconds if phase == "prefill" else None,
         "time_per_output_token_seconds": seconds if phase == "decode" else None,
-        "tokens_per_second": batch * new_tokens / seconds,
-        "joules_per_token": (cluster or report["energy"])["total_joules"] / (batch * new_tokens),
+        "tokens_per_second": tokens / seconds,
+        "joules_per_token": (cluster or report["energy"])["total_joules"] / tokens,
         "weight_bytes": chips * manifest.constant_bytes,
         "cache_bytes": cache_bytes,
-        "cache_bytes_per_token": chips * sum(t.size_bytes // (batch * t.shape[2]) for t in growing),
+        "cache_bytes_per_token": chips
+        // manifest.mesh.data_ranks
+        * sum(t.size_bytes // (batch * t.shape[2]) for t in growing),
         "live_cache_bytes": cache_bytes - chips * sum(_spare_bytes(t, lengths) for t in growing),
     }
 

@@ -17,6 +17,7 @@ from npucc.tools.reports.differences import compiled_for_another
 from npucc.tools.reports.energy import area, energy, events, joules_per_item
 from npucc.tools.reports.fitted import issue_time_warnings
 from npucc.tools.reports.formats import format_figures
+from npucc.tools.reports.layout import layout_figures
 from npucc.tools.reports.limit import limit
 from npucc.tools.reports.llm import llm_figures
 from npucc.tools.reports.pages.run import run_page
@@ -34,7 +35,11 @@ def run_report(result: "Result", host_seconds: Mapping[str, float], **sections: 
     """Report on a result's one job. `sections` add to its fields, or fill in the empty ones."""
     (job,), (timing,), config = result.jobs, result.timings, result.system.chip
     manifest = job.binary.manifest
-    pairs = zip(manifest.layers, timing.layers, strict=True)
+    pipeline = result.links and result.links.pipeline
+    run_layers = list(
+        map(_repeated, manifest.layers, pipeline.layer_runs) if pipeline else manifest.layers
+    )
+    pairs = zip(run_layers, timing.layers, strict=True)
     live = job.launch.live_macs if config.array.zeros else None
     live_total = None if live is None else sum(live.values())
     layers = [
@@ -60,7 +65,7 @@ def run_report(result: "Result", host_seconds: Mapping[str, float], **sections: 
         "arguments": launch.argument_values,
         "has_variable_work": any(layer.has_variable_work for layer in manifest.layers),
         "memory": {
-            "dram_bytes": manifest.dram_bytes,
+            "dram_bytes": job.binary.chip_dram_bytes,
             "weight_bytes": manifest.constant_bytes,
             "scratchpad_bytes": manifest.scratchpad_bytes,
         },
@@ -71,6 +76,7 @@ def run_report(result: "Result", host_seconds: Mapping[str, float], **sections: 
         **dict.fromkeys(("limit", "what_if", "check", "hazards")),
         "training": training_figures(manifest, layers),
         "llm": None,
+        "layout": None,
         "cluster": result.links and cluster_figures(result.links, result.system),
         "layers": layers,
         "timeline": result.timeline,
@@ -83,7 +89,9 @@ def run_report(result: "Result", host_seconds: Mapping[str, float], **sections: 
         data["warnings"] += issue_time_warnings(
             result.system.topology.to_dict(), issuing, "the time"
         )
-    data["warnings"] += slow_layer_warnings(manifest.layers, layers, config, bool(cluster))
+    if result.links:
+        data["layout"] = layout_figures(manifest, result.links, data)
+    data["warnings"] += slow_layer_warnings(run_layers, layers, config, bool(cluster))
     if config.array.zeros and live is None:
         data["warnings"].append("array.zeros saves nothing here, since the run has no values.")
     if reasons := why_unbuildable(config, data["energy"]["average_watts"]):
@@ -137,6 +145,14 @@ def _peak(counts: "Counts", config: Config) -> dict[str, float]:
         "macs_per_s": macs_per_cycle * config.clock_hz,
         "dram_gb_per_s": config.dram.peak_bytes_per_second / 1e9,
     }
+
+
+def _repeated(layer: Layer, runs: float) -> Layer:
+    """Scale a layer's least work by how often the mean stage of a pipeline runs it."""
+    names = ("least_dram_bytes", "vector_slots", "encoded_array_cycles")
+    work: dict[str, Any] = {name: int(getattr(layer, name) * runs) for name in names}
+    work["array_steps"] = {dtype: int(steps * runs) for dtype, steps in layer.array_steps.items()}
+    return layer.model_copy(update=work)
 
 
 def _layer(layer: Layer, counts: "Counts", config: Config, live_macs: int | None) -> dict[str, Any]:

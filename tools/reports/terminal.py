@@ -12,6 +12,7 @@ from rich.text import Text
 from npucc.quantities import count, duration, joules, percent, size, watts
 from npucc.tools.reports.cluster import cluster_facts
 from npucc.tools.reports.formats import format_facts
+from npucc.tools.reports.layout import layout_facts
 from npucc.tools.reports.llm import llm_facts
 from npucc.tools.reports.training import training_facts
 from npucc.tools.run.options import Options
@@ -71,6 +72,7 @@ def run_summary(report: Mapping[str, Any]) -> RenderableType:
         "Energy": _energy(report["energy"]),
         **training_facts(report),
         **cluster_facts(report),
+        **layout_facts(report),
         **format_facts(report),
         "Values": verdict(report["check"]),
     }

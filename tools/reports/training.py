@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from itertools import accumulate
 from typing import Any
 
+from npucc.ir.footprint import bytes_by_stage
 from npucc.ir.manifest import Manifest
 from npucc.ir.space import Space
 from npucc.quantities import duration, percent, size
@@ -16,7 +17,7 @@ def samples_per_step(manifest: Manifest) -> int:
     work = manifest.work
     shapes = (tensor.shape[work.passes > 1 :] for tensor in manifest.inputs)
     batch = work.batch or next((shape[0] for shape in shapes if shape), 1)
-    return batch * work.passes * manifest.mesh.chips
+    return batch * work.passes * manifest.mesh.data_ranks
 
 
 def training_figures(
@@ -31,11 +32,15 @@ def training_figures(
     }
     live_bytes = _live_bytes(manifest)
     peak = max(range(len(live_bytes)), key=live_bytes.__getitem__)
+    state_bytes = sum(tensor.size_bytes for tensor in manifest.state)
+    if manifest.tasks:  # a stage holds only its part
+        stage = max(bytes_by_stage(manifest), key=lambda each: sum(each.values()))
+        live_bytes[peak], state_bytes = sum(stage.values()), stage["weights"] + stage["optimizer"]
     return {
         "phases": phases,
         "peak_bytes": live_bytes[peak],
         "peak_layer": manifest.layers[peak].name,
-        "state_bytes": sum(tensor.size_bytes for tensor in manifest.state),
+        "state_bytes": state_bytes,
     }
 
 

@@ -7,6 +7,7 @@ the Python keywords, a scenario's keys and a report's `options` are all derived 
 import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
+from math import prod
 from numbers import Integral, Real
 from typing import Any, Self
 
@@ -14,6 +15,7 @@ from npucc.compiler.gather_scatter import parse_rules
 from npucc.compiler.mimic.switches import MIMICS, enabled_switches
 from npucc.compiler.optimizations import MAX_LEVEL
 from npucc.errors import Error, suggestion
+from npucc.tools.run.layout_words import degrees_of, group_of, spelt, styles_of
 from npucc.tools.run.plugins.loading import label_of, plugins_of
 
 NARROW_DTYPES = ("int8", "fp8", "fp8e5m2", "mxfp8", "mxfp4")
@@ -237,6 +239,70 @@ class Parallelism(Concern):
     def has_links(self) -> bool:
         return self.chips is not None or self.topology is not None
 
+    @property
+    def asked_chips(self) -> int | None:
+        return self.chips
+
+
+@dataclass(frozen=True, kw_only=True)
+class Layout(Parallelism):
+    """How the work is divided among those chips."""
+
+    # From Python, also a dict.
+    parallel: Any = option(  # noqa: RUF009
+        "The sizes of the axes dp, fsdp, tp, pp and ep; one that is left out is 1.",
+        metavar="AXIS=N,...",
+    )
+    micro_batches: int | None = option("Parts into which each --batch is cut.", limits=(1, 4096))
+    interleave: int | None = option("Chunks of layers on each stage of pp.", limits=(1, 64))
+    sequence_parallel: bool = option("With tp, also cut the tokens between products.", False)
+    tp_plan: tuple[str, ...] = option(
+        "Cut these layers' weights so under tp; repeatable.",
+        (),
+        metavar="MODULE=colwise|rowwise|whole",
+    )
+    expert_capacity: float | None = option(
+        "With ep, the rows that one chip can send another, as a multiple of the mean.  "
+        "[default: all of them with weights, and else 1.25]"
+    )
+
+    def __post_init__(self) -> None:
+        if isinstance(self.tp_plan, Mapping):
+            object.__setattr__(self, "tp_plan", [f"{k}={v}" for k, v in self.tp_plan.items()])
+        if self.parallel is not None:
+            object.__setattr__(self, "parallel", spelt(degrees_of(self.parallel)))
+        super().__post_init__()
+        styles_of(self.tp_plan)
+        degrees = degrees_of(self.parallel or "dp=1")
+        if self.parallel and self.chips not in (None, self.asked_chips):
+            raise Error(
+                f"--parallel {self.parallel} takes {self.asked_chips:,} chips, and --chips is "
+                f"{self.chips:,}. Leave --chips out."
+            )
+        for name, axis in _AXIS_OF.items():
+            is_neutral = name == "interleave" and self.interleave == 1
+            if getattr(self, name) and degrees[axis] == 1 and not is_neutral:
+                raise Error(f"{flag_of(name)} needs --parallel with {axis} above 1. Leave it out.")
+        if (self.interleave or 1) > 1 and (self.micro_batches or 1) % degrees["pp"]:
+            raise Error(
+                f"With --interleave, --micro-batches must be a multiple of pp={degrees['pp']}."
+            )
+        capacity = self.expert_capacity
+        if capacity is not None and not (isinstance(capacity, Real) and 1 <= capacity <= _MAX_SIZE):
+            raise Error(f"--expert-capacity must be a number of 1 or more, not {capacity!r}.")
+
+    @property
+    def has_links(self) -> bool:
+        return super().has_links or self.parallel is not None or (self.micro_batches or 1) > 1
+
+    @property
+    def asked_chips(self) -> int | None:
+        return prod(degrees_of(self.parallel).values()) if self.parallel else self.chips
+
+
+_AXIS_OF = {"interleave": "pp", "sequence_parallel": "tp", "tp_plan": "tp", "expert_capacity": "ep"}
+LAYOUT_OPTIONS = ("parallel", "micro_batches", *_AXIS_OF)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Training(Concern):
@@ -257,12 +323,31 @@ class Training(Concern):
         "Gradients that chips exchange at once, as DDP's bucket_cap_mb.  [default: 25]",
         metavar="MIB",
     )
+    clip_grad_norm: float | None = option("Shrink the gradients to this norm, if theirs is larger.")
+    param_group: tuple[str, ...] = option(
+        "Give the parameters that match their own lr or weight_decay; repeatable.",
+        (),
+        metavar="PATTERN:KEY=X,...",
+    )
+    recompute: str | None = option(
+        "Make activations again in the backward pass: all within a block, or all but the results "
+        "of its layers with weights.  [default: none]",
+        choices=("none", "selective", "full"),
+    )
+    keep: tuple[str, ...] = option(
+        "With --recompute, keep the results of these modules; repeatable.", (), metavar="MODULE"
+    )
+    offload: tuple[str, ...] = option(
+        "Keep the results of these modules, or each block's `inputs`, on the host; repeatable.",
+        (),
+        metavar="MODULE|inputs",
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
         optimizer = self.optimizer or "sgd"
         for name, value in self.of(Training).items():
-            if name == "train" or value is None:
+            if name == "train" or value is None or value == ():
                 continue
             if not self.train:
                 raise Error(
@@ -270,8 +355,12 @@ class Training(Concern):
                 )
             if name in _OPTIMIZER_SETTINGS and name not in OPTIMIZERS[optimizer]:
                 raise Error(f"The optimizer {optimizer} has no {flag_of(name)}. Leave it out.")
-            if name != "optimizer":
+            if name not in ("optimizer", "param_group", "recompute", "keep", "offload"):
                 check_setting(name, value)
+        if any("lr" in group_of(text)[1] for text in self.param_group) and self.lr == 0:
+            raise Error("A group's lr follows --lr in proportion, so --lr cannot be 0.")
+        if self.keep and self.recompute in (None, "none"):
+            raise Error("--keep makes an exception to --recompute. Add that, or leave it out.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -282,7 +371,7 @@ class Caching(Concern):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options(Caching, Training, Parallelism, CompileOptions, Formats, ModelOptions):
+class Options(Caching, Training, Layout, CompileOptions, Formats, ModelOptions):
     """The options of every concern. Code that needs only one asks for that one's type."""
 
     def __post_init__(self) -> None:
@@ -296,6 +385,16 @@ class Options(Caching, Training, Parallelism, CompileOptions, Formats, ModelOpti
             raise Error(f"Training changes the weights, so it takes no {flag_of(name)}.")
         if self.bucket_size is not None and not self.has_links:
             raise Error("--bucket-size is for several chips. Add --chips or --topology.")
+        if (self.accumulate or 1) > 1 and (self.parallel or self.micro_batches or self.offload):
+            raise Error(
+                "--accumulate is for plain replicas. Use a larger --batch in --micro-batches."
+            )
+        if self.dynamic and (self.parallel or self.micro_batches):
+            raise Error("A layout needs fixed shapes. Leave out --dynamic.")
+
+    @property
+    def has_links(self) -> bool:
+        return super().has_links or bool(self.offload)
 
     @property
     def prefers_step(self) -> bool:

@@ -12,6 +12,7 @@ from npucc.backend_sim.execution import executor
 from npucc.backend_sim.execution.cluster import execute_chips
 from npucc.backend_sim.execution.executor import Execution, Observer
 from npucc.backend_sim.execution.memory import Memories
+from npucc.backend_sim.execution.pipeline import execute_pipeline
 from npucc.backend_sim.launch import Launch
 from npucc.errors import Error, suggestion
 from npucc.files import PathLike
@@ -49,11 +50,14 @@ class Program:
 
     @property
     def input_tensors(self) -> tuple[Tensor, ...]:
-        return tuple(sharding.whole(tensor, self._mesh) for tensor in self._manifest.inputs)
+        return tuple(map(self._whole, self._manifest.inputs))
 
     @property
     def output_tensors(self) -> tuple[Tensor, ...]:
-        return tuple(sharding.whole(tensor, self._mesh) for tensor in self._manifest.outputs)
+        return tuple(map(self._whole, self._manifest.outputs))
+
+    def _whole(self, tensor: Tensor) -> Tensor:
+        return sharding.whole(sharding.of_all_micro_batches(tensor, self._mesh), self._mesh)
 
     def run(self, *inputs: Any, **keyword_inputs: Any) -> Any:
         """Execute the binary on the simulated chip, and return what the module would.
@@ -148,22 +152,24 @@ class Program:
         executor.check_input_count(tensors, arrays)
         arrays = list(map(self._cast, arrays, tensors))
         for array, tensor in zip(arrays, self.input_tensors, strict=True):
-            if tensor.sharding and array.shape != tensor.shape:
+            if (tensor.sharding or mesh.micro_batches > 1) and array.shape != tensor.shape:
+                advice = f"Stack a batch for each of the {mesh.data_ranks} chips"
+                advice += " along the data axes" * (mesh.data_ranks < mesh.all_chips)
                 raise Error(
                     f"Input '{tensor.name}' must have the shape {list(tensor.shape)}, not "
-                    f"{list(array.shape)}. Stack a batch for each of the {mesh.chips} chips."
+                    f"{list(array.shape)}. {advice if tensor.sharding else 'Give a whole batch'}."
                 )
-        by_rank = [
-            [sharding.part_of(a, t, mesh, rank) for a, t in zip(arrays, tensors, strict=True)]
-            for rank in range(mesh.chips)
+        parts = [
+            [sharding.inputs_of(arrays, tensors, mesh, rank, number) for rank in range(mesh.chips)]
+            for number in range(mesh.micro_batches)
         ]
-        return self._execute(by_rank, self._memories(), observer)
+        return self._execute(parts, self._memories(), observer)
 
     @cached_property
     def example_launch(self) -> Launch:
         """The launch to time without inputs: it has the example's indices, where there are any."""
         binary, values = self.binary, self.launch.argument_values
-        if binary.constants is None or not self._mesh.has_weights_by_rank:
+        if binary.constants is None or not (self._mesh.has_weights_by_rank or binary.has_layout):
             return executor.with_example_indices(self.launch)
         # Routing follows from sums over all the chips, so they all execute the example.
         inputs = [
@@ -172,23 +178,27 @@ class Program:
             )
             for t in self._manifest.inputs
         ]
-        return self._execute([inputs] * self._mesh.chips, self._fresh_memories()).launch
+        parts = [[inputs] * self._mesh.chips] * self._mesh.micro_batches
+        return self._execute(parts, self._fresh_memories()).launch
 
     def _execute(
         self,
-        inputs: Sequence[Sequence[np.ndarray]],
+        inputs: Sequence[Sequence[Sequence[np.ndarray]]],
         memories: Sequence[Memories],
         observer: Observer | None = None,
     ) -> Execution:
-        """Execute each chip on its own inputs, and join their outputs."""
-        system = self.system
-        if system.chips == 1:
-            ranks = [executor.execute(self.launch, inputs[0], observer, memories[0])]
+        """Execute on the inputs of each micro-batch and chip, and join the outputs."""
+        system, mesh = self.system, self._mesh
+        if mesh.pipeline:
+            ranks = execute_pipeline(self.launch, inputs, system.topology, memories, observer)
+        elif system.chips == 1 and not self.binary.has_layout:
+            ranks = [executor.execute(self.launch, inputs[0][0], observer, memories[0])]
         else:
             launches = [self.launch] * system.chips
             links = system.topology, system.algorithm
-            ranks = execute_chips(launches, inputs, *links, memories, observer)
-        by_output = zip(self._manifest.outputs, *(rank.outputs for rank in ranks), strict=True)
+            ranks = execute_chips(launches, inputs[0], *links, memories, observer)
+        tensors = (sharding.of_all_micro_batches(each, mesh) for each in self._manifest.outputs)
+        by_output = zip(tensors, *(rank.outputs for rank in ranks), strict=True)
         indices = [stream for rank in ranks for stream in rank.launch.indices or ()]
         return Execution(
             outputs=[sharding.join([*enumerate(parts)], t, self._mesh) for t, *parts in by_output],

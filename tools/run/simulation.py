@@ -5,12 +5,17 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+from npucc.backend_sim.links.fabric import Fabric
 from npucc.backend_sim.timing import cluster, engine
 from npucc.backend_sim.timing.chip import ChipTiming
 from npucc.backend_sim.timing.job import Job, TimeSlicing
 from npucc.backend_sim.timing.log import EventLog
+from npucc.backend_sim.timing.pipeline import pipelined
+from npucc.backend_sim.timing.pod import simulate_pod
 from npucc.backend_sim.timing.results import JobTiming
 from npucc.errors import Error
+from npucc.ir.binary import Binary
+from npucc.ir.isa import Collective
 from npucc.tools.run.simulation_options import SimulationOptions
 from npucc.tools.run.system import System
 from npucc.tools.run.tracing.alignment import Alignment
@@ -52,6 +57,7 @@ def simulate(
     if system.has_links:
         if dram_trace:
             raise Error("--dram-trace is for one chip. Compile the model without --chips.")
+        options = _without_events(options, jobs[0].binary)
         by_rank = _jobs_by_rank(system, jobs)
         simulated = by_rank[: cluster.simulated_chips(by_rank)]
     recorder = Recorder(options, simulated, system.chip, are_chips=system.has_links)
@@ -83,16 +89,38 @@ def _time(
         timing = engine.simulate(jobs, system.chip, slicing, dram_trace, log, exact)
         return Result(system, jobs, timing.jobs, is_fast_forwarded=timing.is_fast_forwarded)
     by_rank, topology = _jobs_by_rank(system, jobs), system.topology
-    links = cluster.simulate_chips(
-        by_rank, system.chip, topology, system.algorithm, event_log=log, exact=exact
-    )
+    binary = jobs[0].binary
+    if binary.has_layout and not exact and _goes_along_axes(binary):
+        links = simulate_pod(by_rank, system.chip, Fabric(topology))
+    else:
+        links = cluster.simulate_chips(
+            by_rank, system.chip, topology, system.algorithm, event_log=log, exact=exact
+        )
+    if binary.manifest.tasks:
+        links = pipelined(links, binary.manifest, system.chip, Fabric(topology))
     is_fast_forwarded = any(chip.is_fast_forwarded for chip in links.chips)
     return Result(system, jobs, [links.last_chip], links, is_fast_forwarded=is_fast_forwarded)
 
 
+def _goes_along_axes(binary: Binary) -> bool:
+    """Say whether all collectives do. Those of assembly that a user wrote may not."""
+    collectives = (each for each in binary.code if isinstance(each, Collective))
+    return all(each.axes or each.pattern.is_with_host for each in collectives)
+
+
+def _without_events(options: SimulationOptions, binary: Binary) -> SimulationOptions:
+    """Leave a page's timeline out where it would take a simulation of every event."""
+    if binary.manifest.tasks and options.trace:
+        raise Error("A pipeline has no --trace. Trace the model without pp and --micro-batches.")
+    has_none = binary.manifest.tasks or (binary.has_layout and not options.exact)
+    return replace(options, timeline=False) if has_none else options
+
+
 def _jobs_by_rank(system: System, jobs: Sequence[Job]) -> list[Job]:
+    """Give the job of each chip, or with a pipeline of each chip of one stage."""
     (job,) = jobs
-    launches = job.launch.of_chips(system.chips)
+    pipeline = job.binary.manifest.mesh.pipeline
+    launches = job.launch.of_chips(system.chips // (pipeline.stages if pipeline else 1))
     alike = {launch: replace(job, launch=launch) for launch in launches}
     return [alike[launch] for launch in launches]
 

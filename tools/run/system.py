@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from math import prod
 from typing import Any
 
 from npucc.configs.load import ConfigSource, load_config
@@ -11,6 +12,7 @@ from npucc.configs.topology import MAX_CHIPS, Topology, chip_topology, load_topo
 from npucc.configs.validation import canonical_key
 from npucc.errors import Error
 from npucc.ir.binary import Binary
+from npucc.tools.run.layout_words import degrees_of
 from npucc.tools.run.options import Options, Parallelism
 
 _TOPOLOGY_PREFIX = "topology."
@@ -37,7 +39,7 @@ class System:
         """Give the system that a binary was compiled for, or the same one of another chip."""
         mesh = binary.manifest.mesh
         named = None if mesh.topology is None else load_topology(mesh.topology)
-        return System(chip or binary.config, mesh.chips, bool(mesh.axes), named, mesh.algorithm)
+        return System(chip or binary.config, mesh.all_chips, bool(mesh.axes), named, mesh.algorithm)
 
     @cached_property
     def topology(self) -> Topology:
@@ -54,7 +56,7 @@ class System:
 
 def chip_count(parallelism: Parallelism) -> int:
     """Count the chips that were asked for, and refuse more than the topology has."""
-    chips = parallelism.chips
+    chips = parallelism.asked_chips
     if parallelism.topology is None:
         if (chips or 1) > MAX_CHIPS:
             raise Error(f"--chips is {chips:,}. Use at most {MAX_CHIPS:,}.")
@@ -67,6 +69,16 @@ def chip_count(parallelism: Parallelism) -> int:
             f"add machines with --set topology.machines={machines}."
         )
     return chips or topology.all_chips
+
+
+def degrees_for(options: Options) -> dict[str, int]:
+    """Give the size of every axis. Without a layout, chips replicate training and split a step."""
+    chips = chip_count(options)
+    return degrees_of(options.parallel or {"dp" if options.train else "tp": chips})
+
+
+def data_ranks(options: Options) -> int:
+    return prod(size for name, size in degrees_for(options).items() if name not in ("tp", "pp"))
 
 
 def load_chip(

@@ -59,13 +59,17 @@ class Workload:
     # By parameter, as they become ready: the whole, dense values from which alone it is updated.
     gradients: Mapping[str, View] = field(default_factory=dict)
     reference: "Reference | None" = None  # without one, the graph is taken to be right
-    draw_inputs: Callable[[], Sequence[np.ndarray]] | None = None  # if each chip has its own
+    draw_inputs: Callable[[], Sequence[np.ndarray]] | None = (
+        None  # if chips or micro-batches have their own
+    )
     output_spec: Any = None  # torch's own account of how the outputs nest
     verifier: Verifier | None = None
     digest: str = ""  # of its graph and metadata, if the cache holds it
     own_formats: Sequence[Rule] = ()  # that the model came with
     checkpoint: Checkpoint = field(default_factory=dict)  # its weights' codes, if it came with any
     unquantized: Sequence[Graph] = ()  # each chip's graph as it was captured, if it has formats now
+
+    whole: "Workload | None" = None  # as it was before it got a layout
 
     @cached_property
     def example_inputs(self) -> Sequence[np.ndarray] | None:

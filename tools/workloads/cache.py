@@ -11,11 +11,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
+from typing import Any
 
 from npucc.tools.run.cache import codec, process, store
 from npucc.tools.run.options import ModelOptions, Options, Training
 from npucc.tools.run.plugins.loading import Source
-from npucc.tools.run.system import chip_count
+from npucc.tools.run.system import degrees_for
 from npucc.tools.run.workload import Workload
 from npucc.tools.workloads.paging import Paging
 from npucc.tools.workloads.spec import ModelKind, hub_source, kind_of_model
@@ -40,14 +41,19 @@ def cached(
     may_keep &= all(isinstance(each, Source) for each in options.plugin)  # others have no hash
     key = _key(spec, options, paging) if may_keep else None
     if key and (workload := _read(key)) and is_usable(workload):
-        settled = workload.options.of(ModelOptions, Training)
-        return replace(workload, options=replace(options, **settled))
+        return replace(workload, options=replace(options, **_of_capture(workload.options)))
     workload = capture()
     if key and key == _key(spec, options, paging):  # its files may have changed meanwhile
         data = codec.encode((storable(workload.tuned(plugin=())), tuple(_library_stamps())))
         store.write("workloads", key, data)
         return replace(workload, digest=hashlib.sha256(data).hexdigest())
     return workload
+
+
+def _of_capture(options: Options) -> dict[str, Any]:
+    """Give the options of models and of training, but those that only a layout heeds."""
+    items = options.of(ModelOptions, Training).items()
+    return {k: v for k, v in items if k not in ("bucket_size", "recompute", "keep", "offload")}
 
 
 def _read(key: str) -> Workload | None:
@@ -66,14 +72,19 @@ def _key(spec: str, options: Options, paging: Paging | None = None) -> str | Non
         versions = [sys.version, *map(metadata.version, libraries)]
     except Exception:  # the hub's client has many errors of its own
         return None
-    chips = options.has_links and chip_count(options)
+    chips = (
+        options.has_links
+        and not options.train
+        and (degrees_for(options)["tp"], not options.parallel)
+    )
     return store.key_of(
         spec,
         contents,
         versions,
         sys.prefix,
-        options.of(ModelOptions, Training),
+        _of_capture(options),
         chips,
+        options.micro_batches or 1,
         options.prefers_step,
         repr(paging),
     )

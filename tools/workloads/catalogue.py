@@ -61,6 +61,7 @@ def _decoder(name: str, title: str, **shape: object) -> BuiltIn:
 
 _WIDTH_4096 = {"layers": 32, "width": 4096, "hidden": 14336, "heads": 32}
 _WIDTH_8192 = {"layers": 80, "width": 8192, "hidden": 28672, "heads": 64}
+_WIDTH_16384 = {"layers": 126, "width": 16384, "hidden": 53248, "heads": 128}
 _LLAMA3 = {"vocabulary": 128_256, "rope_base": 5e5}
 _MIXTRAL = {"vocabulary": 32_000, "rope_base": 1e6, "experts": 8, "experts_per_token": 2}
 
@@ -70,6 +71,7 @@ LANGUAGE_MODELS = {
     for model in (
         _decoder("llama3-8b", "Llama 3 8B", **_WIDTH_4096, **_LLAMA3),
         _decoder("llama3-70b", "Llama 3 70B", **_WIDTH_8192, **_LLAMA3),
+        _decoder("llama3-405b", "Llama 3.1 405B", **_WIDTH_16384, **_LLAMA3),
         _decoder("mixtral-8x7b", "Mixtral 8x7B", **_WIDTH_4096, **_MIXTRAL),
     )
 }

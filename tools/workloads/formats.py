@@ -13,12 +13,14 @@ from npucc import progress
 from npucc.compiler.formats.caches import cache_versions
 from npucc.compiler.formats.choice import Rule, Storage
 from npucc.compiler.formats.quantize import quantized
+from npucc.compiler.parallel.moves import POSITION
 from npucc.configs.documents import read_yaml
 from npucc.configs.schema import parse_sparsity
 from npucc.configs.validation import canonical_key
 from npucc.errors import Error, require_version, suggestion
 from npucc.ir.formats import Format
 from npucc.ir.graph import Generic, Graph
+from npucc.ir.manifest import Mesh
 from npucc.ir.view import Value
 from npucc.tools.checking.exact import evaluate_exactly
 from npucc.tools.checking.leaves import leaves_of
@@ -66,7 +68,7 @@ def _read_rules(path: str) -> Iterator[Rule]:
             "as in lm_head: {weight_dtype: int8}."
         )
     for pattern, settings in layers.items():
-        place, changes = document.place((top, pattern)), {}
+        place, changes = document.place((top, pattern)), dict[str, Any]()
         if _is_none(settings):
             settings = dict.fromkeys(_KEYS)
         if not isinstance(settings, Mapping):
@@ -106,17 +108,23 @@ def with_formats(workload: Workload) -> Workload:
         )
     graphs = [graph, *workload.rank_graphs]
     checkpoint = {} if options.sparsity or options.formats else workload.checkpoint
-    peaks = _Peaks(graphs, workload.example_inputs)
+    peaks = _Peaks(graphs, workload)
     first, *others = (quantized(each, rules, peaks.of, checkpoint) for each in graphs)
     digest = workload.digest and hashlib.sha256(f"{workload.digest}{rules}".encode()).hexdigest()
     return replace(workload, graph=first, rank_graphs=others, unquantized=graphs, digest=digest)
 
 
+def _positions(mesh: Mesh, rank: int) -> dict[str, int]:
+    axes = enumerate(mesh.axes)
+    return {POSITION + axis.name: rank // mesh.stride(n) % axis.size for n, axis in axes}
+
+
 class _Peaks:
     """The largest magnitudes of products' operands and of caches, on the example inputs."""
 
-    def __init__(self, graphs: Sequence[Graph], inputs: Sequence[np.ndarray] | None) -> None:
-        self._graphs, self._inputs = graphs, inputs
+    def __init__(self, graphs: Sequence[Graph], workload: Workload) -> None:
+        self._metadata, self._inputs = workload.metadata, workload.metadata.example_inputs
+        self._graphs = graphs
 
     def of(self, values: list[Value]) -> Callable[[], float] | None:
         def peak() -> float:
@@ -150,7 +158,13 @@ class _Peaks:
                 note(op.result, result)
             return result
 
-        leaves = [leaves_of(each, self._inputs or ()) for each in self._graphs]
+        mesh = self._metadata.mesh
+        leaves = [
+            leaves_of(each, self._inputs or (), _positions(mesh, rank))
+            for rank, each in enumerate(self._graphs)
+        ]
         with progress.task("Measuring activations"):
-            evaluate_exactly(Walker(graph), leaves, {p.view.value for p in graph.outputs}, visit)
+            evaluate_exactly(
+                Walker(graph, mesh), leaves, {p.view.value for p in graph.outputs}, visit
+            )
         return peaks

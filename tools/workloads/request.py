@@ -25,6 +25,7 @@ class Request:
     train: bool = False  # whether the model is about to be trained
     paging: Paging | None = None  # if it is a language model that is about to be served
     prefers_step: bool = False  # if it is a language model, even without a phase
+    has_layout: bool = False  # `chips` alone then does not ask for a language model's step
 
     def refuse_options_but(self, taken: Collection[str], advice: str = "") -> None:
         """Refuse each option that was given and that the model does not take."""

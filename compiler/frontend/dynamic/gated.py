@@ -11,8 +11,9 @@ from torch.fx import Node
 
 from npucc.compiler.frontend.builder import at
 from npucc.compiler.frontend.dynamic.calls import Call, Dynamic, is_dynamic, rule
-from npucc.compiler.frontend.dynamic.grouped import Groups, by_rows, rows_bound
+from npucc.compiler.frontend.dynamic.grouped import Groups, by_rows
 from npucc.compiler.frontend.ops.registry import LOWERINGS, ResultType, aten
+from npucc.compiler.frontend.row_bounds import rows_bound
 from npucc.compiler.frontend.scalars import select
 from npucc.ir.affine import Affine
 from npucc.ir.dtypes import DType

@@ -1,8 +1,7 @@
 """Grouped matrix products, as in a mixture of experts. Each group costs what its own rows do."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from math import ceil, prod
+from math import prod
 from typing import Any
 
 from torch.fx import Node
@@ -12,17 +11,16 @@ from npucc.compiler.frontend.dynamic.calls import Call, Dynamic, always, rule
 from npucc.compiler.frontend.ops.contraction import product
 from npucc.compiler.frontend.ops.grouped import grouped_mm
 from npucc.compiler.frontend.ops.registry import aten
+from npucc.compiler.frontend.row_bounds import rows_bound
 from npucc.ir.affine import Affine
 from npucc.ir.dtypes import DType
-from npucc.ir.graph import ENTRY, Access, Bound, Lookup
+from npucc.ir.graph import Access, Bound, Lookup
 from npucc.ir.manifest import Draw
 from npucc.ir.view import Value, View
 
 # Transformers exports this in place of `_grouped_mm`, in any type but bf16.
 _FALLBACK = "transformers::grouped_mm_fallback"
 
-# A schedule suits groups of so many times the mean size, since routing is uneven.
-_LIKELY_SHARES = (0.8, 1.25, 2.5)
 _KEEP_CHOICES = frozenset(
     "cumsum histc bincount _to_copy sort getitem view _unsafe_view clone alias slice".split()  # noqa: SIM905
 )
@@ -69,19 +67,6 @@ def _groups(call: Call, ends: View, x: Dynamic, axis: int) -> Groups:
     groups.bind(b, first)
     b.made_once[ends] = groups
     return groups
-
-
-def rows_bound(counts: View, totals: Sequence[int], picks: int) -> Bound:
-    """Bound each group's rows by `counts`. `totals` are three likely sums of those, or just one."""
-    (count,), totals = counts.shape, [*totals] * (len(_LIKELY_SHARES) // len(totals))
-    live = [count * (1 - (1 - picks / count) ** (each / picks)) for each in totals]
-    typical = (
-        ceil(max(each / max(groups, 1) - 1, 0) * share + 1)
-        for each, groups, share in zip(totals, live, _LIKELY_SHARES, strict=True)
-    )
-    bound = Bound("r", Affine.of(ENTRY), at(counts, "g"), typical=tuple(typical))
-    bound = replace(bound, live_entries=ceil(live[-1]))
-    return bound.rewrite({"g": Affine()}, {}) if count == 1 else bound
 
 
 def _picks(node: Any, call: Call) -> int:

@@ -17,7 +17,7 @@ from npucc.tools.run.system import System
 from npucc.tools.studies.scaling import study
 from npucc.tools.studies.scaling.iterations import decimals_for
 from npucc.tools.studies.scaling.variation import Iteration, Variation, slowest_of
-from npucc.tools.workloads.training.data_parallel import data_parallel
+from npucc.tools.workloads.layout import with_layout
 
 SOURCE = """
 import torch
@@ -214,7 +214,7 @@ def test_the_spread_gives_the_expected_slowest_chip(chips):
 
 @pytest.fixture(scope="module")
 def step_binary(model):
-    step = data_parallel(study.benchmark_step(model, Options()).tuned(chips=2, bucket_size=1))
+    step = with_layout(study.benchmark_step(model, Options()).tuned(chips=2, bucket_size=1))
     return study.compiler(load_config("tpuv3-core"))(step)
 
 
@@ -245,7 +245,7 @@ def test_issue_time_makes_small_buckets_cost_more_and_links_cost_energy(model):
     cluster = system_of(topology=links | {"issue_time": "20us", "bit_energy": "1pJ"})
     compiled = study.compiler(config)
     small, large = (
-        study.time_step(compiled(data_parallel(step.tuned(chips=2, bucket_size=mib))), cluster)
+        study.time_step(compiled(with_layout(step.tuned(chips=2, bucket_size=mib))), cluster)
         for mib in (1, 25)
     )
     assert sum(small.iteration) - sum(large.iteration) == pytest.approx(3 * 20e-6, rel=0.35)

@@ -12,7 +12,7 @@ from torch import nn
 
 import npucc
 from npucc.backend_sim.execution import cluster
-from npucc.compiler.frontend.buckets import assign_buckets
+from npucc.compiler.parallel.buckets import assign_buckets
 from npucc.ir.dtypes import DType
 from npucc.tools.run.options import Options
 from npucc.tools.workloads.capture import capture

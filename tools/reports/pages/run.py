@@ -6,6 +6,7 @@ from typing import Any
 
 from npucc.quantities import count, duration, joules, percent, size, watts
 from npucc.tools.reports.cluster import cluster_facts
+from npucc.tools.reports.layout import layout_facts
 from npucc.tools.reports.pages.parts import (
     Bar,
     Bars,
@@ -60,7 +61,10 @@ def run_page(report: Data) -> Page:
         _layers(report),
     ]
     settings = settings_of(report, ("model", "seed", "options", "config"))
-    sentences = [f"{label}: {text}." for label, text in cluster_facts(report).items()]
+    sentences = [
+        f"{label}: {text}."
+        for label, text in (cluster_facts(report) | layout_facts(report)).items()
+    ]
     sentences += report["limit"]["sentences"]
     if report.get("fast_forwarded"):
         sentences.append(FAST_FORWARDED)

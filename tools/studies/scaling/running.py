@@ -6,7 +6,7 @@ from importlib.metadata import version
 from typing import Any
 
 from npucc import progress
-from npucc.compiler.frontend.buckets import DEFAULT_BUCKET_MIB
+from npucc.compiler.parallel.buckets import DEFAULT_BUCKET_MIB
 from npucc.configs.schema import Config
 from npucc.quantities import percent
 from npucc.tools.reports.cluster import cluster_figures
@@ -24,7 +24,7 @@ from npucc.tools.studies.scaling.iterations import percentiles
 from npucc.tools.studies.scaling.losses import lost_efficiency
 from npucc.tools.studies.scaling.report import SCALING
 from npucc.tools.studies.scaling.variation import Variation
-from npucc.tools.workloads.training.data_parallel import data_parallel
+from npucc.tools.workloads.layout import with_layout
 
 _OF_THE_LINKS = (
     *("communication_seconds", "exposed_seconds", "issue_seconds"),
@@ -98,7 +98,7 @@ class _Run:
     def benchmark(self, step: Workload) -> dict[str, Any]:
         shared = step.tuned(**self.options.of(Parallelism), bucket_size=self.options.bucket_size)
         with timed("compile", self.host_seconds):
-            alone, together = self._compile(step), self._compile(data_parallel(shared))
+            alone, together = self._compile(step), self._compile(with_layout(shared))
         with (
             timed("simulate", self.host_seconds),
             progress.task(step.name, 1 + len(self._sizes)) as advance,

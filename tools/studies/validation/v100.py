@@ -21,7 +21,7 @@ from npucc.tools.studies.scaling import study
 from npucc.tools.studies.scaling.variation import Variation
 from npucc.tools.studies.validation.comparison import Case, Claim
 from npucc.tools.studies.validation.measurements import DATA, read_measurements
-from npucc.tools.workloads.training.data_parallel import data_parallel
+from npucc.tools.workloads.layout import with_layout
 
 FILE, TOPOLOGY = "ddp_v100.csv", "dgx-1v"
 SPREAD = 0.021
@@ -106,7 +106,7 @@ def _calibrated(model: str) -> tuple[Config, study.Timed]:
 def _binary(model: str, bucket_mib: float | None) -> Binary:
     step = _step(model)
     if bucket_mib:
-        step = data_parallel(step.tuned(topology=TOPOLOGY, bucket_size=bucket_mib))
+        step = with_layout(step.tuned(topology=TOPOLOGY, bucket_size=bucket_mib))
     return _compiler()(step)
 
 

@@ -120,3 +120,16 @@ class CacheAccess:
         if self.is_ragged:
             return held.scatter_(2, places[:, None, None, None].expand_as(new), new)
         return held.index_copy_(2, places, new)
+
+
+class NoCache(CacheAccess):
+    """What a model sees in training: it keeps nothing, and gives the logits of every token."""
+
+    def picked(self, x: Tensor) -> Tensor:
+        return x
+
+    def attend(self, layer: int, heads: Sequence[Tensor], mask: Tensor) -> Tensor:
+        query, key, value = (each.to(heads[2].dtype) for each in heads)
+        return scaled_dot_product_attention(
+            query, key, value, is_causal=True, enable_gqa=True
+        ).transpose(1, 2)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from npucc.tools.workloads.llm.cache import CacheAccess
+from npucc.tools.workloads.llm.cache import CacheAccess, NoCache
 from npucc.tools.workloads.llm.experts import RoutedExperts
 from npucc.tools.workloads.llm.plan import Plan, Split
 
@@ -129,8 +129,11 @@ class Decoder(nn.Module):
         self.norm = _norm(shape)
         self.lm_head = nn.Linear(shape.width, shape.vocabulary, bias=False)
 
-    def forward(self, tokens: Tensor, cache: CacheAccess) -> Tensor:
+    def forward(self, tokens: Tensor, cache: CacheAccess | None = None) -> Tensor:
         x, device = self.embed_tokens(tokens), tokens.device
+        cache = cache or NoCache(nn.ModuleDict(), tokens.shape[1], None)
+        if torch.is_autocast_enabled("cpu"):  # the stream between layers is narrow too
+            x = x.to(torch.get_autocast_dtype("cpu"))
         positions, mask = cache.positions(tokens)[:, None, :, None], cache.mask(tokens)
         half = self.shape.head_size // 2
         exponents = torch.arange(2 * half, device=device) % half / half

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch._export.utils import _compiling_state_context
+from torch.nn import functional
 
 from npucc.compiler.frontend.user_code import copy_with, user_code, without_values
 from npucc.errors import Error
@@ -20,7 +21,7 @@ from npucc.tools.workloads.llm.parallel import ShardedStep
 from npucc.tools.workloads.llm.step import LanguageStep
 from npucc.tools.workloads.paging import Paging
 from npucc.tools.workloads.precision import FLOATS
-from npucc.tools.workloads.request import Model, Request
+from npucc.tools.workloads.request import Model, Objective, Request
 from npucc.tools.workloads.seeding import Input
 
 # Between our cache and transformers', as a share of the largest logit, by the bytes of a weight.
@@ -34,11 +35,23 @@ def load_decoder(entry: BuiltIn, request: Request) -> Model:
     arguments: Any = entry.arguments
     with torch.device("meta"):
         decoder = Decoder(Shape(**arguments))
+    if request.train and request.options.keys() <= DEFAULT_OPTIONS.keys():
+        return next_token_model(decoder, {**DEFAULT_OPTIONS, **request.options})
     decoder.to(FLOATS[request.dtype or "fp32"])
     if paging := request.paging:
         paging = replace(paging, context=paging.context or _LONGEST_CONTEXT)
         return _as_paged_step(PagedStep(decoder, paging, [0] * decoder.shape.layers), request)
     return as_step(LanguageStep, decoder, decoder.shape.vocabulary, request)
+
+
+def next_token_model(module: nn.Module, sizes: Mapping[str, int]) -> Model:
+    """Make a model without weights that learns to predict each next token."""
+
+    def loss(_: nn.Module, logits: Tensor, labels: Tensor) -> Tensor:
+        return functional.cross_entropy(logits.flatten(0, 1), labels.flatten())
+
+    tokens, labels = (Input((sizes["batch"], sizes["seq"]), 1).meta() for _ in range(2))
+    return Model(module, (tokens,), options=sizes, objective=Objective(loss, (labels,)))
 
 
 def hub_step(module: Any, request: Request) -> Model:

@@ -62,7 +62,9 @@ def load_hub(request: Request) -> Model:
 def _is_step(request: Request) -> bool:
     """Tell whether the request is for a prefill or a decode step."""
     has_options = not request.options.keys() <= DEFAULT_OPTIONS.keys()
-    return request.chips > 1 or has_options or request.paging is not None
+    return (
+        (request.chips > 1 and not request.has_layout) or has_options or request.paging is not None
+    )
 
 
 def _is_config_alone(config: Any, request: Request) -> bool:

@@ -30,6 +30,7 @@ def load_model(
     train: bool = False,
     paging: Paging | None = None,
     prefers_step: bool = False,
+    has_layout: bool = False,
     **keywords: Any,
 ) -> Model:
     """Build a model under the `ModelOptions` that the keywords give.
@@ -43,6 +44,6 @@ def load_model(
     given = {name: value for name in BUILD_OPTIONS if (value := getattr(options, name))}
     request = Request(
         *(spec.strip(), given, options.seed, options.weights, options.dtype),
-        *(chips, train, paging, prefers_step),
+        *(chips, train, paging, prefers_step, has_layout),
     )
     return _LOADERS[kind_of_model(spec)](request)

@@ -11,8 +11,9 @@ from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
 from npucc.compiler.frontend.autocast import accelerator_rules
-from npucc.compiler.frontend.optimizers import FIRST_LOSS_SCALE, Optimizer
+from npucc.compiler.frontend.optimizers import FIRST_LOSS_SCALE, Group, Optimizer
 from npucc.errors import Error
+from npucc.tools.run.layout_words import group_of
 from npucc.tools.run.options import DYNAMIC, Options
 from npucc.tools.workloads.precision import FLOATS, with_dtype
 from npucc.tools.workloads.request import Model
@@ -51,7 +52,15 @@ class TrainingStep:
         is_dynamic = options.loss_scale == DYNAMIC
         optimizer = Optimizer(
             *(settings.optimizer, settings.lr, settings.momentum, settings.weight_decay),
-            *(settings.betas, settings.eps, is_dynamic),
+            *(settings.betas, settings.eps, is_dynamic, options.clip_grad_norm),
+            tuple(
+                Group(
+                    pattern,
+                    own["lr"] / settings.lr if "lr" in own else 1,
+                    own.get("weight_decay", settings.weight_decay),
+                )
+                for pattern, own in map(group_of, options.param_group)
+            ),
         )
         autocast = FLOATS[options.dtype] if options.dtype in ("bf16", "fp16") else None
         scale = FIRST_LOSS_SCALE if is_dynamic else settings.loss_scale or None
@@ -78,7 +87,8 @@ class TrainingStep:
             if objective is None:
                 return _scalar_loss(module(*inputs, **kwargs))
             count = len(inputs) - len(objective.labels)
-            return objective.loss(module, module(*inputs[:count], **kwargs), *inputs[count:])
+            output = module(*inputs[:count], **kwargs)
+            return _scalar_loss(objective.loss(module, output, *inputs[count:]))
 
 
 def _scalar_loss(output: Any) -> Tensor:

@@ -30,7 +30,7 @@ from npucc.compiler.frontend.user_code import in_place_of, named_tensors, user_c
 from npucc.errors import Error
 from npucc.ir.graph import Graph, Kernel, Location
 from npucc.ir.view import View
-from npucc.tools.workloads.training.data_parallel import RANDOM_SEED
+from npucc.tools.workloads.layout import RANDOM_SEED
 from npucc.tools.workloads.training.step import RANDOM_STEP, TrainingStep
 
 

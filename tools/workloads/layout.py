@@ -1,0 +1,118 @@
+"""Giving a captured workload the layout that its options ask for. This needs no torch."""
+
+import hashlib
+from dataclasses import replace
+
+from npucc import progress
+from npucc.compiler.parallel.layout import Choices, LaidOut
+from npucc.compiler.parallel.moves import POSITION
+from npucc.errors import Error
+from npucc.ir.graph import Graph
+from npucc.ir.manifest import TENSOR_AXIS, Mesh, MeshAxis, Pipeline, Shard
+from npucc.tools.run.layout_words import styles_of
+from npucc.tools.run.options import Layout, Options
+from npucc.tools.run.system import degrees_for
+from npucc.tools.run.workload import Workload
+
+RANDOM_SEED = (
+    "random.seed"  # each batch's is one more than the last, so that its dropout is its own
+)
+_USUAL_CAPACITY = 1.25  # as in Fedus et al., "Switch Transformers", 2021
+
+
+def with_layout(workload: Workload) -> Workload:
+    options, graph, metadata = workload.options, workload.graph, workload.metadata
+    is_split = bool(metadata.mesh.axes)
+    is_settled = is_split and not (options.parallel or options.micro_batches)
+    if is_settled or not (options.has_links or options.recompute):
+        return workload
+    assert isinstance(graph, Graph)
+    mesh = mesh_of(options) if options.has_links else Mesh()
+    _refuse_unfit(workload, graph, mesh)
+    choices = Choices(
+        *(options.recompute or "none", options.keep, options.offload, options.sequence_parallel),
+        styles_of(options.tp_plan),
+        options.expert_capacity or (mesh.chips if options.weights else _USUAL_CAPACITY),
+        options.bucket_size,
+        is_split,
+    )
+    gradients = {name: view.value for name, view in workload.gradients.items()}
+    with progress.task("Dividing the work"):
+        done = LaidOut(graph, gradients, mesh, choices)
+    if (
+        options.algorithm not in (None, "ring")
+        and not done.replicates
+        and any(x.axes for x in done.graph.exchanges)
+    ):
+        raise Error("--algorithm is for plain replicas. A layout goes round rings along its axes.")
+    parts = [graph, *workload.rank_graphs]
+    is_by_rank = bool(done.cuts) or metadata.mesh.has_weights_by_rank
+    ranks = range(mesh.chips if is_by_rank and options.weights else 1)
+    first, *others = (done.of_rank(rank, parts[rank % len(parts)]) for rank in ranks)
+    work = metadata.work.model_copy(update={"distinct_mac_share": done.distinct_mac_share})
+    metadata = replace(
+        metadata,
+        mesh=mesh.model_copy(update={"has_weights_by_rank": is_by_rank}),
+        shardings=_shardings(workload, done, mesh),
+        work=work,
+    )
+    said = f"{workload.digest}{options.of(Layout)}{choices}"
+    digest = workload.digest and hashlib.sha256(said.encode()).hexdigest()
+    return replace(
+        workload, graph=first, rank_graphs=others, metadata=metadata, digest=digest, whole=workload
+    )
+
+
+def mesh_of(options: Options) -> Mesh:
+    degrees, micro_batches = degrees_for(options), options.micro_batches or 1
+    stages, pipeline = degrees.pop("pp"), None
+    if stages > 1 or micro_batches > 1:
+        pipeline = Pipeline(
+            stages=stages, interleave=options.interleave or 1, micro_batches=micro_batches
+        )
+    axes = [MeshAxis(name=name, size=size) for name, size in degrees.items() if size > 1]
+    return Mesh(axes=tuple(axes) or (MeshAxis(name="dp", size=1),), pipeline=pipeline)
+
+
+def _refuse_unfit(workload: Workload, graph: Graph, mesh: Mesh) -> None:
+    name, options = workload.name, workload.options
+    if graph.while_loops or graph.sizes or any(port.sizes for port in graph.outputs):
+        raise Error(
+            f"{name} has a while loop or dynamic shapes, which no layout takes. Use one chip."
+        )
+    if workload.metadata.mesh.axes and (options.tp_plan or options.sequence_parallel):
+        raise Error(
+            "A language model's step is split by its own plan. Leave out --tp-plan and --sequence-parallel."
+        )
+    if workload.checkpoint and (
+        mesh.chips > mesh.data_ranks or {"ep", "fsdp"} & {x.name for x in mesh.axes}
+    ):
+        raise Error(f"The codes of {name} cannot be split. Add --no-weights.")
+    changed = graph.updates.values()
+    if mesh.pipeline and any(
+        port.view.value in changed for port in graph.inputs if not port.is_state
+    ):
+        raise Error(f"{name} changes an input in place, which a pipeline cannot. Let it copy that.")
+    if mesh.micro_batches > 1 and not options.train:
+        rows = (workload.metadata.work.batch or 0) // mesh.micro_batches
+        if changed or any(port.view.shape[:1] != (rows,) for port in graph.outputs):
+            raise Error(
+                "In inference, --micro-batches needs a model without state or a cache, whose results "
+                "have the batch as their first axis. Leave it out."
+            )
+
+
+def _shardings(workload: Workload, done: LaidOut, mesh: Mesh) -> dict[str, tuple[Shard, ...]]:
+    """Stack what differs from one batch to another. Plain replicas each show all of their state."""
+    axes = [axis.name for axis in mesh.axes if axis.name != TENSOR_AXIS and axis.size > 1]
+    found = {}
+    for port in (*done.graph.inputs, *done.graph.outputs):
+        name = getattr(port, "updates", "") or port.name
+        is_shared = name in workload.gradients or name.startswith(("optimizer.", "scaler."))
+        cuts = (*workload.metadata.shardings.get(name, ()), *done.shards.get(name, ()))
+        if name.startswith(Pipeline.SUMS):  # each chip's own
+            cuts = tuple(Shard(mesh_axis=axis.name) for axis in mesh.axes)
+        elif (done.replicates or not is_shared) and not name.startswith(POSITION):
+            cuts += tuple(Shard(mesh_axis=x, adds_position=name == RANDOM_SEED) for x in axes)
+        found[port.name] = cuts
+    return found
