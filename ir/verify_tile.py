@@ -331,6 +331,7 @@ def _unwritten_faults(
         checker = checkers[launch.function]
         given = dict(zip(checker.function.parameters, launch.arguments, strict=True))
         filled.update(given[use.operand.buffer] for use in checker.uses if use.is_write)
+        filled.update(() if checker.function.body else launch.arguments)  # by the host
         for name in (given[use.operand.buffer] for use in checker.uses):
             if name not in filled:
                 yield Fault(launch, f"this reads %{name}, which nothing has written")

@@ -1,5 +1,14 @@
 """The bound on the rows of each group in a grouped product."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+from math import ceil
+
+from npucc.compiler.frontend.builder import at
+from npucc.ir.affine import Affine
+from npucc.ir.graph import ENTRY, Bound
+from npucc.ir.view import View
+
 # A schedule suits groups of so many times the mean size, since routing is uneven.
 LIKELY_SHARES = (0.8, 1.25, 2.5)
 

@@ -24,6 +24,8 @@ from npucc.errors import Error
 
 Table = dict[Any, Callable[..., Any]]
 
+_PLAIN_FORMS: Table = {torch.ops.aten.add_.Scalar: torch.ops.aten.add.Scalar}
+
 
 @cache
 def _pytorch_decompositions() -> Table:
@@ -61,11 +63,30 @@ def trace(function: Callable[..., Any], examples: Sequence[torch.Tensor]) -> Gra
             return tracer(*examples)
 
     module = traced(function, decompositions())
-    schemas = (getattr(node.target, "_schema", None) for node in module.graph.nodes)
-    if any(schema and schema.is_mutable for schema in schemas):
+    changing = [node for node in module.graph.nodes if _is_mutable(node)]
+    if not all(map(_out_of_place, changing)):
         # Decompositions may work in place themselves, so none may run beneath this.
         return traced(torch.func.functionalize(_keeping_metadata(module)), {})
+    for node in changing:
+        node.target = _out_of_place(node)
     return module
+
+
+def _is_mutable(node: Node) -> bool:
+    schema = getattr(node.target, "_schema", None)
+    return bool(schema and schema.is_mutable)
+
+
+def _out_of_place(node: Node) -> Any:
+    """Find the plain form of arithmetic in place on a new tensor that nothing else sees.
+
+    Norms have such a step, and it is not worth tracing the whole model again for it.
+    """
+    plain, (changed, *rest) = _PLAIN_FORMS.get(node.target), node.args or [None]
+    schema = getattr(getattr(changed, "target", None), "_schema", None)
+    is_new = schema and not any(each.alias_info for each in schema.returns)
+    is_alone = isinstance(changed, Node) and len(changed.users) == 1
+    return plain if is_new and is_alone and not any(isinstance(x, Node) for x in rest) else None
 
 
 @contextmanager

@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
-from math import prod
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from npucc.compiler.frontend.optimizers import MOMENTS, moment_name
 from npucc.compiler.parallel import offloading
 from npucc.compiler.parallel.buckets import with_averaging
 from npucc.compiler.parallel.cuts import Cut
+from npucc.compiler.parallel.demands import likely_macs
 from npucc.compiler.parallel.experts import ExpertPartitioner, expert_cuts
 from npucc.compiler.parallel.moves import POSITION
 from npucc.compiler.parallel.partition import Axis, Partitioner
@@ -66,7 +66,7 @@ class LaidOut:
             saving = Saving(self.graph)
             offloaded = saving.named(choices.offload, "--offload")
             if choices.recompute != "none":
-                kept = saving.named(choices.keep, "--keep") | offloaded
+                kept = saving.with_statistics(saving.named(choices.keep, "--keep")) | offloaded
                 self.graph = saving.recomputed(choices.recompute, kept)
         if pipeline:
             self.graph = with_tasks(self.graph, pipeline)
@@ -179,5 +179,4 @@ _MOST_IN_A_RING = 1024
 
 
 def _macs(graph: Graph) -> int:
-    products = (op for op in graph.ops() if op.is_contraction and not op.is_recomputed)
-    return sum(prod(extent for _, extent in op.loops) for op in products if not op.bounds)
+    return sum(likely_macs(op) for op in graph.ops() if not op.is_recomputed)

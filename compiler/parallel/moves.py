@@ -7,7 +7,8 @@ import numpy as np
 
 from npucc.compiler.frontend.builder import Builder, at
 from npucc.compiler.frontend.scalars import Scalar, apply, select
-from npucc.compiler.parallel.cuts import Cut
+from npucc.compiler.parallel.cuts import Cut, loops_of
+from npucc.ir.affine import Affine
 from npucc.ir.dtypes import DType
 from npucc.ir.graph import Access, Exchange, Generic, Lookup, Port
 from npucc.ir.isa import Pattern
@@ -87,7 +88,8 @@ class Mover:
         b, lookup = self._b, access.lookup
         assert lookup
         rows, names = lookup.limit // cut.parts, [name for name, _ in op.loops]
-        used = {n: e for n, e in op.loops if any(n in each.variables for each in indices.coords)}
+        used = {name: extent for name, extent in op.loops if name in loops_of(indices)}
+        indices = indices.rewrite({name: Affine() for name in names if name not in used}, {})
 
         def own_row(index: Scalar, position: Scalar) -> Scalar:
             is_valid = (index >= 0) & (index < lookup.limit)  # others must still be an error

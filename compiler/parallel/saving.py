@@ -14,6 +14,7 @@ from npucc.ir.graph import Generic, Graph, Kernel
 from npucc.ir.view import Value
 
 BLOCK_INPUTS = "inputs"
+_SMALL = 32
 
 
 class Saving:
@@ -37,11 +38,21 @@ class Saving:
                     op.location.module for op in self._forward if op.is_contraction
                 )
                 raise Error(
-                    f"{flag} {pattern} names no module. Give {BLOCK_INPUTS}, or a pattern for paths "
-                    f"such as {', '.join(list(filter(None, paths))[:3])}."
+                    f"{flag} {pattern} names no module. Give {BLOCK_INPUTS}, or a pattern for "
+                    f"paths such as {', '.join(list(filter(None, paths))[:3])}."
                 )
             found |= own
         return found - self._weights.keys()
+
+    def with_statistics(self, values: set[Value]) -> set[Value]:
+        """Add the far smaller values of the same modules, such as the sums of a softmax."""
+        sizes = {op.location.module: op.result.size for op in self._forward if op.result in values}
+        small = (
+            op
+            for op in self._forward
+            if _SMALL * op.result.size <= sizes.get(op.location.module, 0)
+        )
+        return values | {op.result for op in small}
 
     def _is_named(self, op: Generic, pattern: str) -> bool:
         readers = self._readers[op.result]

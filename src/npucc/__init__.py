@@ -12,7 +12,7 @@ from npucc.version import VERSION as __version__
 if TYPE_CHECKING:
     from npucc.compiler.frontend.custom import register_op
     from npucc.tools.api.calls import colocate, compile, compile_llm, load, simulate
-    from npucc.tools.api.studies import ddp, run, search, serve, sweep
+    from npucc.tools.api.studies import ddp, plan, run, search, serve, sweep
     from npucc.tools.api.trainer import Trainer
     from npucc.tools.reports.report import Report
     from npucc.tools.run.plugins.extensions import Pass, Policy, Unit, Waiting
@@ -34,6 +34,7 @@ __all__ = [
     "compile_llm",
     "ddp",
     "load",
+    "plan",
     "record",
     "register_op",
     "run",
@@ -52,7 +53,7 @@ _MODULES = {
     "record": "tools.torch_compile.recording",
     "register_op": "compiler.frontend.custom",
     "simulate": "tools.api.calls",
-    **dict.fromkeys(("ddp", "run", "search", "serve", "sweep"), "tools.api.studies"),
+    **dict.fromkeys(("ddp", "plan", "run", "search", "serve", "sweep"), "tools.api.studies"),
     **dict.fromkeys(("Pass", "Policy", "Unit", "Waiting"), "tools.run.plugins.extensions"),
     "Program": "tools.run.program",
     "Report": "tools.reports.report",

@@ -8,7 +8,14 @@ from npucc.errors import Error
 from npucc.files import PathLike, check_writable
 from npucc.tools.api.keywords import takes_options
 from npucc.tools.reports.report import Report
-from npucc.tools.run.options import Concern, Options, Training, option_names
+from npucc.tools.run.options import (
+    LAYOUT_OPTIONS,
+    NOT_PLANNED,
+    Concern,
+    Options,
+    Training,
+    option_names,
+)
 from npucc.tools.run.simulation_options import SimulationOptions, TimingOptions
 from npucc.tools.run.system import load_chip
 from npucc.tools.studies.serving.options import NOT_SERVED, Serving, ServingStudy
@@ -142,7 +149,9 @@ def search(
     return report
 
 
-@takes_options(option_names(Options, TimingOptions, without=("train", "weights")))
+@takes_options(
+    option_names(Options, TimingOptions, without=("train", "weights", *LAYOUT_OPTIONS, "offload"))
+)
 def ddp(
     models: str | Sequence[str],
     config: ConfigSource = DEFAULT_PRESET,
@@ -168,3 +177,23 @@ def ddp(
     variation = Variation.of(jitter, stragglers, spread, straggler_slowdown)
     simulation = _part(SimulationOptions, settings)
     return scaling_report(_names(models), chip, options, variation, iterations, simulation)
+
+
+@takes_options(option_names(Options, without=NOT_PLANNED))
+def plan(
+    model: str,
+    config: ConfigSource = DEFAULT_PRESET,
+    overrides: Overrides = None,
+    *,
+    global_batch: int | None = None,
+    trials: int = 4,
+    jobs: int | None = None,
+    scheduler: str | None = None,
+    **settings: Any,
+) -> Report:
+    """Rank the layouts of a model on `chips`, by simulating the most promising."""
+    from npucc.tools.studies.planning import running
+
+    (name,), (pool, _) = _names([model]), _pool_and_files(jobs, scheduler, None, None, False)
+    chip, options = load_chip(config, overrides, _part(Options, settings))
+    return running.plan(name, chip, options, global_batch, trials, pool)

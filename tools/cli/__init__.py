@@ -37,6 +37,7 @@ _COMMAND_MODULES = (
     "search",
     "report",
     "train",
+    "plan",
     "ddp",
     "diff",
     "bench",

@@ -5,7 +5,7 @@ import click
 
 from npucc.tools.cli import options as shared
 from npucc.tools.cli.reporting import Destinations, report_options, timing_options
-from npucc.tools.run.options import Options
+from npucc.tools.run.options import LAYOUT_OPTIONS, Options
 from npucc.tools.run.simulation_options import SimulationOptions
 
 
@@ -52,7 +52,7 @@ def _machines_option(handler: shared.Handler) -> shared.Handler:
 )
 @_machines_option
 @shared.config_options()
-@shared.flags_of(Options, "options", train=True, weights=False)
+@shared.flags_of(Options, "options", (*LAYOUT_OPTIONS, "offload"), train=True, weights=False)
 @timing_options
 @report_options(row="group of chips")
 def command(

@@ -82,6 +82,18 @@ json_option = click.option(
 )
 
 
+pool_options = stacked(
+    click.option(
+        "-j",
+        "--jobs",
+        type=int,
+        metavar="N",
+        help="Local processes.  [default: one for each processor]",
+    ),
+    click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster instead."),
+)
+
+
 def config_options(default: str = DEFAULT_CONFIG) -> Callable[[Handler], Handler]:
     """Give the handler `config_name` and `settings`, for `resolve_config`."""
     help_text = f"The chip: a preset, a YAML file or a SCALE-Sim .cfg.  [default: {default}]"

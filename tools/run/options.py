@@ -302,6 +302,7 @@ class Layout(Parallelism):
 
 _AXIS_OF = {"interleave": "pp", "sequence_parallel": "tp", "tp_plan": "tp", "expert_capacity": "ep"}
 LAYOUT_OPTIONS = ("parallel", "micro_batches", *_AXIS_OF)
+NOT_PLANNED = (*LAYOUT_OPTIONS, "weights", "accumulate", "dynamic", "algorithm", "keep", "offload")
 
 
 @dataclass(frozen=True, kw_only=True)

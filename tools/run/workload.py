@@ -15,7 +15,8 @@ from npucc.compiler.formats.choice import Checkpoint, Rule
 from npucc.compiler.graph_passes.reorder import reordered
 from npucc.compiler.optimizations import Optimization
 from npucc.configs.schema import Config
-from npucc.ir.binary import Binary
+from npucc.errors import Error
+from npucc.ir.binary import Binary, DoesNotFit, check_fits_dram
 from npucc.ir.graph import Graph
 from npucc.ir.manifest import Origin
 from npucc.ir.tile import TileProgram
@@ -69,7 +70,7 @@ class Workload:
     checkpoint: Checkpoint = field(default_factory=dict)  # its weights' codes, if it came with any
     unquantized: Sequence[Graph] = ()  # each chip's graph as it was captured, if it has formats now
 
-    whole: "Workload | None" = None  # as it was before it got a layout
+    advise: Callable[[Config], str] | None = None  # names a layout that such chips could hold
 
     @cached_property
     def example_inputs(self) -> Sequence[np.ndarray] | None:
@@ -91,7 +92,20 @@ class Workload:
 
         Compilations that share `choices` search each layer's schedule only once.
         """
-        verifier, choices = self.verifier, {} if choices is None else choices
+        try:
+            return self._compile(chip, observe, {} if choices is None else choices)
+        except DoesNotFit as error:
+            if not self.advise:
+                raise
+            raise Error(
+                f"{self.name} needs {error.needed_bytes:,} bytes of DRAM on a chip, and "
+                f"'{chip.name}' has {chip.dram.capacity_bytes:,}. {self.advise(chip)}"
+            ) from None
+
+    def _compile(
+        self, chip: Config, observe: pipeline.PassObserver | None, choices: dict[Any, Any]
+    ) -> Program:
+        verifier = self.verifier
         metadata, seconds = self._metadata_on(System.of(chip, self.options)), {**self.host_seconds}
         label = self.name, self.options.of(ModelOptions), self.options.train
         searches = (
@@ -109,8 +123,14 @@ class Workload:
             if verifier:
                 verifier.before(chip)
             binary = pipeline.compile_graph(self.graph, context, metadata, after_pass)
+            check_fits_dram(binary.chip_dram_bytes, chip)
+            first = binary
             for graph in self.rank_graphs:
-                binary = binary.with_rank(pipeline.compile_graph(graph, context, metadata))
+                if graph.constants == self.graph.constants:  # only the state is another
+                    state = {p.name: p.initial().copy() for p in graph.inputs if p.initial}
+                    binary = binary.with_rank(replace(first, initial_state=state))
+                else:
+                    binary = binary.with_rank(pipeline.compile_graph(graph, context, metadata))
         if verifier:
             verifier.after(binary)
         return Program(with_units(binary, self.options.plugin), seconds, self.output_spec)

@@ -12,6 +12,7 @@ from npucc.tools.reports.run import RUN
 from npucc.tools.studies.bench.records import records_of
 from npucc.tools.studies.bench.results import BENCH
 from npucc.tools.studies.colocation.report import COLOCATION
+from npucc.tools.studies.planning.report import PLAN
 from npucc.tools.studies.scaling.report import SCALING
 from npucc.tools.studies.search.report import SEARCH
 from npucc.tools.studies.serving.report import SERVING
@@ -19,7 +20,7 @@ from npucc.tools.studies.sweep.results import SWEEP
 from npucc.tools.studies.validation.views import VALIDATION
 
 # Every kind that has a page or a comparison of its own.
-KINDS = (RUN, SERVING, COLOCATION, SWEEP, SEARCH, SCALING, BENCH, VALIDATION)
+KINDS = (RUN, SERVING, COLOCATION, SWEEP, SEARCH, PLAN, SCALING, BENCH, VALIDATION)
 ADVICE = "Give a file that --json wrote."
 
 

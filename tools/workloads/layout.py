@@ -1,11 +1,17 @@
 """Giving a captured workload the layout that its options ask for. This needs no torch."""
 
 import hashlib
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
+from math import prod
 
 from npucc import progress
+from npucc.compiler.parallel.demands import Demands
 from npucc.compiler.parallel.layout import Choices, LaidOut
 from npucc.compiler.parallel.moves import POSITION
+from npucc.configs.schema import Config
+from npucc.configs.topology import MAX_CHIPS, chip_topology
 from npucc.errors import Error
 from npucc.ir.graph import Graph
 from npucc.ir.manifest import TENSOR_AXIS, Mesh, MeshAxis, Pipeline, Shard
@@ -13,6 +19,8 @@ from npucc.tools.run.layout_words import styles_of
 from npucc.tools.run.options import Layout, Options
 from npucc.tools.run.system import degrees_for
 from npucc.tools.run.workload import Workload
+from npucc.tools.workloads.formats import with_formats
+from npucc.tools.workloads.layouts import least_memory, meshes
 
 RANDOM_SEED = (
     "random.seed"  # each batch's is one more than the last, so that its dropout is its own
@@ -20,7 +28,64 @@ RANDOM_SEED = (
 _USUAL_CAPACITY = 1.25  # as in Fedus et al., "Switch Transformers", 2021
 
 
+_MOST_TRIALS = 3  # layouts that are compiled to find one that fits
+
+
 def with_layout(workload: Workload) -> Workload:
+    """Lay the workload out. If it is too large for a chip, compiling it will name another layout."""
+    options, laid_out = workload.options, _laid_out(workload)
+    is_advised = (options.train or options.parallel) and isinstance(workload.graph, Graph)
+    return replace(laid_out, advise=partial(_advice, workload)) if is_advised else laid_out
+
+
+def _advice(workload: Workload, chip: Config) -> str:
+    """Find a layout that fits, on as few chips as may be, and compile it to be sure."""
+    options, graph, trials = workload.options, workload.graph, 0
+    assert isinstance(graph, Graph)
+    demands, count = Demands(graph, workload.gradients, chip), options.micro_batches or 1
+    metadata, own = replace(workload.metadata, has_weights=False), degrees_for(options)
+    kept = {
+        "chips": None,
+        "topology": None,
+        "algorithm": None,
+        "interleave": None,
+        "tp_plan": (),
+        "expert_capacity": None,
+    }
+    plain = replace(
+        options, **kept, keep=(), offload=(), recompute=None, weights=False, accumulate=None
+    )  # type: ignore[arg-type]
+    chips, is_split = prod(own.values()), bool(workload.metadata.mesh.axes)
+    while chips <= MAX_CHIPS and trials < _MOST_TRIALS:
+        topology = chip_topology(chip, chips)
+        found = [
+            least_memory(demands, degrees, [count], (count, 1), chip, topology, plain)
+            for degrees in meshes(demands, chips // (own["tp"] if is_split else 1), options.train)
+            if degrees["tp"] == 1 or not is_split
+        ]
+        fitting = [
+            x for x in found if x.memory_bytes <= chip.dram.capacity_bytes * (1 - trials / 8)
+        ]
+        if not fitting:
+            chips *= 2
+            continue
+        best, trials = (
+            max(fitting, key=lambda x: x.samples / max(x.guess_seconds, 1e-12)),
+            trials + 1,
+        )
+        if is_split:
+            degrees = {**best.division.degrees, "tp": own["tp"]}
+            best = replace(best, division=replace(best.division, degrees=degrees))
+        with suppress(Error):
+            changed = replace(
+                workload, options=replace(plain, **best.options), metadata=metadata, rank_graphs=()
+            )
+            with_formats(_laid_out(changed)).compile(chip)
+            return f"It fits on {chips:,} chip(s) with {best.flags}; npucc plan lists others."
+    return "Use a smaller --batch or --seq, more --micro-batches, or a larger dram.capacity."
+
+
+def _laid_out(workload: Workload) -> Workload:
     options, graph, metadata = workload.options, workload.graph, workload.metadata
     is_split = bool(metadata.mesh.axes)
     is_settled = is_split and not (options.parallel or options.micro_batches)
@@ -58,9 +123,7 @@ def with_layout(workload: Workload) -> Workload:
     )
     said = f"{workload.digest}{options.of(Layout)}{choices}"
     digest = workload.digest and hashlib.sha256(said.encode()).hexdigest()
-    return replace(
-        workload, graph=first, rank_graphs=others, metadata=metadata, digest=digest, whole=workload
-    )
+    return replace(workload, graph=first, rank_graphs=others, metadata=metadata, digest=digest)
 
 
 def mesh_of(options: Options) -> Mesh:

@@ -14,7 +14,7 @@ def storable(workload: Workload) -> Workload:
     graph = workload.graph
     graph = replace(
         graph,
-        inputs=tuple(replace(p, initial=_known(p.initial, p.view.dtype)) for p in graph.inputs),
+        inputs=tuple(replace(port, initial=None) for port in graph.inputs),
         constants={value: _known(load, value.dtype) for value, load in graph.constants.items()},
     )
     name, options, gradients = workload.name, workload.options, dict(workload.gradients)

@@ -1,0 +1,1 @@
+"""Finding the best layout of a model on a number of chips."""
