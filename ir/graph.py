@@ -30,6 +30,7 @@ LazyArray = Callable[[], np.ndarray] | None
 ARGUMENT = "argument"
 SIZES = tuple(f"size{number}" for number in range(7))  # further arguments, as in `Graph.sizes`
 ARGUMENTS = (ARGUMENT, *SIZES)  # in the registers from the last one down
+REPEATED = ".repeated"  # in the name of a value that the user asked to have made again
 ENTRY = "entry"  # in a bound, the element of its table
 
 
@@ -417,7 +418,7 @@ class Graph:
         return [range(ends[each.inside], ends[each.after]) for each in conditions]
 
     def segments(self) -> list[int]:
-        """Number each kernel by the starts and ends of while loops and tasks that come before it."""
+        """Number each kernel by the starts and ends of while loops and tasks before it."""
         edges = Counter(edge for span in self.loop_ranges() for edge in (span.start, span.stop))
         tasks = pairwise(kernel.stages[0].location.task for kernel in self.kernels)
         edges.update(number for number, (one, other) in enumerate(tasks, 1) if one != other)

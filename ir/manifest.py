@@ -79,8 +79,6 @@ class Task(_Record):
     """Consecutive layers that one stage of a pipeline runs as a whole."""
 
     number: _Size
-    pc: int = Field(ge=0, lt=MAX_INSTRUCTIONS)
-    end_pc: int = Field(ge=0, lt=MAX_INSTRUCTIONS)
     first_layer: _LayerNumber
     last_layer: _LayerNumber
     # The allocations that it takes from outside, and those that it leaves for later tasks or steps.

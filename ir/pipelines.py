@@ -4,11 +4,13 @@ A stage takes one forward and one backward pass in turn (1F1B), as in Narayanan 
 """
 
 from collections import defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import pairwise, starmap, takewhile
 from typing import NamedTuple
 
 from npucc.errors import Error
+from npucc.ir import isa
 from npucc.ir.manifest import Manifest, Step, Task
 
 
@@ -46,7 +48,7 @@ class Timetable:
         return Turn(task, turn.micro_batch if self.pipeline.repeats(task) else self.last)
 
     def returned(self) -> dict[tuple[int, int], list[str]]:
-        """Find the state that a task changes for a stage that has read it before, as tied weights."""
+        """Find the state that a task changes for another stage that has read it: tied weights."""
         found: dict[tuple[int, int], dict[str, None]] = defaultdict(dict)
         for task in self.tasks.values():
             stage = self.pipeline.stage_of(task.number)
@@ -95,3 +97,13 @@ class Timetable:
                     yield turn, self.tasks[turn.task]
             if len(done) == before:
                 raise Error("The stages of the pipeline wait for each other. Use another layout.")
+
+
+def code_ranges(manifest: Manifest, code: Sequence[isa.Instruction]) -> list[range]:
+    """Give each task's instructions: from its first LAYER to the next task's, or to RETURN."""
+    main = list(takewhile(lambda each: type(each) is not isa.Return, code))
+    pcs = {each.number: pc for pc, each in enumerate(main) if type(each) is isa.Layer}
+    edges = [*(pcs.get(task.first_layer, -1) for task in manifest.tasks), len(main)]
+    if edges[0] < 0 or edges != sorted(edges):
+        raise Error("The code of a pipeline must begin each task's first layer, in order.")
+    return list(starmap(range, pairwise(edges)))

@@ -17,7 +17,7 @@ from npucc.backend_sim.launch import Launch
 from npucc.configs.topology import Topology
 from npucc.ir import isa
 from npucc.ir.manifest import MAIN_ENTRY, Entry, Manifest, Pipeline, Task
-from npucc.ir.pipelines import Timetable, Turn
+from npucc.ir.pipelines import Timetable, Turn, code_ranges
 from npucc.ir.space import Space
 
 
@@ -36,7 +36,8 @@ def execute_pipeline(
     """Run on `inputs[micro-batch][rank]`. A result of every micro-batch is joined on axis 0."""
     manifest, table = launch.binary.manifest, Timetable(launch.binary.manifest)
     places = {each.name: each for each in manifest.allocations}
-    launches = {task.number: _launch_of(launch, task) for task in manifest.tasks}
+    spans = code_ranges(manifest, launch.binary.code)
+    launches = {n: _launch_of(launch, span) for n, span in zip(table.tasks, spans, strict=True)}
     turns, sent = list(table.turns()), dict[tuple[Turn, str], list[np.ndarray]]()
     takers = Counter(key for turn, _ in turns for key in _taken(table, turn))
     results: dict[str, list[list[np.ndarray]]] = {}
@@ -107,9 +108,9 @@ def _taken(table: Timetable, turn: Turn) -> list[tuple[Turn, str]]:
     return [(table.source(task, turn), name) for task, name in pairs if not table.is_lasting(name)]
 
 
-def _launch_of(launch: Launch, task: Task) -> Launch:
+def _launch_of(launch: Launch, span: range) -> Launch:
     """Give a launch that runs just one task."""
-    binary, entries = launch.binary, (Entry(name=MAIN_ENTRY, pc=task.pc),)
-    code = (*binary.code[: task.end_pc], isa.Return(), *binary.code[task.end_pc + 1 :])
+    binary, entries = launch.binary, (Entry(name=MAIN_ENTRY, pc=span.start),)
+    code = (*binary.code[: span.stop], isa.Return(), *binary.code[span.stop + 1 :])
     manifest = binary.manifest.model_copy(update={"entries": entries, "outputs": ()})
     return replace(launch, binary=replace(binary, manifest=manifest, code=code))

@@ -15,14 +15,13 @@ from npucc.backend_sim.links.wiring import Wiring
 from npucc.backend_sim.timing.cluster import ClusterTiming, PipelineTiming
 from npucc.backend_sim.timing.results import added, delayed
 from npucc.configs.schema import Config
-from npucc.ir.manifest import Manifest
-from npucc.ir.pipelines import Timetable, Turn
+from npucc.ir.binary import Binary
+from npucc.ir.pipelines import Timetable, Turn, code_ranges
 
 
-def pipelined(
-    once: ClusterTiming, manifest: Manifest, config: Config, fabric: Fabric
-) -> ClusterTiming:
+def pipelined(once: ClusterTiming, binary: Binary, config: Config, fabric: Fabric) -> ClusterTiming:
     """Give the step of the mean chip. In `once`, one stage ran every task for one micro-batch."""
+    manifest = binary.manifest
     table, chip = Timetable(manifest), once.last_chip
     pipeline, tasks = table.pipeline, manifest.tasks
     cycles = {
@@ -40,7 +39,7 @@ def pipelined(
     for number, (counts, times) in enumerate(zip(chip.layers, layer_runs, strict=True), 1):
         start, now = now, end if number == len(chip.layers) else now + counts.cycles * times
         layers.append(delayed(added([counts], [times]), round(start), round(now), config.cores))
-    pcs = [task.pc for task in tasks]
+    pcs = [span.start for span in code_ranges(manifest, binary.code)]
     collectives = [
         replace(x, runs=runs(tasks[bisect_right(pcs, x.pc) - 1].number)) for x in once.collectives
     ]

@@ -86,7 +86,7 @@ def link(program: TileProgram, config: Config, metadata: Metadata) -> Binary:
         arguments=_arguments(program, metadata),
         draws=tuple(draw for draw in program.draws if draw.name in addresses),
         mesh=metadata.mesh,
-        tasks=tuple(find_tasks(program, code)) if pipeline else (),
+        tasks=tuple(find_tasks(program)) if pipeline else (),
         work=metadata.work,
         casts_inputs=metadata.casts_inputs,
         warnings=metadata.warnings,

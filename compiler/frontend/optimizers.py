@@ -150,7 +150,7 @@ class _Update:
             axes = range(gradient.rank)
             parts.append(
                 b.reshape(
-                    b.reduce(combiner, function, gradient, self._unscale, axes=axes, dtype=dtype),
+                    b.reduce(combiner, function, gradient, axes=axes, dtype=dtype),
                     (),
                 )
             )
@@ -158,13 +158,12 @@ class _Update:
         return reduce(lambda total, own: b.pointwise(merge, total, own, dtype=dtype), parts)
 
     def _clip(self, gradients: Mapping[str, View], most_norm: float) -> None:
-        def square(gradient: Scalar, unscale: Scalar | None) -> Scalar:
-            gradient = gradient.to(DType.F32) if unscale is None else gradient * unscale
-            return gradient * gradient
+        def square(gradient: Scalar) -> Scalar:
+            return gradient.to(DType.F32) * gradient
 
         def factor(squares: Scalar, unscale: Scalar | None) -> Scalar:
-            shrink = apply("min", most_norm / (apply("sqrt", squares) + 1e-6), 1.0)
-            return shrink if unscale is None else shrink * unscale
+            by = 1.0 if unscale is None else unscale
+            return apply("min", most_norm / (apply("sqrt", squares) * by + 1e-6), 1.0) * by
 
         squares = self._over_all(gradients, Combiner.ADD, square, add, DType.F32)
         self._unscale = self._b.pointwise(factor, squares, self._unscale, dtype=DType.F32)
@@ -172,7 +171,7 @@ class _Update:
     def _check_overflow(self, gradients: Mapping[str, View]) -> None:
         b, scale = self._b, self._inputs[LOSS_SCALE].view
         self._is_finite = self._over_all(
-            gradients, Combiner.MIN, lambda g, _: apply("abs", g) < inf, and_, DType.BOOL
+            gradients, Combiner.MIN, lambda g: apply("abs", g) < inf, and_, DType.BOOL
         )
         self._unscale = b.pointwise(lambda scale: 1 / scale, scale, dtype=DType.F32)
         if self._optimizer.adapts_loss_scale:

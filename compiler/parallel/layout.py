@@ -78,9 +78,12 @@ class LaidOut:
             self.graph = offloading.with_transfers(self.graph)
             if not any(each.pattern.is_with_host for each in self.graph.exchanges):
                 raise Error("The backward pass needs nothing that --offload names. Leave it out.")
+        averaged = self._averaged()
         if self._gradients and self._mesh.micro_batches > 1 and pipeline:
-            self.graph = with_accumulation(self.graph, self._gradients, pipeline)
-        self._average()
+            self.graph = with_accumulation(self.graph, self._gradients, pipeline, averaged)
+        if averaged:
+            wanted = {self._gradients[name]: axes for name, axes in averaged.items()}
+            self.graph = with_averaging(self.graph, wanted, choices.bucket_mib)
 
     def _split(self, name: str) -> None:
         graph, number = self.graph, self._numbers[name]
@@ -130,16 +133,16 @@ class LaidOut:
             raise Error(f"No weight of the model divides into {name}={size} parts. Change {name}.")
         return found
 
-    def _average(self) -> None:
+    def _averaged(self) -> dict[str, tuple[int, ...]]:
+        """Give the axes along which each parameter's gradient has still to be averaged."""
         data_axes = [number for name, number in self._numbers.items() if name != TENSOR_AXIS]
         ports, wanted = {port.name: port.view.value.name for port in self.graph.inputs}, {}
-        for name, gradient in self._gradients.items():
+        for name in self._gradients:
             done = {number for number, _ in self.cuts.get(ports[name], ())}
             axes = tuple(n for n in data_axes if n not in done and self._mesh.axes[n].size > 1)
             if self.replicates or axes:
-                wanted[gradient] = () if self.replicates else axes
-        if wanted:
-            self.graph = with_averaging(self.graph, wanted, self._choices.bucket_mib)
+                wanted[name] = () if self.replicates else axes
+        return wanted
 
     def of_rank(self, rank: int, whole: Graph) -> Graph:
         """Give the graph with this rank's part of the weights and state of `whole`."""

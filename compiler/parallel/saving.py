@@ -10,7 +10,7 @@ from npucc.compiler.parallel.blocks import block_finder
 from npucc.compiler.parallel.cuts import weight_sources
 from npucc.errors import Error
 from npucc.ir.dtypes import DType
-from npucc.ir.graph import Generic, Graph, Kernel
+from npucc.ir.graph import REPEATED, Generic, Graph, Kernel
 from npucc.ir.view import Value
 
 BLOCK_INPUTS = "inputs"
@@ -86,17 +86,27 @@ class Saving:
         }
         builder, again = Builder.after(graph), dict[Value, Value]()
 
+        positions = {value: position for position, value in enumerate(recipes)}
+
         def make(wanted: list[Value]) -> None:
+            """Repeat the ops in their first order, so that they are fused as they were."""
+            missing: set[Value] = set()
             while wanted:
-                op = recipes[wanted[-1]]
-                if missing := [v for v in op.reads() if v in recipes and v not in again]:
-                    wanted += missing
-                elif (value := wanted.pop()) not in again:
-                    again[value] = builder.new(
-                        value.shape, value.dtype, name=f"{value.name}.again"
-                    ).value
-                    made = op.renamed(again, replace(op.location, phase="backward"))
-                    builder.ops.append(replace(made, is_recomputed=True))
+                if (
+                    (value := wanted.pop()) in recipes
+                    and value not in again
+                    and value not in missing
+                ):
+                    missing.add(value)
+                    wanted += recipes[value].reads()
+            for value in sorted(missing, key=positions.__getitem__):
+                again[value] = builder.new(
+                    value.shape, value.dtype, name=value.name + REPEATED
+                ).value
+                op = recipes[value].renamed(
+                    again, replace(recipes[value].location, phase="backward")
+                )
+                builder.ops.append(replace(op, is_recomputed=True))
 
         for op in graph.ops():
             if op.location.phase == "backward" and (

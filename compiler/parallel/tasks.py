@@ -1,5 +1,6 @@
 """Dividing a graph into the tasks of a pipeline, each of which one stage runs as a whole."""
 
+from collections.abc import Container
 from dataclasses import replace
 from functools import partial
 
@@ -88,8 +89,13 @@ def _with_state_read_once(graph: Graph, ops: list[Generic], changed: set[Value])
     return b.ops
 
 
-def with_accumulation(graph: Graph, gradients: dict[str, Value], pipeline: Pipeline) -> Graph:
-    """Add each micro-batch's gradients and loss to state, of which the update takes the mean."""
+def with_accumulation(
+    graph: Graph, gradients: dict[str, Value], pipeline: Pipeline, averaged: Container[str]
+) -> Graph:
+    """Add each micro-batch's share of the gradients and the loss to state.
+
+    The update begins with a copy of those gradients that chips have still to average.
+    """
     b, names = Builder.after(graph), {value: name for name, value in gradients.items()}
     inputs, outputs, means = list(graph.inputs), list(graph.outputs), dict[Value, Value]()
     updating = (op for op in reversed(list(graph.ops())) if op.location.phase == "update")
@@ -102,13 +108,17 @@ def with_accumulation(graph: Graph, gradients: dict[str, Value], pipeline: Pipel
             continue
         b.location, b.name_stem = op.location, pipeline.SUMS + name
         before = b.new(value.shape, value.dtype)
-        total = b.pointwise(lambda a, g: a + g, before, View.of(value), dtype=value.dtype)
+        total = b.pointwise(
+            lambda a, g: a + g * (1 / pipeline.micro_batches),
+            before,
+            View.of(value),
+            dtype=value.dtype,
+        )
         zeros = partial(np.zeros, value.shape, value.dtype.numpy)
         inputs.append(Port(b.name_stem, before, is_state=True, initial=zeros))
         outputs.append(Port(f"{b.name_stem}.new", total, updates=b.name_stem))
         b.location, b.name_stem = readers[value], f"{name}.grad"
-        mean = b.pointwise(lambda x: x / pipeline.micro_batches, total, dtype=value.dtype)
-        means[value] = mean.value
+        means[value] = (b.copy(total) if name == _LOSS or name in averaged else total).value
     gradients.update({name: means[value] for name, value in gradients.items()})
     outputs[0] = replace(outputs[0], view=replace(outputs[0].view, value=means[loss]))
     return _in_order(replace(graph, inputs=tuple(inputs), outputs=tuple(outputs)), b.ops)

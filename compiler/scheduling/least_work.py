@@ -1,6 +1,7 @@
 """The work that each layer has to do whatever its schedule, from which its lower bound follows.
 
 Work that the compiler brought on itself is left out, so that a layer which it made slow lies far
+from npucc.ir.graph import REPEATED, REPEATED
 from its bound: one-hot products, copies, masks, and an operator's temporaries and repeated passes.
 """
 
@@ -14,7 +15,7 @@ from npucc.compiler.scheduling.stage import Stage
 from npucc.compiler.scheduling.structure import Structure
 from npucc.configs.schema import Config
 from npucc.ir.dtypes import DType
-from npucc.ir.graph import Graph, Kernel, Location
+from npucc.ir.graph import REPEATED, Graph, Kernel, Location
 from npucc.ir.scalar import OPERATIONS
 from npucc.ir.space import Space
 from npucc.ir.view import Value
@@ -118,7 +119,8 @@ def _kernel_work(kernel: Kernel, config: Config) -> _KernelWork:
     array_steps: Counter[DType] = Counter()
     vector_slots = narrow_slots = encoded_cycles = 0.0
     for stage in structure.stages:
-        is_added = stage.op.is_one_hot or stage.op.is_recomputed or stage.output.value in one_hot
+        is_extra = stage.op.is_recomputed and REPEATED not in stage.op.result.name
+        is_added = stage.op.is_one_hot or is_extra or stage.output.value in one_hot
         if is_added or optional & {*stage.loops} or estimates.is_free(stage.op, config):
             continue
         share = live_share if masked & {*stage.loops} else 1

@@ -32,14 +32,15 @@ class Lower:
         firsts: dict[Hashable, tuple[Structure, tuple[Value, ...]]] = {}  # of each function
         launches: list[KernelLaunch] = []
         loop_ranges = graph.loop_ranges()
-        used: dict[Value, None] = {}
+        used, task = dict[Value, None](), 0
         fetched = {x.values[0] for x in graph.exchanges if x.pattern is Pattern.FROM_HOST}
         for name, kernel in zip(graph.layer_names(), graph.kernels, strict=True):
+            task = max(task, kernel.location.task)  # a pass may have put a copy at the end
             if kernel.schedule is None:
                 raise Error(f"{kernel.location} has no schedule. Run the pass 'schedule' first.")
             if (result := kernel.results[0]).name in fetched:  # the exchange makes this copy
                 functions[_OPEN.name], used[result] = _OPEN, None
-                layer = Layer(name=name, phase=kernel.location.phase, task=kernel.location.task)
+                layer = Layer(name=name, phase=kernel.location.phase, task=task)
                 launches.append(KernelLaunch(_OPEN.name, (result.name,), layer))
                 continue
             signature, own = kernel_signature(kernel)
@@ -57,7 +58,7 @@ class Lower:
             used.update(dict.fromkeys(values))
             is_variable = bool(kernel.bounds) or any(len(launches) in span for span in loop_ranges)
             is_variable |= any(op.unit or op.nonzero for op in kernel.stages)
-            layer = _layer(name, kernel, counter.least_work(kernel, function), is_variable)
+            layer = _layer(name, kernel, counter.least_work(kernel, function), is_variable, task)
             launches.append(KernelLaunch(function, tuple(v.name for v in values), layer))
         outputs = tuple(_in_storage(port, storage) for port in graph.outputs)
         used.update(dict.fromkeys(port.view.value for port in outputs))
@@ -109,13 +110,13 @@ def _in_storage(port: Port, storage: Mapping[Value, Value]) -> Port:
     return replace(port, view=replace(port.view, value=storage.get(value, value)))
 
 
-def _layer(name: str, kernel: Kernel, work: LeastWork, has_variable_work: bool) -> Layer:
+def _layer(name: str, kernel: Kernel, work: LeastWork, has_variable_work: bool, task: int) -> Layer:
     return Layer(
         name=name,
         operators=tuple({each: None for op in kernel.stages for each in op.location.operators}),
         source=kernel.location.source,
         phase=kernel.location.phase,
-        task=kernel.location.task,
+        task=task,
         schedule=str(kernel.schedule),
         array_steps=work.array_steps,
         vector_slots=work.vector_slots,

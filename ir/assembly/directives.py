@@ -19,7 +19,7 @@ from npucc.ir import scalar, version1
 from npucc.ir.affine import Affine
 from npucc.ir.assembly.syntax import Node, kind
 from npucc.ir.assembly.values import ValueReader
-from npucc.ir.binary import check_fits_dram
+from npucc.ir.binary import Binary, check_fits_dram
 from npucc.ir.dtypes import DType
 from npucc.ir.isa import MAX_ARGUMENT
 from npucc.ir.manifest import FORMAT_VERSION, Allocation, Argument, Entry, Layer, Manifest, Tensor
@@ -119,7 +119,7 @@ class Directives:
         for cause in manifest_faults(manifest, config):
             raise self._reader.error(self._statements[0], cause)
         try:
-            check_fits_dram(manifest.dram_bytes, config)
+            check_fits_dram(Binary(manifest, ()).chip_dram_bytes, config)
         except Error as error:
             raise self._reader.error(self._statements[0], str(error)) from error
         return manifest

@@ -97,7 +97,7 @@ def _time(
             by_rank, system.chip, topology, system.algorithm, event_log=log, exact=exact
         )
     if binary.manifest.tasks:
-        links = pipelined(links, binary.manifest, system.chip, Fabric(topology))
+        links = pipelined(links, binary, system.chip, Fabric(topology))
     is_fast_forwarded = any(chip.is_fast_forwarded for chip in links.chips)
     return Result(system, jobs, [links.last_chip], links, is_fast_forwarded=is_fast_forwarded)
 

@@ -30,8 +30,8 @@ def capture_whole(
     spec: str, options: Options, chip: Config | None = None, paging: Paging | None = None
 ) -> Workload:
     """Make the workload as it is before it gets its layout and its formats."""
-    if paging and options.parallel:
-        raise Error("Serving takes no --parallel. Use --chips and --data-parallel-size.")
+    if paging and (options.parallel or options.micro_batches):
+        raise Error("Serving takes no layout. Use --chips and --data-parallel-size.")
     if paging and spec not in LANGUAGE_MODELS and kind_of_model(spec) is not ModelKind.HUB:
         raise Error(
             f"{spec} cannot be served. Name a causal language model: hf:ID, or one of "

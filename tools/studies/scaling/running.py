@@ -97,6 +97,7 @@ class _Run:
 
     def benchmark(self, step: Workload) -> dict[str, Any]:
         shared = step.tuned(**self.options.of(Parallelism), bucket_size=self.options.bucket_size)
+        shared = shared.tuned(recompute=None, keep=())  # `step` has had that
         with timed("compile", self.host_seconds):
             alone, together = self._compile(step), self._compile(with_layout(shared))
         with (

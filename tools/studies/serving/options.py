@@ -7,13 +7,13 @@ from numbers import Real
 from typing import Any
 
 from npucc.errors import Error
-from npucc.tools.run.options import Concern, flag_of, option
+from npucc.tools.run.options import LAYOUT_OPTIONS, Concern, flag_of, option
 
 MAX_REQUESTS = 10**7
 MAX_TOKENS = 2**24  # of a prompt, or of an output
 LATENCIES = ("ttft", "tpot", "e2el")
 # The options of a model that the scheduler decides, or that a step for serving does not have.
-NOT_SERVED = ("batch", "seq", "phase", "context", "cached", "positions", "dynamic")
+NOT_SERVED = ("batch", "seq", "phase", "context", "cached", "positions", "dynamic", *LAYOUT_OPTIONS)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,7 +6,7 @@ from functools import partial
 
 from npucc.errors import Error, suggestion
 from npucc.tools.reports.report import Report
-from npucc.tools.studies.validation import dram, tpu, v100, vllm
+from npucc.tools.studies.validation import dram, pods, tpu, v100, vllm
 from npucc.tools.studies.validation.comparison import Case, Mean, Suite, compare
 from npucc.tools.studies.validation.views import VALIDATION
 
@@ -75,6 +75,22 @@ SUITES = (
             Mean("ResNeXts, held out", lambda case: not case.is_fitted, target=0.015),
         ),
         v100.claims,
+    ),
+    Suite(
+        "tpu-training",
+        "Training with MaxText on TPU pods",
+        "ms",
+        "tpu_training.csv",
+        pods.maxtext_cases,
+        _fitted_and_held_out(0.10),
+    ),
+    Suite(
+        "megatron",
+        "Training with Megatron-LM on A100s",
+        "ms",
+        "megatron.csv",
+        pods.megatron_cases,
+        _fitted_and_held_out(0.05),
     ),
     Suite(
         "vllm",

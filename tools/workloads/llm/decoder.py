@@ -32,10 +32,11 @@ class Shape:
     rope_base: float
     experts: int = 0
     experts_per_token: int = 0
+    head_width: int = 0  # if the heads together are not as wide as the model
 
     @property
     def head_size(self) -> int:
-        return self.width // self.heads
+        return self.head_width or self.width // self.heads
 
     @property
     def plan(self) -> Plan:
@@ -55,10 +56,10 @@ class _Attention(nn.Module):
     def __init__(self, shape: Shape, number: int) -> None:
         super().__init__()
         self.number, self.head_size = number, shape.head_size
-        self.q_proj = nn.Linear(shape.width, shape.width, bias=False)
+        self.q_proj = nn.Linear(shape.width, shape.heads * shape.head_size, bias=False)
         self.k_proj = nn.Linear(shape.width, shape.kv_heads * shape.head_size, bias=False)
         self.v_proj = nn.Linear(shape.width, shape.kv_heads * shape.head_size, bias=False)
-        self.o_proj = nn.Linear(shape.width, shape.width, bias=False)
+        self.o_proj = nn.Linear(shape.heads * shape.head_size, shape.width, bias=False)
 
     def forward(self, x: Tensor, rotation: Rotation, mask: Tensor, cache: CacheAccess) -> Tensor:
         query, key, value = (
