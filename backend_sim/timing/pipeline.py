@@ -30,7 +30,7 @@ def pipelined(once: ClusterTiming, binary: Binary, config: Config, fabric: Fabri
     }
     busy = [sum(cycles[turn.task] for turn in order) for order in table.orders]
     sends = _Sends(fabric, manifest.mesh.chips, config.clock_hz)
-    ideal, end = _end_cycle(table, cycles, None), round(_end_cycle(table, cycles, sends))
+    ideal, end = end_cycle(table, cycles, None), round(end_cycle(table, cycles, sends))
 
     def runs(task: int) -> float:
         return (pipeline.micro_batches if pipeline.repeats(task) else 1) / pipeline.stages
@@ -118,7 +118,7 @@ class _Sends:
         return loads, seconds * self._clock_hz, float(wiring.latency_seconds.max()) * self._clock_hz
 
 
-def _end_cycle(table: Timetable, cycles: dict[int, int], sends: _Sends | None) -> float:
+def end_cycle(table: Timetable, cycles: dict[int, int], sends: _Sends | None) -> float:
     stage_of, free = table.pipeline.stage_of, [0.0] * table.pipeline.stages
     ends: dict[Turn, float] = {}
     arrivals: dict[tuple[Turn, int], float] = {}

@@ -51,6 +51,7 @@ class Partitioner:
         self._readers = Counter(value for op in self._ops for value in set(op.reads()))
         # How to make each value that no input affects.
         self._recipes: dict[Value, Generic | None] = dict.fromkeys(leaves)
+        self._saved = {op.result for op in self._ops if op.location.phase == "forward"}
         self._link_types: dict[Value, DType] = {}
         self._gathers: list[range] = []  # of weights, among the new ops
         self._late: list[Generic] = []
@@ -105,6 +106,8 @@ class Partitioner:
         elif self._adds_terms(op):
             self.b.ops.append(op.renamed({value: self._term(value) for value in reads}))
             self.layouts[op.result] = Partial()
+            if types := [self._link_types[value] for value in reads if value in self._link_types]:
+                self._link_types[op.result] = max(types, key=lambda dtype: dtype.size_bytes)
         elif self._may_split(op) and (split := self._chosen_split(op)):
             self.locals[op.result], self.layouts[op.result] = self._emit(op, split), split.result
             if op.is_contraction and op.operand_dtype.is_float:
@@ -140,7 +143,7 @@ class Partitioner:
             return self.mover.merged(local, layout.combiner)
         assert isinstance(layout, Cut)
         first, whole = len(self.b.ops), self.mover.gathered(local, layout, value.shape)
-        if value in self._weights:
+        if value in self._weights or (self.b.location.phase == "backward" and value in self._saved):
             self._gathers.append(range(first, first + 1))
         return whole
 
@@ -272,11 +275,12 @@ class Partitioner:
             self.b.ops.append(self._late.pop(0))
 
     def _with_gathers_ahead(self) -> list[Generic]:
-        """Start each gather of a weight some weights early, within its pass."""
+        """Start each gather of a weight or a saved value some gathers early, within its pass."""
         ops, places = self.b.ops, {}
-        firsts: dict[Hashable, list[int]] = {}
+        backwards = reversed(list(enumerate(ops)))
+        firsts = {(op.location.phase, op.location.task): [number] for number, op in backwards}
         for (number,) in self._gathers:
-            earlier = firsts.setdefault((ops[number].location.phase, ops[number].location.task), [])
+            earlier = firsts[ops[number].location.phase, ops[number].location.task]
             earlier.append(number)
             places[number] = earlier[max(len(earlier) - 1 - _WEIGHTS_AHEAD, 0)]
         # The casts before a gather come forward with it.

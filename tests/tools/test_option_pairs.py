@@ -81,6 +81,13 @@ RUN_CHANGING = [
     "--train --lr 0.1 --momentum 0 --weight-decay 0.1",
     "--train --accumulate 2",
     "--train --loss-scale 8",
+    "--train --clip-grad-norm 0.1 --param-group *.bias:lr=0.1",
+    "--train --recompute full --keep linear",
+    "--train --offload table",
+    "--parallel tp=2 --sequence-parallel --tp-plan linear=rowwise",
+    "--train --micro-batches 3",
+    "--parallel pp=2 --interleave 2",
+    "--parallel ep=2 --expert-capacity 2",
 ]
 SIM_SHOWING = [
     *SHOWING,

@@ -17,6 +17,7 @@ class _GptBlock(nn.Module):
     def __init__(self, width: int, heads: int, is_fused: bool) -> None:
         super().__init__()
         self.heads, self.is_fused = heads, is_fused
+        self.dropout = nn.Identity() if is_fused else nn.Dropout(0.1)
         self.norm1, self.norm2 = nn.LayerNorm(width), nn.LayerNorm(width)
         self.qkv_proj, self.o_proj = nn.Linear(width, 3 * width), nn.Linear(width, width)
         self.up_proj, self.down_proj = nn.Linear(width, 4 * width), nn.Linear(4 * width, width)
@@ -24,15 +25,19 @@ class _GptBlock(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         heads = self.qkv_proj(self.norm1(x).to(x.dtype)).unflatten(-1, (self.heads, 3, -1))
         query, key, value = heads.permute(3, 0, 2, 1, 4)
-        attended = functional.scaled_dot_product_attention(
-            query, key, value, is_causal=self.is_fused
-        )
-        x = x + self.o_proj(attended.transpose(1, 2).flatten(2))
-        return x + self.down_proj(functional.gelu(self.up_proj(self.norm2(x).to(x.dtype))))
+        if self.is_fused:
+            attended = functional.scaled_dot_product_attention(query, key, value, is_causal=True)
+        else:
+            scores = query @ key.mT * query.shape[-1] ** -0.5
+            is_later = torch.ones(scores.shape[-2:], dtype=torch.bool, device=x.device).triu(1)
+            attended = self.dropout(scores.masked_fill(is_later, -1e4).softmax(-1, x.dtype)) @ value
+        x = x + self.dropout(self.o_proj(attended.transpose(1, 2).flatten(2)))
+        hidden = functional.gelu(self.up_proj(self.norm2(x).to(x.dtype)))
+        return x + self.dropout(self.down_proj(hidden))
 
 
 class Gpt(nn.Module):
-    """GPT-3's shape. Attention that is not fused multiplies the masked scores too."""
+    """GPT-3's shape: with fused attention as in MaxText, or with dropout as in Megatron-LM."""
 
     def __init__(
         self, width: int, heads: int, layers: int, vocabulary: int, is_fused: bool

@@ -32,18 +32,21 @@ _MODULES = {
 }
 _POLICIES = {"full": "full", "custom": "full", "minimal": "selective", "none": "none"}
 # Fitted to the rows that the file marks.
-_TPU_FITS: dict[str, dict[str, Any]] = {"tpuv6e": {}, "tpu7x": {}}
+_TPU_FITS: dict[str, dict[str, Any]] = {
+    "tpuv6e": {"array.efficiency": 0.74},
+    "tpu7x": {"array.efficiency": 0.8},
+}
 
 # Its rates are those of NVIDIA's data sheet for the A100 80GB SXM. The rest only feeds them.
 _A100 = {
     "extends": "tpuv5p",
     "name": "a100",
     "clock": "1190MHz",  # gives 312 TFLOP/s
-    "array": {"efficiency": 0.75},  # fitted
+    "array": {"efficiency": 0.72},  # fitted
     "scratchpad": {"size": "20MiB"},  # half of the L2
     "dram": {"clock": "1333MHz"},  # gives 2,048 GB/s
 }
-_LINK_EFFICIENCY = 0.75  # fitted
+_LINK_EFFICIENCY = 0.7  # fitted
 
 
 def maxtext_cases(file: Path) -> list[Case]:
@@ -100,7 +103,7 @@ def megatron_cases(file: Path) -> list[Case]:
 
 
 def _megatron_case(row: Measured) -> Case:
-    """Megatron's selective recomputation is of attention's scores, which npucc never stores."""
+    """Megatron-LM keeps attention's scores in DRAM, so the compiler must not recompute them."""
     if (policy := row.text("recompute").lower()) not in ("full", "selective"):
         raise row.error("recompute", "Give full or selective.")
     (tp, pp), batch = map(row.whole, ("tp", "pp")), row.whole("batch")
@@ -119,7 +122,8 @@ def _megatron_case(row: Measured) -> Case:
         batch=batch,
         seq=2048,
         micro_batches=batch // row.whole("micro_batch"),
-        recompute="full" if policy == "full" else None,
+        recompute=policy,
+        disable="recompute",
         sequence_parallel=policy == "selective" and tp > 1,
     )
     sizes = tuple(map(row.whole, ("hidden", "heads", "layers")))
