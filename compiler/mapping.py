@@ -21,7 +21,7 @@ from npucc.ir.taps import tap_loops
 
 FORMAT_VERSION = 1
 MAX_FILE_BYTES = 2**23  # a large model has thousands of layers
-_LOAD_LISTS = {"retain": "retained", "pack": "packed", "slide": "sliding"}
+_LOAD_LISTS = {"retain": "retained", "pack": "packed", "slide": "sliding", "share": "shared"}
 
 
 class LayerMapping(Section):
@@ -35,6 +35,7 @@ class LayerMapping(Section):
     retain: list[str] = Field(default_factory=list)
     pack: list[str] = Field(default_factory=list)
     slide: list[str] = Field(default_factory=list)
+    share: list[str] = Field(default_factory=list)
     skip_masked: bool = False
     skew: bool = False
     step: list[str] = Field(default_factory=list)
@@ -117,7 +118,7 @@ def schedule_of(entry: LayerMapping, kernel: Kernel) -> Schedule:
     if len(engines) != len(contractions):
         raise Error(f"it has {len(contractions)} contractions, and needs one engine for each")
     names = _load_names(structure)
-    retained, packed, sliding = (
+    retained, packed, sliding, shared = (
         tuple(sorted({_position(name, names, "operand") for name in getattr(entry, key)}))
         for key in _LOAD_LISTS
     )
@@ -131,6 +132,7 @@ def schedule_of(entry: LayerMapping, kernel: Kernel) -> Schedule:
         retained=retained,
         packed=packed,
         sliding=sliding,
+        shared=shared,
         skips_masked=entry.skip_masked,
         is_skewed=entry.skew,
         stepped=tuple(sorted({*entry.step, *(tap_loops(kernel.stages) if entry.per_tap else ())})),

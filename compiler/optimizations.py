@@ -35,6 +35,7 @@ class Optimization(Switch):
     RETAIN = 2, "Keep an operand's tiles in the scratchpad for the next round of a loop"
     SLIDE = 2, "Take the overlap of a convolution's windows from the tile before"
     PACK = 2, "Store weights tile by tile, so that each load is one run of DRAM"
+    SHARE = 2, "Let the cores that need the same tile fetch it once, and send it to each other"
     ONLINE_SOFTMAX = 2, "Tile attention along its keys, rescaling sums as the maximum grows"
     SKIP_MASKED = 2, "Leave out the tiles of attention that a causal or window mask hides"
     SPLIT_REDUCTIONS = 2, "Share a long sum among the cores when there are too few outputs"

@@ -101,7 +101,7 @@ def _energy_table(config: "Config", die_mm2: float) -> dict[str, Any]:
     voltage_ratio = ((technology.volts or _volts_needed(config)) / _NOMINAL_VOLTS) ** 2
     joules_per_pj = _PICO * _at_node(_ENERGY_RATIO, config) * voltage_ratio
     # Two places in a square are two thirds of its side apart on average, along the axes.
-    hops = 2 / 3 * math.sqrt(config.cores) if config.network.topology == "mesh" else 1
+    hops = 2 / 3 * math.sqrt(config.cores) if config.network.topology != "crossbar" else 1
     network_pj = hops * _HOP_PJ_PER_BYTE + _wire_pj(die_mm2)
     return {
         "mac": {dtype: pj * joules_per_pj for dtype, pj in _MAC_PJ.items()},

@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Mapping
+from math import isqrt, prod
 from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from npucc.configs.costs import Area, Energy, Technology
 from npucc.configs.dram import Dram
@@ -162,11 +163,25 @@ class SharedMemory(Section):
         return dict.fromkeys(keys, "size")
 
 
+def _grid_text(value: Any) -> str:
+    sides = re.findall(r"[^\s,x×X*\[\]()]+", str(value))
+    if len(sides) != 2 or not all(re.fullmatch(r"[1-9][0-9]{0,3}", side) for side in sides):
+        raise ValueError("give the rows and the columns, as in 4x8")
+    return "x".join(sides)
+
+
 class Network(Section):
     """What joins the cores to DRAM, to the shared memory and to each other."""
 
-    topology: Annotated[Literal["crossbar", "mesh"], AnyCase] = Field(
-        "crossbar", description="One hop to everywhere, or a grid of cores and channels"
+    topology: Annotated[Literal["crossbar", "mesh", "torus"], AnyCase] = Field(
+        "crossbar",
+        description="One hop to everywhere; a grid of cores and channels; or a grid that wraps around",
+    )
+    shape: Annotated[str, BeforeValidator(_grid_text)] | None = Field(
+        None, description="The grid's rows and columns, such as `4x8`; nearest to a square if unset"
+    )
+    multicast: bool = Field(
+        False, description="Whether it copies data to many cores; otherwise the cores forward it"
     )
     latency_cycles: _Cycles = Field(0, description="Of one hop, one way")
     link_bytes_per_cycle: _Width | None = Field(
@@ -182,7 +197,20 @@ class Network(Section):
 
     def unused_keys(self) -> Mapping[str, str]:
         keys = () if self.chiplets > 1 else ("chiplet_latency_cycles", "chiplet_bytes_per_cycle")
-        return dict.fromkeys(keys, "chiplets")
+        return dict.fromkeys(keys, "chiplets") | (
+            {"shape": "topology"} if self.topology == "crossbar" else {}
+        )
+
+    def grid(self, cores: int) -> tuple[int, int]:
+        """Give the rows and columns of sites. Some may have no core, but DRAM and links."""
+        if self.shape and self.topology != "crossbar":
+            rows, columns = map(int, self.shape.split("x"))
+            return rows, columns
+        sites = -(-cores // self.chiplets) * self.chiplets
+        columns = next(n for n in range(1, sites + 1) if sites % n == 0 and n * n >= sites)
+        if self.chiplets == 1 and self.topology != "crossbar" and columns**2 > 4 * sites:
+            columns = isqrt(sites - 1) + 1  # a prime count would make a line
+        return -(-sites // columns), columns
 
 
 class Links(Section):
@@ -277,6 +305,16 @@ class Config(Section):
     def _fitted_keys_exist(self) -> Self:
         if self.fitted:
             self.fitted.require_keys_of(Config)
+        return self
+
+    @model_validator(mode="after")
+    def _the_grid_holds_the_cores(self) -> Self:
+        sites, chiplets = prod(self.network.grid(self.cores)), self.network.chiplets
+        if not self.cores <= sites <= 4096 or sites % chiplets:
+            raise ValueError(
+                f"network.shape ({self.network.shape}) must have a site for each of the "
+                f"{self.cores} cores, 4,096 at most, and as many on each chiplet"
+            )
         return self
 
     @model_validator(mode="after")

@@ -35,6 +35,7 @@ MAX_INSTRUCTIONS = 2**20
 MAX_LAG = 7
 MAX_LOOPS = 12  # axes of a transfer, loops of a MATMUL or VECTOR, ramps of a VECTOR
 MAX_OPERANDS = 12
+MAX_SHARED_DIGITS = 3
 MAX_NESTING = 32  # loops and calls open at once
 MAX_ITERATIONS = 2**36  # of a loop, times those of the loops around it
 MAX_POINTS = 2**46  # of one MATMUL or VECTOR: the product of its extents
@@ -188,11 +189,25 @@ class Load(Transfer):
 
     With `to_table`, its integers are also appended to the sequencer's table, in the order of the
     axes, and no later instruction of any queue starts before they have arrived.
+
+    With `sharers`, a set of cores loads the same tile together. It starts when all have reached it;
+    each fetches a part and sends that to the others, by multicast or by forwarding; and it is done
+    when all parts have arrived. The set is given by pairs of a stride and a count: it is the cores
+    whose numbers differ only in the digits `number // stride % count`.
     """
 
     queue: ClassVar[Queue] = Queue.LOAD
     fill: int = 0  # a literal of the tile's type
     to_table: bool = False
+    block_bytes: int = 0  # of a distributed tensor, on each core
+    sharers: tuple[int, ...] = ()
+
+    def group(self, core: int) -> list[int]:
+        """List the cores that load the tile with this one."""
+        cores = [core]
+        for stride, count in zip(self.sharers[::2], self.sharers[1::2], strict=True):
+            cores = [c + (n - c // stride % count) * stride for n in range(count) for c in cores]
+        return cores
 
     @property
     def reads(self) -> tuple[Operand, ...]:
@@ -212,6 +227,7 @@ class Store(Transfer):
 
     queue: ClassVar[Queue] = Queue.STORE
     combiner: Combiner | None = None
+    block_bytes: int = 0  # as for LOAD
 
     @property
     def reads(self) -> tuple[Operand, ...]:

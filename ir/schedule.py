@@ -35,6 +35,7 @@ class Schedule:
     stepped: tuple[str, ...] = ()
     # The stages that go back to an engine work on the tile before, so that the engines overlap.
     is_skewed: bool = False
+    shared: tuple[int, ...] = ()  # loads that the cores with the same tile make together
 
     def __str__(self) -> str:
         sizes = dict(self.tiles)
@@ -45,6 +46,7 @@ class Schedule:
         ]
         parts = [f"tiles {' > '.join(nests)}, depth {self.depth}" if nests else "one tile"]
         uses = {"retained": self.retained, "packed": self.packed, "sliding": self.sliding}
+        uses["shared"] = self.shared
         parts += [f"{len(loads)} {use}" for use, loads in uses.items() if loads]
         parts += ["tap by tap"] * bool(self.stepped) + ["skewed"] * self.is_skewed
         return ", ".join(parts + ["skips masked tiles"] * self.skips_masked)

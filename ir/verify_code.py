@@ -8,6 +8,7 @@ from npucc.ir.affine import Affine
 from npucc.ir.dtypes import DType
 from npucc.ir.formats import encoding_fault
 from npucc.ir.scalar import body_faults
+from npucc.ir.space import Space
 
 _REGISTERS = frozenset(map(isa.register_name, range(isa.REGISTER_COUNT)))
 
@@ -126,7 +127,7 @@ def _pitches(command: isa.Command) -> Iterator[int]:
             yield from (command.gather.stride, command.gather.limit)
 
 
-def _transfer_faults(transfer: isa.Transfer) -> Iterator[str]:
+def _transfer_faults(transfer: isa.Load | isa.Store) -> Iterator[str]:
     if transfer.tensor.dtype != transfer.tile.dtype:
         yield "a transfer cannot change the element type"
     if any(axis.step < 1 or axis.limit < 0 for axis in transfer.axes):
@@ -137,6 +138,22 @@ def _transfer_faults(transfer: isa.Transfer) -> Iterator[str]:
         yield "a gather's limit must be positive"
     if isinstance(transfer, isa.Load) and transfer.to_table and transfer.tile.dtype.is_float:
         yield "the table holds integers"
+    if (transfer.block_bytes > 0) != (
+        transfer.space is Space.DISTRIBUTED
+    ) or transfer.block_bytes < 0:
+        yield "block_bytes is positive for a distributed tensor, and else 0"
+    if isinstance(transfer, isa.Load) and (sharers := transfer.sharers):
+        ends = [
+            1,
+            *(stride * count for stride, count in zip(sharers[::2], sharers[1::2], strict=False)),
+        ]
+        is_apart = min(sharers) > 0 and not any(
+            s % end for s, end in zip(sharers[::2], ends, strict=False)
+        )
+        if len(sharers) % 2 or len(sharers) > 2 * isa.MAX_SHARED_DIGITS or not is_apart:
+            yield f"sharers are up to {isa.MAX_SHARED_DIGITS} pairs of a stride and a count, for digits in rising order"
+        if transfer.gather or transfer.to_table:
+            yield "cores cannot share a gather, or a load to the table"
 
 
 def _collective_faults(collective: isa.Collective) -> Iterator[str]:

@@ -14,6 +14,7 @@ from npucc.backend_sim.execution.core import Core
 from npucc.backend_sim.execution.memory import Memories
 from npucc.backend_sim.launch import Launch
 from npucc.backend_sim.links.requests import meeting_point, require_alone
+from npucc.backend_sim.meetings import Meetings
 from npucc.errors import Error
 from npucc.ir import isa
 from npucc.ir.evaluate import padded_to
@@ -143,12 +144,15 @@ def _run(
     code = sequencer.tabulate(binary.code)
     launch = replace(launch, tables=[code.table])  # each core finds its own
     cores = [Core(memories, number) for number in range(binary.config.cores)]
-    runs = [_run_core(launch, code, n, core, is_wanted) for n, core in enumerate(cores)]
+    meetings = Meetings(binary.code)
+    runs = [_run_core(launch, code, n, core, is_wanted, meetings) for n, core in enumerate(cores)]
     last_wanted = max(number for number, wanted in enumerate(is_wanted) if wanted)
     with progress.task("Executing", total=last_wanted + 1) as advance:
         while True:
             stops = [next(run, None) for run in runs]
             layers = [stop and stop[0] for stop in stops]
+            if fault := meetings.fault():
+                raise Error(f"The program cannot finish: {fault}.")
             if all(layer is None for layer in layers):
                 return cores
             if layers[0] is None or None in layers:
@@ -168,7 +172,12 @@ def _run(
 
 
 def _run_core(
-    launch: Launch, code: sequencer.Code, number: int, core: Core, is_wanted: Sequence[bool]
+    launch: Launch,
+    code: sequencer.Code,
+    number: int,
+    core: Core,
+    is_wanted: Sequence[bool],
+    meetings: Meetings,
 ) -> Iterator[tuple[int, int, np.ndarray]]:
     """Execute one core's commands, yielding its layer, PC and registers at each barrier."""
     binary, state = launch.binary, np.empty(sequencer.STATE_WORDS, np.int64)
@@ -180,6 +189,8 @@ def _run_core(
             pc, layer = command[sequencer.PC], command[sequencer.LAYER]
             instruction = binary.code[pc]
             assert isinstance(instruction, isa.Command)
+            if pc in meetings.loads:
+                meetings.note(number, command)
             try:
                 if is_wanted[layer] or (type(instruction) is isa.Load and instruction.to_table):
                     before = core.macs - core.zero_macs

@@ -67,6 +67,10 @@ class Memories:
         writable_bytes = manifest.dram_bytes - manifest.constant_bytes
         self._dram = Memory.fresh("writable DRAM", writable_bytes, manifest.constant_bytes)
         self._shared = Memory.fresh("the shared memory in use", manifest.shared_bytes)
+        cut = [each for each in manifest.allocations if each.space is Space.DISTRIBUTED]
+        lowest = min((each.address for each in cut), default=0)
+        size_bytes = max((each.address + each.size_bytes - lowest for each in cut), default=0)
+        self._distributed = Memory.fresh("the distributed memory in use", size_bytes, lowest)
         self._scratchpad_bytes = binary.config.scratchpad.size_bytes
         self._core_count = binary.config.cores
         self.rank = self.micro_batch = 0  # whose work they hold
@@ -94,6 +98,8 @@ class Memories:
             core = min(max(address // self._scratchpad_bytes, 0), self._core_count - 1)
             data = self.scratchpad(core).data
             return Memory(f"the scratchpad of core {core}", data, core * self._scratchpad_bytes)
+        if space is Space.DISTRIBUTED:
+            return self._distributed
         if space is Space.SHARED:
             return self._shared
         return self._dram if is_write or address >= self._dram.first_address else self._constants

@@ -15,6 +15,7 @@ from npucc.backend_sim.hazards.replay import replay
 from npucc.backend_sim.hazards.tables import Survey
 from npucc.backend_sim.launch import Launch
 from npucc.backend_sim.links.requests import CollectiveCall, meeting_point, request_of
+from npucc.backend_sim.meetings import Meetings
 from npucc.backend_sim.sequencer import QUEUE_COUNT
 from npucc.errors import Error
 from npucc.ir import isa
@@ -94,6 +95,7 @@ class _Checker:
         self._cursor[shadow.ACCESS_COUNT] = max(len(self._survey.accesses), 1)
         self._ranges = shadow.new_ranges(self._cursor)
         self._findings = np.zeros((MAX_HAZARDS, shadow.FINDING_WORDS), np.int64)
+        self._meetings = Meetings(binary.code)
         self._exchanging: list[CollectiveCall] = []
 
     def run(self) -> Iterator[None]:
@@ -113,6 +115,8 @@ class _Checker:
                     yield
                 stops[stop[0]][core] = stop[1]
                 issued[core] += self._turn[state.ISSUED : state.ISSUED_BEFORE]
+            if fault := self._meetings.fault():
+                self.hazards.append(Hazard("deadlock", f"{fault}."))
             if stops[sequencer.ENDED]:
                 break
             self._link(list(stops[sequencer.AT_BARRIER].values()), states[0])
@@ -182,6 +186,9 @@ class _Checker:
         while not replay(*fixed, self._ranges, cursor, self._findings):
             self._ranges = _doubled(self._ranges)
         self.commands += count
+        rows = self._rows[: count if self._meetings.loads else 0]
+        for command in rows[np.isin(rows[:, sequencer.PC], [*self._meetings.loads])].tolist():
+            self._meetings.note(core, command)
         new = self._findings[found : cursor[shadow.FOUND]].tolist()
         self.hazards += map(self._wording.of_command, new)
         pc, layer = self._rows[count, [sequencer.PC, sequencer.LAYER]].tolist()

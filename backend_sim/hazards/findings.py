@@ -18,6 +18,7 @@ _SPACE_NAMES = {
     Space.DRAM: "DRAM",
     Space.SCRATCHPADS: "the scratchpads",
     Space.SHARED: "shared memory",
+    Space.DISTRIBUTED: "the distributed memory",
 }
 
 

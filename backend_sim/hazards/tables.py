@@ -110,6 +110,7 @@ class Survey:
             None: scratchpad_bytes,
             Space.DRAM: self.manifest.dram_bytes,
             Space.SCRATCHPADS: scratchpad_bytes * self.config.cores,
+            Space.DISTRIBUTED: scratchpad_bytes * self.config.cores,
             Space.SHARED: self.manifest.shared_bytes,
         }[space]
 

@@ -69,7 +69,7 @@ def new_machine(
         cores=np.zeros(cores, state.CORE),
         units=np.zeros((cores, QUEUE_COUNT), state.UNIT),
         slots=np.zeros((cores, QUEUE_COUNT, _power_of_two(config.queue_depth)), state.SLOT),
-        receipts=np.zeros(rings * ring_requests, state.RECEIPT),
+        receipts=np.zeros(rings * ring_requests + 1, state.RECEIPT),  # the last is for fan-outs
         counters=counters,
         counter_words=counter_words,
         has_worked=np.zeros((len(counters), widest), np.uint8),
@@ -104,7 +104,7 @@ def new_machine(
     machine.units["first_request"][:, DMA_QUEUES] = (
         np.arange(rings).reshape(cores, -1) * ring_requests
     )
-    machine.receipts["core"] = np.arange(cores).repeat(len(DMA_QUEUES) * ring_requests)
+    machine.receipts["core"][:-1] = np.arange(cores).repeat(len(DMA_QUEUES) * ring_requests)
     for name in ("site", "task"):
         machine.receipts[name] = machine.cores[name][machine.receipts["core"]]
     machine.cores["repeats"] = 1

@@ -111,6 +111,25 @@ def move(unit: Record, size_bytes: int) -> bool:
 
 
 @jit_inner
+def skip(unit: Record, size_bytes: int) -> None:
+    """Step over so many bytes from the box's start."""
+    runs, unit["run_offset"] = size_bytes // unit["run_bytes"], size_bytes % unit["run_bytes"]
+    for axis in range(unit["axes"]):
+        unit["positions"][axis] = runs % unit["counts"][axis]
+        unit["address"] += unit["positions"][axis] * unit["strides_bytes"][axis]
+        runs //= unit["counts"][axis]
+
+
+@jit_inner
+def span_bytes(unit: Record) -> int:
+    """Give the distance from the box's first byte to its last."""
+    total = unit["run_bytes"]
+    for axis in range(unit["axes"]):
+        total += (unit["counts"][axis] - 1) * unit["strides_bytes"][axis]
+    return total
+
+
+@jit_inner
 def claim_indices(core: Record, operation: Record) -> bool:
     """Step over the indices of the core's command, if it has any. Returns False if they run out."""
     if operation["gather_limit"] and count_points(operation, core["command"], ALL_LOOPS):

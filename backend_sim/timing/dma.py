@@ -9,9 +9,19 @@ import math
 from npucc.backend_sim.dram import port
 from npucc.backend_sim.dram.state import NEVER, NONE, READ, WRITE, Memory, Record
 from npucc.backend_sim.jit import jit_inner
-from npucc.backend_sim.sequencer import PC, QUEUE
-from npucc.backend_sim.timing import cursor, log, network, shares
-from npucc.backend_sim.timing.state import DRAM, LOAD, REQUEST, SCRATCHPADS, SHARED, Machine
+from npucc.backend_sim.sequencer import ADDRESSES, PC, QUEUE
+from npucc.backend_sim.timing import cursor, log, meeting, network, shares
+from npucc.backend_sim.timing.state import (
+    ALONE,
+    DISTRIBUTED,
+    DRAM,
+    LOAD,
+    MET,
+    REQUEST,
+    SCRATCHPADS,
+    SHARED,
+    Machine,
+)
 
 # On-chip memories are read and written in words, so a transposing transfer is not free.
 _WORD_BYTES = 32
@@ -31,12 +41,26 @@ def start(machine: Machine, core: int, unit: Record, slot: Record) -> None:
     unit["port_free"] = max(unit["port_free"], chip["now"] + chip["issue_cycles"])
     unit["passes_left"] = 1 + operation["read_first"] if real_elements else 0
     port_bytes = (tile_elements - real_elements) * operation["tile_element_bytes"]
+    whole_bytes = real_elements * operation["element_bytes"]
+    first, unit["part_left"], slot["meeting"] = 0, NEVER, ALONE
+    unit["first_byte"] = unit["address"] - command[ADDRESSES] + operation["offset_bytes"]
+    unit["span_bytes"] = cursor.span_bytes(unit)
+    if operation["sharers"] > 1:
+        first, size_bytes = meeting.part(machine, core, operation, whole_bytes)
+        slot["meeting"], slot["part_bytes"], slot["whole_bytes"] = MET, size_bytes, whole_bytes
+        unit["meeting"], unit["part_left"], unit["passes_left"] = ALONE, size_bytes, size_bytes > 0
+        real_elements = size_bytes // operation["element_bytes"]
+        if size_bytes:
+            unit["first_byte"] += int(unit["span_bytes"] * (first / whole_bytes))
+            unit["span_bytes"] = int(unit["span_bytes"] * (size_bytes / whole_bytes))
+            cursor.skip(unit, first)
     if operation["space"] != DRAM and real_elements:
-        runs = real_elements * operation["element_bytes"] // unit["run_bytes"]
-        unit["pass_bytes"] = unit["bytes_left"] = runs * max(unit["run_bytes"], _WORD_BYTES)
-        moved_bytes = repeats * unit["passes_left"] * runs * unit["run_bytes"]
+        size_bytes, run_bytes = real_elements * operation["element_bytes"], unit["run_bytes"]
+        padding_bytes = size_bytes // run_bytes * max(_WORD_BYTES - run_bytes, 0)
+        unit["pass_bytes"] = unit["bytes_left"] = size_bytes + padding_bytes
+        moved_bytes = repeats * unit["passes_left"] * size_bytes
         counters["shared_bytes"] += moved_bytes * (operation["space"] == SHARED)
-        counters["scratchpad_bytes"] += moved_bytes * (operation["space"] == SCRATCHPADS)
+        counters["scratchpad_bytes"] += moved_bytes * (operation["space"] != SHARED)
         unit["other_site"] = owner_site(machine, core, operation, unit["address"])
         if unit["other_site"] == machine.cores[core]["site"]:
             port_bytes += unit["passes_left"] * unit["pass_bytes"]
@@ -102,8 +126,9 @@ def send_request(machine: Machine, core: int, unit: Record, slot: Record) -> Non
         counters["requested_bytes"][receipt["direction"]] += repeats * size_bytes
         counters["network_bytes"] += repeats * receipt["bursts"] << chip["burst_shift"]
     else:
-        size_bytes = _send_on_chip(machine, unit, receipt)
-        counters["network_bytes"] += repeats * size_bytes
+        site = _block_site(machine, core, unit, operation)
+        size_bytes = _send_on_chip(machine, unit, receipt, site)
+        counters["network_bytes"] += repeats * size_bytes * (site != receipt["site"])
     unit["sent"] += 1
     unit["bursts_in_flight"] += receipt["bursts"]
     slot["open_requests"] += 1
@@ -113,7 +138,19 @@ def send_request(machine: Machine, core: int, unit: Record, slot: Record) -> Non
 
 
 @jit_inner
-def _send_on_chip(machine: Machine, unit: Record, receipt: Record) -> int:
+def _block_site(machine: Machine, core: int, unit: Record, operation: Record) -> int:
+    """Find where the next request goes. In a distributed tensor that moves along with the box."""
+    if operation["space"] != DISTRIBUTED:
+        return unit["other_site"]
+    task = machine.tasks[machine.cores[core]["task"]]
+    done = 1 - unit["bytes_left"] / unit["pass_bytes"]
+    block = int(unit["first_byte"] + done * unit["span_bytes"]) // operation["block_bytes"]
+    block += unit["sent"] * (operation["gather_limit"] > 0)  # its rows may lie anywhere
+    return machine.cores[task["first_core"] + block % task["cores"]]["site"]
+
+
+@jit_inner
+def _send_on_chip(machine: Machine, unit: Record, receipt: Record, site: int) -> int:
     """Send a request to another core or the shared memory. Its time is known at once."""
     chip = machine.chip[0]
     shift = chip["burst_shift"]
@@ -123,11 +160,15 @@ def _send_on_chip(machine: Machine, unit: Record, receipt: Record) -> int:
         unit["bytes_left"] = unit["pass_bytes"]
         unit["passes_left"] -= 1
     receipt["bursts"] = ((size_bytes - 1) >> shift) + 1
+    if site == receipt["site"]:
+        receipt["sent_at"] = chip["now"]
+        receipt["returns_at"] = chip["now"] + 1 + 2 * size_bytes // chip["port_bytes_per_cycle"]
+        return size_bytes
     network.leave(machine, receipt, size_bytes)
-    if unit["other_site"] == NONE:
+    if site == NONE:
         network.reach_shared(machine, receipt, size_bytes)
     else:
-        network.reach_core(machine, receipt, unit["other_site"], size_bytes)
+        network.reach_core(machine, receipt, site, size_bytes)
     receipt["returns_at"] = return_time(receipt, float(chip["now"]))
     return size_bytes
 
@@ -184,13 +225,15 @@ def _fill(
         size_bytes = min(
             unit["run_bytes"] - unit["run_offset"], (room_end << burst_shift) - address
         )
+        size_bytes = min(size_bytes, unit["part_left"])
+        unit["part_left"] -= size_bytes
         port.add_range(memory, index, address, size_bytes)
         if len(machine.dram_trace):
             row = machine.dram_trace[chip["traced"]]
             row[0], row[1], row[2], row[3] = chip["now"], request["direction"], address, size_bytes
             chip["traced"] += 1
         total_bytes += size_bytes
-        if not cursor.move(unit, size_bytes):
+        if not cursor.move(unit, size_bytes) or unit["part_left"] == 0:
             unit["passes_left"] -= 1
             break
     return total_bytes

@@ -5,13 +5,14 @@ from itertools import count
 
 import numpy as np
 
-from npucc.backend_sim.dram.state import with_room
+from npucc.backend_sim.dram.state import NEVER, with_room
 from npucc.backend_sim.timing import loop, state
 from npucc.backend_sim.timing.build import new_machine
 from npucc.backend_sim.timing.layout import Placement
 from npucc.backend_sim.timing.log import EventLog, drainer
 from npucc.backend_sim.timing.task import Task
 from npucc.configs.schema import Config
+from npucc.errors import Error
 
 DramTrace = Callable[[np.ndarray], None]
 """Takes the next DRAM accesses, as rows of (core cycle, is write, address, bytes)."""
@@ -63,6 +64,11 @@ class Driver:
             self._chip["traced"] = 0
         if self._drain:
             self._drain(self.machine)
+        if reason == state.TIME_REACHED and until == NEVER:
+            raise Error(
+                "The program cannot finish: a core waits at a shared LOAD that another does not "
+                "reach. `npucc sim --check-hazards` names them."
+            )
         if reason == state.NEEDS_ROOM:
             self._make_room()
         elif reason == state.CORE_HALTED:

@@ -31,6 +31,7 @@ def begin_interval(machine: Machine, number: int, until: int) -> None:
     first, end = task["first_core"], task["first_core"] + task["cores"]
     for index in range(first, end):
         _save_position(machine.cores[index])
+    interval["has_meetings"] = False
     reason = _scan(machine, task)
     estimated_cycles = 0
     for index in range(first, end):
@@ -48,7 +49,8 @@ def begin_interval(machine: Machine, number: int, until: int) -> None:
         for word in range(machine.counter_words.shape[1]):
             machine.sample_words[interval["samples"], word] = machine.counter_words[row, word]
         # How long the skipped iterations take is known only afterwards, so nothing may be due.
-        if until == NEVER:
+        # Cores that load together cannot skip apart.
+        if until == NEVER and not interval["has_meetings"]:
             run_cycles = interval["covered_cycles"] + estimated_cycles
             most_shift = min(_RUN_TOLERANCE * run_cycles, _INTERVAL_TOLERANCE * estimated_cycles)
             interval["most_repeats"] = int(most_shift / interval["noise_cycles"])

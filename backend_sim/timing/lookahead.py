@@ -119,4 +119,8 @@ def _add_transfer(machine: Machine, index: int, operation: Record, iteration: Re
     iteration["transfer_cycles"] += chip["issue_cycles"] + int(size_bytes * cycles_per_byte)
     interval["signature"] = mix(interval["signature"], unit["address"] & (burst_bytes - 1))
     owner = dma.owner_site(machine, index, operation, unit["address"])
+    if operation["block_bytes"]:
+        offset_bytes = unit["address"] - core["command"][sequencer.ADDRESSES]
+        interval["signature"] = mix(interval["signature"], offset_bytes)
+    interval["has_meetings"] |= operation["sharers"] > 1
     return mix(mix(mix(0, real_elements), unit["run_bytes"]), owner)

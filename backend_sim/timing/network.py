@@ -23,16 +23,19 @@ _SITE_LINKS = 6
 def new_network(config: Config) -> tuple[np.ndarray, np.ndarray]:
     """Return the network's record, in an array of one, and its idle links."""
     settings = config.network
-    chiplet_sites = math.ceil(config.cores / settings.chiplets)
-    sites = chiplet_sites * settings.chiplets
+    height, width = settings.grid(config.cores)
+    sites, chiplet_sites = height * width, height * width // settings.chiplets
     network = np.zeros(1, NETWORK)
     for name, value in {
-        "is_mesh": settings.topology == "mesh",
+        "is_mesh": settings.topology != "crossbar",
+        "is_torus": settings.topology == "torus",
+        "has_multicast": settings.multicast,
         "is_uniform": settings.topology == "crossbar" and settings.chiplets == 1,
         "sites": sites,
         "chiplet_sites": chiplet_sites,
         "chiplets": settings.chiplets,
-        "width": min(n for n in range(1, sites + 1) if sites % n == 0 and n * n >= sites),
+        "width": width,
+        "height": height,
         "hop_cycles": settings.latency_cycles,
         "chiplet_hop_cycles": settings.chiplet_latency_cycles,
         "shared_latency_cycles": config.shared_memory.latency_cycles,
@@ -98,14 +101,85 @@ def _next_hop(network: Record, at: int, goal: int) -> tuple[int, int]:
         chiplet_sites = network["chiplet_sites"]
         pair = at // chiplet_sites * network["chiplets"] + goal // chiplet_sites
         return _site_link(network["sites"], pair), goal
-    width = network["width"]
-    if at % width < goal % width:
-        return _site_link(at, _EAST), at + 1
-    if at % width > goal % width:
-        return _site_link(at, _WEST), at - 1
-    if at < goal:
-        return _site_link(at, _SOUTH), at + width
-    return _site_link(at, _NORTH), at - width
+    width, height = network["width"], network["height"]
+    row, column = at // width, at % width
+    if column != goal % width:
+        way = _way(network, column, goal % width, width)
+        return _site_link(at, _EAST if way > 0 else _WEST), row * width + (column + way) % width
+    way = _way(network, row, goal // width, height)
+    return _site_link(at, _SOUTH if way > 0 else _NORTH), (row + way) % height * width + column
+
+
+@jit_inner
+def _way(network: Record, at: int, goal: int, size: int) -> int:
+    """Give 1 or -1. A torus goes the shorter way round, and at a tie the way that a mesh would."""
+    way = 1 if goal > at else -1
+    return -way if network["is_torus"] and 2 * abs(goal - at) > size else way
+
+
+@jit_inner
+def begin_fan_out(machine: Machine, trip: Record, size_bytes: int) -> None:
+    """Start sending the same bytes from the trip's site to several cores."""
+    trip["direction"] = WRITE
+    leave(machine, trip, size_bytes)
+    trip["latency_cycles"] = 0  # it counts the hops of the longest route
+    machine.network[0]["visit"] += 1
+
+
+@jit_inner
+def fan_out(machine: Machine, trip: Record, site: int, size_bytes: int, is_last: bool) -> None:
+    """Reach one more core, over the links that do not carry the bytes already.
+
+    Without multicast, each core but the last sends them out again.
+    """
+    network, source = machine.network[0], trip["site"]
+    cycles = size_bytes * network["cycles_per_byte"]
+    _occupy(machine, _site_link(site, READ), trip, cycles)
+    if not (network["has_multicast"] or is_last):
+        _occupy(machine, _site_link(site, WRITE), trip, cycles)
+    width, at = network["width"], site
+    if network["is_mesh"]:
+        hops = _distance(network, source % width, site % width, width)
+        hops += _distance(network, source // width, site // width, network["height"])
+        trip["latency_cycles"] = max(trip["latency_cycles"], hops)
+    while at != source:  # backwards, since the routes share their beginnings
+        before = source
+        if network["is_mesh"] and at // width != source // width:
+            way = _way(network, source // width, site // width, network["height"])
+            before = (at // width - way) % network["height"] * width + at % width
+        elif network["is_mesh"]:
+            way = _way(network, source % width, site % width, width)
+            before = at - at % width + (at % width - way) % width
+        link = _next_hop(network, before, at)[0]
+        crosses = before // network["chiplet_sites"] != at // network["chiplet_sites"]
+        if machine.links[link]["visit"] == network["visit"] or not (crosses or network["is_mesh"]):
+            return
+        machine.links[link]["visit"] = network["visit"]
+        _occupy(
+            machine,
+            link,
+            trip,
+            size_bytes * network["chiplet_cycles_per_byte"] if crosses else cycles,
+        )
+        at = before
+
+
+@jit_inner
+def fan_out_cycles(machine: Machine, trip: Record, cores: int) -> int:
+    """Give the latency to the farthest core. Forwarding enters and leaves a core at each hop."""
+    network = machine.network[0]
+    hops = trip["latency_cycles"]
+    if not network["has_multicast"]:
+        hops = 3 * hops if network["is_mesh"] else 2 * math.ceil(math.log2(cores)) - 2
+    return (hops + 2) * network["hop_cycles"] + (network["chiplets"] > 1) * network[
+        "chiplet_hop_cycles"
+    ]
+
+
+@jit_inner
+def _distance(network: Record, at: int, goal: int, size: int) -> int:
+    steps = abs(goal - at)
+    return min(steps, size - steps) if network["is_torus"] else steps
 
 
 @jit_inner

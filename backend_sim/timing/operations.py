@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable
+from math import prod
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from npucc.backend_sim import sequencer
 from npucc.backend_sim.dram.state import NONE, Record
-from npucc.backend_sim.timing.state import MAC_KINDS, OPERATION, ROLES, SPACES
+from npucc.backend_sim.timing.state import MAC_KINDS, MEETING_PLACES, OPERATION, ROLES, SPACES
 from npucc.configs.schema import Config
 from npucc.errors import Error
 from npucc.ir import cycles, isa
@@ -53,6 +54,10 @@ def tables(binary: Binary, config: Config) -> Tables:
                 fields = bytes([instruction.queue]) + operations[pc].tobytes()
                 digest = hashlib.blake2b(fields, digest_size=7).digest()
                 operations[pc]["signature"] = int.from_bytes(digest)
+        shared = np.flatnonzero(operations["sharers"] > 1)
+        operations["meeting_place"][shared] = np.arange(len(shared)) % MEETING_PLACES
+        if len(shared) and operations["digits"].reshape(-1, 2).prod(1).max() > binary.config.cores:
+            raise Error("A LOAD has sharers beyond the program's cores. Name fewer.")
         _last_tables[binary] = costs, Tables(sequencer.tabulate(binary.code), operations)
     return _last_tables[binary][1]
 
@@ -62,7 +67,7 @@ def space_bytes(binary: Binary, space: Space) -> int:
     if space is Space.DRAM:
         return binary.manifest.dram_bytes
     config = binary.config
-    if space is Space.SCRATCHPADS:
+    if space is not Space.SHARED:
         return config.cores * config.scratchpad.size_bytes
     return config.shared_memory.size_bytes
 
@@ -78,6 +83,12 @@ def _describe_transfer(operation: Record, transfer: isa.Load | isa.Store) -> Non
     operation["limits"][:axes] = [axis.limit for axis in transfer.axes]
     operation["tensor_strides_bytes"][:axes] = [s * element_bytes for s in transfer.tensor.strides]
     operation["tile_strides"][:axes] = transfer.tile.strides
+    if transfer.block_bytes:
+        operation["block_bytes"] = transfer.block_bytes
+        operation["offset_bytes"] = transfer.tensor.address.constant
+    if isinstance(transfer, isa.Load) and transfer.sharers:
+        operation["digits"][: len(transfer.sharers)] = transfer.sharers
+        operation["sharers"] = prod(transfer.sharers[1::2])
     if gather := transfer.gather:
         operation["index_loops"] = _bits(gather.indices.strides)
         operation["gather_stride_bytes"] = gather.stride * element_bytes

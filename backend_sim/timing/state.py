@@ -8,7 +8,7 @@ from npucc.backend_sim.dram.state import Memories, record
 from npucc.backend_sim.sequencer import COMMAND_WORDS, CONTROL_WORDS, QUEUE_COUNT, STATE_WORDS, Code
 from npucc.ir.dtypes import DType
 from npucc.ir.formats import Format
-from npucc.ir.isa import MAX_LOOPS, MAX_OPERANDS, Queue, Role
+from npucc.ir.isa import MAX_LOOPS, MAX_OPERANDS, MAX_SHARED_DIGITS, Queue, Role
 from npucc.ir.space import Space
 
 LOAD, MATRIX, VECTOR, STORE, CUSTOM = map(int, Queue)
@@ -16,7 +16,11 @@ DMA_QUEUES = (LOAD, STORE)
 MAC_KINDS: tuple[DType | Format, ...] = (*DType, *Format)
 ROLES = tuple(Role)
 SPACES = tuple(Space)
-DRAM, SCRATCHPADS, SHARED = map(SPACES.index, (Space.DRAM, Space.SCRATCHPADS, Space.SHARED))
+DRAM, SCRATCHPADS, SHARED, DISTRIBUTED = range(len(SPACES))
+MEETING_PLACES = 64  # more than the shared loads of any one function
+
+# How far a shared load has come: all its cores have reached it; this one has sent its part on.
+ALONE, ARRIVED, MET, SENT = range(4)
 
 # What a unit is doing. Below QUEUE_COUNT, its next command waits for that queue.
 PIPELINE, BARRIER, BUSY, IDLE = range(QUEUE_COUNT, QUEUE_COUNT + 4)
@@ -43,26 +47,28 @@ CHIP = record(
 )
 
 NETWORK = record(
-    "is_mesh is_uniform sites chiplet_sites chiplets width "  # uniform: all sites are equally near
+    "is_mesh is_torus has_multicast height visit "  # a torus is a mesh too
+    "is_uniform sites chiplet_sites chiplets width "  # uniform: all sites are equally near
     "hop_cycles chiplet_hop_cycles shared_latency_cycles",
     cycles_per_byte=np.float64,
     chiplet_cycles_per_byte=np.float64,
     shared_cycles_per_byte=np.float64,
 )
 
-LINK = record("", free_at=np.float64)
+LINK = record("visit", free_at=np.float64)
 
 # What does not depend on registers in a LOAD, STORE, MATMUL or VECTOR.
 OPERATION = record(
     "signature "  # a hash of the queue and the other fields
     "loops operands mac_dtype operations_per_point space space_bytes "
     "element_bytes tile_element_bytes read_first index_loops gather_stride_bytes gather_limit "
-    "is_expansion latency_cycles "
+    "is_expansion latency_cycles block_bytes offset_bytes sharers meeting_place "
     "uses_links",  # a COLLECTIVE or AWAIT, after which Python lets the cores go on
     rate=np.float64,  # MACs per PE and cycle, or a custom unit's points per cycle
     density=np.float64,  # the share of a product's terms that are multiplied
     point_femtojoules=np.float64,
     slots_per_point=np.float64,
+    digits=2 * MAX_SHARED_DIGITS,  # of a shared load
     role_loops=len(ROLES),  # these two have a bit for each loop
     operand_loops=MAX_OPERANDS,
     operand_bytes=MAX_OPERANDS,
@@ -95,6 +101,11 @@ CORE = record(
     "iterations estimated_cycles saved_index "
     # If only some iterations are timed: the one being fetched, and the repeats of the oldest.
     "is_sampled iteration commands_left fetched_repeats repeats skipped_cycles",
+    # Of the shared loads whose first core this is: how many cores have arrived, how many have sent
+    # their parts, and when the last part gets there.
+    arrived=MEETING_PLACES,
+    sent=MEETING_PLACES,
+    delivered_at=MEETING_PLACES,
     saved_sequencer=CONTROL_WORDS,
     sequencer=STATE_WORDS,
     command=COMMAND_WORDS,  # the last that the sequencer gave
@@ -106,7 +117,8 @@ UNIT = record(
     # DMA only: a ring of requests, and the walk over the transfer that started last.
     "first_request sent returned bursts_in_flight passes_left "
     "axes address run_bytes run_offset index_position "
-    "other_site pass_bytes bytes_left",  # of a transfer that stays on the chip
+    "other_site pass_bytes bytes_left first_byte span_bytes "  # of one that stays on the chip
+    "meeting part_left shared_done_at",  # of a shared load
     port_free=np.float64,
     counts=MAX_LOOPS,  # these four by axis, the fastest first
     positions=MAX_LOOPS,
@@ -118,7 +130,8 @@ UNIT = record(
 # that has sent reads and no write yet. A copy within the scratchpad takes `copy_cycles` once it is
 # the oldest command. Its work is counted `repeats` times.
 SLOT = record(
-    "counters first_index finish open_requests merging copy_cycles iteration repeats",
+    "counters first_index finish open_requests merging copy_cycles iteration repeats "
+    "meeting part_bytes whole_bytes",
     command=COMMAND_WORDS,
 )
 
@@ -143,7 +156,7 @@ COUNTERS = record(
 
 # The settings of fast-forwarding, and the barrier interval that is being timed as a sample.
 FAST_FORWARD = record(
-    "is_enabled covered_cycles skips samples task layer signature start_cycle "
+    "has_meetings is_enabled covered_cycles skips samples task layer signature start_cycle "
     # How many iterations a timed one may count for, how long the skipped ones may take before the
     # next is timed, and how long the timed ones must take between two skips.
     "most_repeats most_skipped_cycles least_timed_cycles",

@@ -50,7 +50,7 @@ def _live_bytes(binary: Binary) -> list[int]:
     changes = [0] * (layers + 1)
     for each in binary.manifest.allocations:
         first, last = max(each.first_layer, -1), min(each.last_layer, layers - 1)
-        if each.space is Space.SCRATCHPADS and first < last:
+        if each.space in (Space.SCRATCHPADS, Space.DISTRIBUTED) and first < last:
             changes[first + 1] += each.size_bytes
             changes[last + 1] -= each.size_bytes
     return [-(-total // binary.config.cores) for total in accumulate(changes[:-1])]

@@ -5,8 +5,18 @@ import numpy as np
 from npucc.backend_sim.dram.state import NEVER, NONE, Record
 from npucc.backend_sim.jit import jit_inner
 from npucc.backend_sim.sequencer import LAYER, NEEDS, PC, QUEUE_COUNT
-from npucc.backend_sim.timing import compute, dma, log
-from npucc.backend_sim.timing.state import BUSY, COMMAND, DMA_QUEUES, IDLE, PIPELINE, Machine
+from npucc.backend_sim.timing import compute, dma, log, meeting
+from npucc.backend_sim.timing.state import (
+    ARRIVED,
+    BUSY,
+    COMMAND,
+    DMA_QUEUES,
+    IDLE,
+    LOAD,
+    PIPELINE,
+    SENT,
+    Machine,
+)
 
 
 @jit_inner
@@ -29,6 +39,8 @@ def retire(machine: Machine, core: int, queue: int) -> None:
         slot = slot_of(machine.slots, core, queue, unit["done"])
         if slot["open_requests"] or slot["finish"] > chip["now"]:
             break
+        if queue == LOAD and not meeting.is_complete(machine, core, slot):
+            break
         unit["done"] += 1
         if unit["done"] < unit["started"]:
             dma.become_oldest(chip, slot_of(machine.slots, core, queue, unit["done"]))
@@ -43,10 +55,15 @@ def work(machine: Machine, core: int, queue: int) -> int:
         unit["activity"] = IDLE
         return NEVER
     awaited = _awaited_queue(machine.units, machine.slots, core, queue)
-    if awaited == NONE and _has_next(unit) and unit["free_at"] <= now:
+    if (
+        awaited == NONE
+        and _has_next(unit)
+        and unit["free_at"] <= now
+        and _may_start(machine, core, queue)
+    ):
         _start(machine, core, queue)
         awaited = _awaited_queue(machine.units, machine.slots, core, queue)
-    can_go_on = awaited == NONE and _has_next(unit)
+    can_go_on = awaited == NONE and _has_next(unit) and unit["meeting"] != ARRIVED
     if unit["passes_left"]:
         slot = slot_of(machine.slots, core, queue, unit["started"] - 1)
         if unit["free_at"] <= now and dma.has_credit(chip, unit, slot):
@@ -61,6 +78,12 @@ def work(machine: Machine, core: int, queue: int) -> int:
         unit["activity"] = PIPELINE if awaited in (NONE, queue) else awaited
     next_start = max(unit["free_at"], now) if can_go_on or computing else NEVER
     return min(next_start, _next_retirement(machine, core, queue))
+
+
+@jit_inner
+def _may_start(machine: Machine, core: int, queue: int) -> bool:
+    slot = slot_of(machine.slots, core, queue, machine.units[core, queue]["started"])
+    return queue != LOAD or meeting.have_met(machine, core, slot)
 
 
 @jit_inner
@@ -118,5 +141,9 @@ def _next_retirement(machine: Machine, core: int, queue: int) -> int:
     if unit["done"] < unit["started"]:
         slot = slot_of(machine.slots, core, queue, unit["done"])
         if slot["open_requests"] == 0:
-            time = min(time, slot["finish"])
+            is_sent = queue == LOAD and slot["meeting"] == SENT
+            time = min(
+                time,
+                unit["shared_done_at"] if is_sent else max(slot["finish"], machine.chip[0]["now"]),
+            )
     return time

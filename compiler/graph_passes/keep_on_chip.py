@@ -12,22 +12,22 @@ from npucc.compiler.tile_passes.allocate import first_fit, place_tiles, room_bel
 from npucc.compiler.tile_passes.emit import emit_kernel
 from npucc.configs.schema import Config
 from npucc.ir.graph import Graph, Kernel
-from npucc.ir.space import Space
+from npucc.ir.space import Space, block_bytes
 from npucc.ir.tile import SCRATCHPAD_ALIGNMENT_BYTES
 from npucc.ir.view import Value
 
 _ROOM_STEPS = 8  # tiles get a whole number of eighths of the scratchpad, so that searches repeat
 _MAX_LIFETIME = 32  # kernels; bounds the work for each tensor
 _MIN_PREFETCH_BYTES = 4096
-_MAX_SCRATCHPADS = 8  # that are tried for each tensor
+_FEW_CORES = 2  # with more, one core's link would hold all the others up
 
 
 @dataclass(frozen=True)
 class KeepOnChip:
     """Keep activations on chip between kernels, and prefetch weights, where that saves time.
 
-    Such a tensor lies at the top of one core's scratchpad, or in the shared memory; tiles get the
-    scratchpad that is left.
+    Such a tensor lies in the shared memory, or at the top of one scratchpad, or with many cores
+    distributed over the tops of all. Tiles get the scratchpad that is left.
     """
 
     name: ClassVar[str] = "keep-on-chip"
@@ -44,7 +44,7 @@ class KeepOnChip:
                     (*alone, *_update_chains(graph)), key=_saved_bytes, reverse=True
                 ):
                     placer.keep(values, users)
-            if Optimization.PREFETCH in context.enabled:
+            if Optimization.PREFETCH in context.enabled and context.config.cores <= _FEW_CORES:
                 for number in range(1, len(graph.kernels)):
                     placer.prefetch_for(number)
         return replace(graph, kernels=tuple(placer.kernels), addresses=placer.addresses)
@@ -53,9 +53,9 @@ class KeepOnChip:
 def tile_capacities(graph: Graph, config: Config) -> list[int]:
     """Return, for each kernel, the scratchpad that its schedule may use."""
     kept = [
-        (graph.addresses[value], users[0], users[-1])
+        (value.space, graph.addresses[value], users[0], users[-1])
         for value, users in _users(graph).items()
-        if value.space is Space.SCRATCHPADS and value in graph.addresses
+        if value in graph.addresses
     ]
     return [in_steps(room, config) for room in room_below(kept, len(graph.kernels), config)]
 
@@ -114,11 +114,13 @@ class Heap:
     space: Space
     base_address: int
     size_bytes: int
+    parts: int = 1  # into which a tensor is cut. The heap is that of one of them
     taken: dict[int, list[tuple[int, int]]] = field(default_factory=lambda: defaultdict(list))
 
     def span_for(self, value: Value, layers: range) -> tuple[int, int]:
         """Return where the value would lie, as distances from the top."""
-        size_bytes = value.size_bytes + -value.size_bytes % SCRATCHPAD_ALIGNMENT_BYTES
+        size_bytes = block_bytes(value.size_bytes, self.parts)
+        size_bytes += -size_bytes % SCRATCHPAD_ALIGNMENT_BYTES
         taken = (span for layer in layers for span in self.taken[layer])
         unaligned_bytes = (self.base_address + self.size_bytes) % SCRATCHPAD_ALIGNMENT_BYTES
         start = first_fit(size_bytes, taken, unaligned_bytes)
@@ -136,9 +138,10 @@ class _Placer:
         self._cycles = [self._scheduler.cycles(kernel) for kernel in graph.kernels]
         self._least_rooms = [scheduled_bytes(kernel, config) for kernel in graph.kernels]
         self._scratchpads = [
-            Heap(Space.SCRATCHPADS, core * size_bytes, size_bytes)
-            for core in range(min(config.cores, _MAX_SCRATCHPADS))
+            Heap(Space.SCRATCHPADS, core * size_bytes, size_bytes) for core in range(config.cores)
         ]
+        if config.cores > _FEW_CORES:
+            self._scratchpads = [Heap(Space.DISTRIBUTED, 0, size_bytes, config.cores)]
         self._shared = Heap(Space.SHARED, 0, config.shared_memory.size_bytes)
 
     def keep(self, versions: Sequence[Value], users: list[int]) -> None:
@@ -186,7 +189,7 @@ class _Placer:
             return False  # a later round of a while loop would find it gone
         span = heap.span_for(value, layers)
         address = heap.size_bytes - span[1]
-        in_scratchpad = heap.space is Space.SCRATCHPADS
+        in_scratchpad = heap.space is not Space.SHARED
         rooms = {
             n: min(self._rooms[n], address) if in_scratchpad else self._rooms[n] for n in layers
         }
@@ -195,7 +198,7 @@ class _Placer:
         cycles = {n: self._cycles_with(n, changed.get(n), room) for n, room in rooms.items()}
         if not sum(cycles.values()) < sum(self._cycles[n] for n in layers):
             return False
-        self.addresses[value] = heap.base_address + address
+        self.addresses[value] = heap.base_address + address * heap.parts
         for n in layers:
             heap.taken[n].append(span)
             self.kernels[n] = changed.get(n, self.kernels[n])

@@ -16,6 +16,7 @@ from npucc.compiler.optimizations import Optimization
 from npucc.compiler.scheduling import bounds, estimates
 from npucc.compiler.scheduling.candidates import Tilings
 from npucc.compiler.scheduling.problem import Problem
+from npucc.compiler.scheduling.sharing import masked_loops
 from npucc.compiler.scheduling.structure import Group
 from npucc.ir import cycles
 from npucc.ir.box import Box
@@ -32,6 +33,7 @@ class Estimate:
     traffic_cycles: Any
     retained: list[Any]  # for each load, whether its tiles are kept
     sliding: list[Any]
+    shared: list[Any]
     terms: dict[str, Any]  # in cycles, to explain the estimate
 
 
@@ -82,6 +84,10 @@ class _ModelAtExtents:
         structure, config = problem.structure, problem.config
         self._steps, self._is_even, self._shares, self._peaks = [], [], [], []
         active_cores: Any = 1
+        in_step: list[Any] = []  # by group, the cores that take their steps together
+        masked = (
+            masked_loops(structure) if any(map(problem.skipping, structure.groups)) else frozenset()
+        )
         for g, group in enumerate(structure.groups):
             count, cores = tilings.counts[g], np.minimum(splits[:, [g]], tilings.counts[g])
             live = self._live_share(group, count)
@@ -96,6 +102,9 @@ class _ModelAtExtents:
             if group.has_table:
                 self._peaks[g] = np.minimum(self._peaks[g] * _RAGGED_IMBALANCE, count)
             active_cores = active_cores * cores
+            in_step.append(
+                np.where((count % cores == 0) & masked.isdisjoint(group.loops), cores, 1)
+            )
 
         self._stores = [stage.output for stage in structure.stages if stage.is_stored]
         self._move_cycles = {
@@ -104,6 +113,15 @@ class _ModelAtExtents:
             )
             for box in (*structure.loads, *self._stores)
         }
+        self._is_shared: dict[Box, Any] = {}
+        for box in filter(problem.can_share, structure.loads):
+            groups = zip(structure.groups, in_step, strict=True)
+            sharers = prod(cores for group, cores in groups if group.loops[0] not in box.loops)
+            together = estimates.move_cycles(
+                box, tilings.sizes, config, active_cores, problem.can_pack(box), sharers
+            )
+            self._is_shared[box] = together < self._move_cycles[box]
+            self._move_cycles[box] = np.minimum(together, self._move_cycles[box])
         for stage in structure.stages:
             if stage.output.indices and stage.op.combiner:  # it reads, waits, and then writes
                 one_way = self._move_cycles[stage.output]
@@ -271,6 +289,7 @@ class _ModelAtExtents:
             },
             retained=[retained.get(box, False) for box in structure.numbered_loads],
             sliding=[reuses[box].fresh_share < 1 for box in structure.numbered_loads],
+            shared=[self._is_shared.get(box, False) for box in structure.numbered_loads],
         )
 
     def _retained(self, reuses: dict[Box, _Reuse], order: Sequence[int]) -> dict[Box, Any]:

@@ -20,6 +20,7 @@ from npucc.ir.tile import SCRATCHPAD_ALIGNMENT_BYTES
 
 _BANKED_EFFICIENCY = 0.9  # refresh and row misses
 _LOADED_LATENCY_SECONDS = 400e-9  # of a banked DRAM, for a load behind stores or a refresh
+_LINK_EFFICIENCY = 0.8  # the traffic of a kernel is not spread evenly over a grid
 _ON_CHIP_WORD_BYTES = 32  # a shorter run costs as much
 
 Sizes = Mapping[str, Any]
@@ -131,8 +132,30 @@ def _channel_share(box: Box, sizes: Sizes, config: Config) -> Any:
     return np.minimum(in_use / config.dram.channels, 1)
 
 
-def move_cycles(box: Box, sizes: Sizes, config: Config, cores: Any, is_packed: bool) -> Any:
-    """Return the time for which one tile holds its queue, while `cores` cores each move one."""
+def network_bytes_per_cycle(config: Config) -> float:
+    """Return what all cores can fetch from all over the chip. Half of it crosses the middle."""
+    network, link_rate = config.network, config.network.link_bytes_per_cycle or np.inf
+    if network.topology == "crossbar":
+        return link_rate * config.cores
+    across = min(network.grid(config.cores)) * (2 if network.topology == "torus" else 1)
+    return link_rate * min(_LINK_EFFICIENCY * 4 * across, config.cores)
+
+
+def meeting_cycles(config: Config, sharers: Any) -> Any:
+    """Return the latency that loading a tile together adds."""
+    is_grid = config.network.topology != "crossbar"
+    hops = np.minimum(sharers, 2 * np.sqrt(config.cores)) if is_grid else np.log2(sharers)
+    return config.network.latency_cycles * (hops * (1 if config.network.multicast else 3) + 2)
+
+
+def move_cycles(
+    box: Box, sizes: Sizes, config: Config, cores: Any, is_packed: bool, sharers: Any = 1
+) -> Any:
+    """Return the time for which one tile holds its queue, while `cores` cores each move one.
+
+    So many of them as `sharers` says fetch the same tile between them.
+    """
+    cores = cores / sharers
     inside = (np.minimum(axis.size(sizes), -(-axis.limit // axis.step)) for axis in box.axes)
     size_bytes = prod(inside) * box.value.dtype.size_bytes
     if box.value.space is not Space.DRAM:
@@ -150,7 +173,11 @@ def move_cycles(box: Box, sizes: Sizes, config: Config, cores: Any, is_packed: b
         rate = np.minimum(reached / cores, link_rate)
     elif box.value.space is Space.SHARED:
         rate = np.minimum(config.shared_memory.bytes_per_cycle / cores, link_rate)
+    elif box.value.space is Space.DISTRIBUTED:
+        rate = link_rate
     else:  # every core but its owner reaches it through the owner's link
         rate = link_rate / np.maximum(cores - 1, 1) if config.cores > 1 else np.inf
     rate = np.minimum(rate, config.scratchpad.bytes_per_cycle)
-    return np.maximum(size_bytes / rate, config.dma.issue_cycles)
+    rate = np.minimum(rate, network_bytes_per_cycle(config) / cores)
+    meeting = np.where(sharers > 1, meeting_cycles(config, sharers), 0)
+    return np.maximum(size_bytes / rate + meeting, config.dma.issue_cycles)

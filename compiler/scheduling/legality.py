@@ -3,6 +3,7 @@
 from collections.abc import Container, Iterator, Mapping
 from math import prod
 
+from npucc.compiler.scheduling.sharing import sharers
 from npucc.compiler.scheduling.skew import Skew
 from npucc.compiler.scheduling.structure import Group, Structure
 from npucc.configs.schema import Config
@@ -36,7 +37,7 @@ def schedule_faults(
     for loop in (loop for loop in schedule.stepped if loop not in summed):
         yield f"no contraction sums over '{loop}', so it cannot be stepped"
     loads = structure.numbered_loads
-    for number in (*schedule.retained, *schedule.packed, *schedule.sliding):
+    for number in (*schedule.retained, *schedule.packed, *schedule.sliding, *schedule.shared):
         if not 0 <= number < len(loads):
             known = ", ".join(f"{n} for %{box.value.name}" for n, box in enumerate(loads))
             yield f"there is no load {number}; this kernel has {known or 'none'}"
@@ -49,6 +50,8 @@ def schedule_faults(
     for box in (loads[number] for number in schedule.sliding):
         if box.is_plain or box.indices:
             yield f"%{box.value.name} is not read through a window, so it cannot slide"
+    for box in (loads[n] for n in schedule.shared if not sharers(structure, schedule, loads[n])):
+        yield f"no two cores load the same tiles of %{box.value.name} in step, so it cannot be shared"
     if schedule.is_skewed:
         yield from _skew_faults(structure, schedule)
 

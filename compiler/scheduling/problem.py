@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from npucc.compiler.optimizations import Optimization, Switch
-from npucc.compiler.scheduling import estimates
+from npucc.compiler.scheduling import estimates, sharing
 from npucc.compiler.scheduling.candidates import Tilings
 from npucc.compiler.scheduling.skew import Skew
 from npucc.compiler.scheduling.stage import Stage
@@ -93,6 +93,10 @@ class Problem:
 
     def can_pack(self, box: Box) -> bool:
         return Optimization.PACK in self.enabled and box.value in self.own_weights and box.is_plain
+
+    def can_share(self, box: Box) -> bool:
+        is_on = Optimization.SHARE in self.enabled and self.config.cores > 1
+        return is_on and sharing.can_share(self.structure, box)
 
     def can_slide(self, box: Box) -> bool:
         is_window = not box.is_plain and box.indices is None and box.value.space is Space.DRAM

@@ -1,7 +1,7 @@
 """Ranks a kernel's schedules by the cost model."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from math import prod
 from typing import Any
@@ -13,6 +13,7 @@ from npucc.compiler.scheduling import estimates
 from npucc.compiler.scheduling.candidates import Tilings, all_tilings, core_splits, loop_orders
 from npucc.compiler.scheduling.cost import CostModel, Estimate
 from npucc.compiler.scheduling.problem import Problem
+from npucc.compiler.scheduling.sharing import sharers
 from npucc.compiler.scheduling.stage import Stage
 from npucc.ir.schedule import Engine, Nest, Schedule
 
@@ -158,6 +159,11 @@ def _choice(
         stepped=problem.stepped,
         is_skewed=depth > 1 and any(problem.skew.spans(g) for g in repeated if problem.skew),
     )
+    loads = zip(structure.numbered_loads, estimate.shared, strict=True)
+    shared = (
+        n for n, (box, x) in enumerate(loads) if picked(x) and sharers(structure, schedule, box)
+    )
+    schedule = replace(schedule, shared=tuple(shared))
     terms = tuple((name, float(picked(x))) for name, x in estimate.terms.items() if with_terms)
     return Choice(
         schedule, float(picked(estimate.cycles)), float(picked(estimate.traffic_cycles)), terms

@@ -64,19 +64,22 @@ def tile_bytes_used(block: Block) -> int:
 def room_for_tiles(program: TileProgram, config: Config) -> list[int]:
     """Return, for each launch, the scratchpad below the tensors that are kept there meanwhile."""
     lives = buffer_lifetimes(program)
-    kept = [b for b in program.buffers if b.value.space is Space.SCRATCHPADS]
-    return room_below(
-        [(b.address or 0, *lives[b.name]) for b in kept], len(program.launches), config
-    )
+    kept = [(b.value.space, b.address or 0, *lives[b.name]) for b in program.buffers]
+    return room_below(kept, len(program.launches), config)
 
 
-def room_below(kept: Iterable[tuple[int, int, int]], layer_count: int, config: Config) -> list[int]:
-    """Return the room for tiles, given each kept tensor's address and its first and last layer."""
+def room_below(
+    kept: Iterable[tuple[Space, int, int, int]], layer_count: int, config: Config
+) -> list[int]:
+    """Return the room for tiles, given each tensor's place and its first and last layer."""
     size_bytes = config.scratchpad.size_bytes
     rooms = [size_bytes] * layer_count
-    for address, first, last in kept:
+    for space, address, first, last in kept:
+        if space not in (Space.SCRATCHPADS, Space.DISTRIBUTED):
+            continue
+        lowest = address % size_bytes if space is Space.SCRATCHPADS else address // config.cores
         for layer in range(max(first, 0), min(last + 1, layer_count)):
-            rooms[layer] = min(rooms[layer], address % size_bytes)
+            rooms[layer] = min(rooms[layer], lowest)
     return rooms
 
 

@@ -6,6 +6,7 @@ from itertools import dropwhile, takewhile
 from math import inf, prod
 
 from npucc.compiler.scheduling.online import Online
+from npucc.compiler.scheduling.sharing import sharers
 from npucc.compiler.scheduling.skew import Skew
 from npucc.compiler.scheduling.stage import Stage
 from npucc.compiler.scheduling.structure import Structure
@@ -27,7 +28,7 @@ Loops = Sequence[Loop]
 
 def emit_kernel(kernel: Kernel, schedule: Schedule, cores: int) -> tuple[Statement, ...]:
     """Return the body of the kernel's function, with no synchronisation and no addresses yet."""
-    return _Emitter(Structure(kernel), schedule).emit(cores)
+    return _Emitter(Structure(kernel), schedule, cores).emit(cores)
 
 
 def _takes_every_step(loop: Loop) -> bool:
@@ -36,14 +37,14 @@ def _takes_every_step(loop: Loop) -> bool:
 
 
 class _Emitter:
-    def __init__(self, structure: Structure, schedule: Schedule) -> None:
+    def __init__(self, structure: Structure, schedule: Schedule, cores: int) -> None:
         self._structure, self._schedule = structure, schedule
         self._on_array = [engine is not Engine.VECTOR for engine in schedule.engines]
         self._names = Names(value.name for value in structure.kernel.parameters)
         self._grid = grid = Grid(structure, schedule, self._names)
         self._buffers: dict[Box, str] = {}
         self._stored: set[Box] = set()
-        self._window = Window(grid.tiles, grid.numbers, grid.sizes, self._buffers)
+        self._window = Window(grid.tiles, grid.numbers, grid.sizes, self._buffers, cores)
         self._pacing: Loops | None = ()
         self._skew = Skew.of(structure, self._on_array) if schedule.is_skewed else None
         self._skewed_loop: Loop | None = None
@@ -177,6 +178,9 @@ class _Emitter:
             self._slide(loads, box, outer[-1], alloc.previous)
         else:
             loads.append(self._window.load(box))
+        if number in schedule.shared:
+            assert isinstance(loads[-1], isa.Load)
+            loads[-1] = replace(loads[-1], sharers=sharers(self._structure, schedule, box))
         if not is_retained:
             return [alloc, *loads]
         # The ring holds a whole round of tiles, so only the first round has to load them.

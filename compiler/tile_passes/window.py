@@ -3,13 +3,14 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from math import prod
+from typing import Any
 
 from npucc.compiler.scheduling.stage import Stage
 from npucc.ir import isa
 from npucc.ir.affine import Affine
 from npucc.ir.box import Box, BoxAxis
 from npucc.ir.scalar import Body, Step, to_literal
-from npucc.ir.space import Space
+from npucc.ir.space import Space, block_bytes
 
 
 @dataclass(frozen=True)
@@ -20,13 +21,22 @@ class Window:
     numbers: Mapping[str, Affine]  # which tile this is, along each loop
     sizes: Mapping[str, Affine]  # less than a full tile's at a ragged edge
     buffers: Mapping[Box, str]  # the scratchpad buffer that holds each box
+    cores: int
 
     @property
     def starts(self) -> dict[str, Affine]:
         return {loop: number * self.tiles[loop] for loop, number in self.numbers.items()}
 
     def load(self, box: Box) -> isa.Load:
-        return isa.Load(*self._transfer(box), fill=box.fill, space=box.value.space)
+        return isa.Load(*self._transfer(box), fill=box.fill, **self._place(box))
+
+    def _place(self, box: Box) -> dict[str, Any]:
+        value = box.value
+        is_cut = value.space is Space.DISTRIBUTED
+        return {
+            "space": value.space,
+            "block_bytes": is_cut * block_bytes(value.size_bytes, self.cores),
+        }
 
     def packed_load(self, box: Box) -> isa.Load:
         """Load from a constant that the `Packer` has laid out tile by tile."""
@@ -73,7 +83,7 @@ class Window:
     def store(self, stage: Stage) -> isa.Store:
         combiner = stage.op.combiner if stage.op.init else None
         return isa.Store(
-            *self._transfer(stage.output), combiner=combiner, space=stage.output.value.space
+            *self._transfer(stage.output), combiner=combiner, **self._place(stage.output)
         )
 
     def matmul(self, stage: Stage, swapped: bool, accumulate: Affine) -> isa.Matmul:

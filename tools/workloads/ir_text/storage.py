@@ -68,7 +68,7 @@ def header_for(program: IR, config: Config) -> Header:
     else:
         every = (command for function in program.functions for command in commands(function.body))
         spaces = {command.space for command in every if isinstance(command, isa.Transfer)}
-    if Space.SCRATCHPADS in spaces:
+    if spaces & {Space.SCRATCHPADS, Space.DISTRIBUTED}:
         return Header(cores=config.cores, scratchpad_bytes=config.scratchpad.size_bytes)
     return Header() if isinstance(program, Graph) else Header(cores=config.cores)
 
