@@ -43,7 +43,7 @@ def parse_sparsity(text: str) -> tuple[int, int]:
     kept, among = map(int, found.groups()) if found else (0, 0)
     if among not in _GROUP_SIZES or not 0 < kept < min(among, _MOST_KEPT + 1):
         raise ValueError(
-            f"expected N:M, such as 2:4, with M of 2, 4, 8 or 16, and N below it, up to {_MOST_KEPT}"
+            f"expected N:M, such as 2:4, with M of 2, 4, 8 or 16, and N < M up to {_MOST_KEPT}"
         )
     return kept, among
 
@@ -175,7 +175,7 @@ class Network(Section):
 
     topology: Annotated[Literal["crossbar", "mesh", "torus"], AnyCase] = Field(
         "crossbar",
-        description="One hop to everywhere; a grid of cores and channels; or a grid that wraps around",
+        description="One hop to everywhere; a grid of cores and channels; or a grid that wraps",
     )
     shape: Annotated[str, BeforeValidator(_grid_text)] | None = Field(
         None, description="The grid's rows and columns, such as `4x8`; nearest to a square if unset"

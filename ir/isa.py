@@ -300,8 +300,8 @@ class Vector:
     """Apply a scalar body at every point of the loops, on the vector unit.
 
     An output with a combiner is reduced over the loops where its stride is 0, and merged with what
-    the tile held if `accumulate` is not 0. The body's `index` steps read the `ramps`. With a `unit`,
-    that one does the work in place of the body, on the custom queue.
+    the tile held if `accumulate` is not 0. The body's `index` steps read the `ramps`. With a
+    `unit`, that one does the work in place of the body, on the custom queue.
     """
 
     extents: tuple[Affine, ...]
@@ -391,8 +391,8 @@ class Signal:
 class Wait:
     """Hold back later instructions of `queue` until all but the last `lag` marks are reached.
 
-    Counters 0 to 3 and 128 belong to the queues: each instruction on one adds a mark to its counter.
-    Only earlier marks can be waited for, so a core cannot deadlock itself.
+    Counters 0 to 3 and 128 belong to the queues: each instruction on one adds a mark to its
+    counter. Only earlier marks can be waited for, so a core cannot deadlock itself.
     """
 
     queue: Queue

@@ -151,7 +151,10 @@ def _transfer_faults(transfer: isa.Load | isa.Store) -> Iterator[str]:
             s % end for s, end in zip(sharers[::2], ends, strict=False)
         )
         if len(sharers) % 2 or len(sharers) > 2 * isa.MAX_SHARED_DIGITS or not is_apart:
-            yield f"sharers are up to {isa.MAX_SHARED_DIGITS} pairs of a stride and a count, for digits in rising order"
+            yield (
+                f"sharers are up to {isa.MAX_SHARED_DIGITS} pairs of a stride and a count, "
+                "for digits in rising order"
+            )
         if transfer.gather or transfer.to_table:
             yield "cores cannot share a gather, or a load to the table"
 

@@ -34,7 +34,7 @@ def simulate_pod(jobs: Sequence[Job], config: Config, fabric: Fabric) -> Cluster
     total = added(layers)
     traffic = {"read_bytes": read, "write_bytes": written}
     traffic |= {f"requested_{name}": count for name, count in traffic.items()}
-    total = replace(total, **{name: getattr(total, name) + n for name, n in traffic.items()})  # type: ignore[arg-type]
+    total = replace(total, **{name: getattr(total, name) + n for name, n in traffic.items()})
     chip = ChipTiming(
         total=total,
         layers=tuple(layers),
@@ -90,8 +90,10 @@ class _Links:
         return cost.group, seconds, read, written
 
     def carried_bytes(self) -> np.ndarray:
-        zeros = np.zeros(len(self.fabric.bytes_per_second))
-        return sum((cost.link_bytes * cost.sent_bytes for cost in self._costs.values()), zeros)
+        carried = np.zeros(len(self.fabric.bytes_per_second))
+        for cost in self._costs.values():
+            carried += cost.link_bytes * cost.sent_bytes
+        return carried
 
     def _cost(self, request: CollectiveCall) -> _Cost:
         pattern, speeds = request.instruction.pattern, self.fabric.bytes_per_second

@@ -42,9 +42,10 @@ class _Cache:
 
 
 def with_narrow_caches(graph: Graph, formats: Mapping[str, Format], peak: Peak) -> Graph:
-    """Store each named cache as codes. Its scale is state too, so that it is handed on with them."""
-    b, caches, narrow, scales = Builder.after(graph), {}, {}, []
-    initials = {}
+    """Store each named cache as codes. Its scale is state too, and is handed on with them."""
+    b, scales, initials = Builder.after(graph), [], {}
+    caches: dict[Value, _Cache] = {}
+    narrow: dict[Value, Value] = {}
     for port, versions in cache_versions(graph):
         if form := formats.get(port.name):
             name = f"{port.name}_scale"

@@ -96,7 +96,9 @@ class _Rewriter:
         is_weight[0] &= not is_weight[1]  # of two weights, the first is taken as an activation
         stored = [side for side, flag in zip(sides, is_weight, strict=True) if flag]
         cut = sides if form and form.block else stored
-        shared = [x for x in sides[0].loops | sides[1].loops if all(x in s.summed for s in cut)]
+        shared = [
+            x for x in {**sides[0].loops, **sides[1].loops} if all(x in s.summed for s in cut)
+        ]
         along = max(set(shared) - bounded, key=lambda x: (dict(op.loops).get(x, 0), x), default="")
         if not (cut and along):
             is_weight, form = [False, False], form if form and not form.block else None

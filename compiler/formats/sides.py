@@ -82,7 +82,7 @@ def finish(
     operands: Sequence[Access],
     last: Generic,
 ) -> None:
-    """Add `op` with a dense result of `dtype`, then an op that writes a function of that as `last`."""
+    """Add `op` with a dense result of `dtype`, then one that writes `last` from it."""
     extents = dict(op.loops)
     kept = {x: extents[x] for axis in box_of(op.output, extents).axes for x in axis.coord.variables}
     made = at(b.new([*kept.values()], dtype), kept)

@@ -60,7 +60,7 @@ class Layout:
 
     @property
     def element(self) -> Element | None:
-        return self.storage and self.storage.format.element
+        return self.storage.format.element if self.storage else None
 
     @property
     def has_nibbles(self) -> bool:
@@ -180,7 +180,7 @@ def _quantized(
     factor = np.float32(1)
     if form.scale_dtype is DType.F8E8M0:
         scales = minifloats.binade(np.maximum(peaks, np.float32(SMALLEST_SCALE)))
-        scales /= minifloats.binade(np.float32(element.largest))
+        scales /= minifloats.binade(np.array(element.largest, np.float32))
     elif form is Format.NVFP4:
         factor = scales.max() / np.float32(Format.FP8.element.largest)
         found["factor"] = np.full((*values.shape[:-3], 1), factor)

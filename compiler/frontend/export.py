@@ -40,7 +40,7 @@ def export(
     kwargs: Mapping[str, Any] | None = None,
     dynamic_shapes: Any = None,
 ) -> ExportedProgram:
-    """Capture `module`. Equal blocks are traced once, but the program holds each of them in full."""
+    """Capture `module`. Equal blocks are traced once, but the program holds each in full."""
     call = _unshared((tuple(args), dict(kwargs or {})))
 
     def attempt() -> ExportedProgram:

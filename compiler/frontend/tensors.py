@@ -47,7 +47,7 @@ def to_array(tensor: torch.Tensor | np.ndarray) -> np.ndarray:
 def to_tensor(array: np.ndarray, is_complex: bool = False) -> torch.Tensor:
     if is_complex:
         return torch.complex(*to_tensor(array).unbind(-1))
-    if (dtype := getattr(torch, array.dtype.name, None)) in _BITS:
+    if (dtype := getattr(torch, array.dtype.name, None)) and dtype in _BITS:
         return torch.from_numpy(array.view(f"i{array.itemsize}")).view(dtype)
     return torch.from_numpy(array)
 

@@ -161,7 +161,7 @@ def _by_blocks(
     mask = _nonzeros(side, data).reshape(shape).any(tuple(range(1, len(shape), 2)))
     if mask.mean() > _MOST_DENSE:
         return None
-    table = b.constant(mask.shape, DType.I8, lambda: mask.astype(np.int8))
+    table = b.constant(mask.shape, DType.I8, lambda: np.asarray(mask, np.int8))
     b.draws[table.value.name] = Draw(name=table.value.name, values=tuple(map(int, mask.flat)))
     return _skipping(op, sizes, at(table, side.loops), round(100 * mask.mean()))
 

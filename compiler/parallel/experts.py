@@ -122,7 +122,7 @@ class ExpertPartitioner(Partitioner):
         assert starts
         firsts, loops = starts.select(1, 0), {"c": chips, "p": capacity}
         sent = b.new((chips, capacity), DType.I32)
-        operands = [at(firsts, "c"), Affine.of("p")]
+        operands: list[Access | Affine] = [at(firsts, "c"), Affine.of("p")]
         b.generic(
             loops, lambda first, p: apply("min", first + p, rows - 1), operands, at(sent, "cp")
         )
@@ -187,13 +187,9 @@ class ExpertPartitioner(Partitioner):
     def _sums_before(self, counts: View, axis: int) -> View:
         result, other = self.b.new(counts.shape, DType.I32), "kj" if axis == 0 else "ik"
         loops = dict(zip("ijk", (*counts.shape, counts.shape[axis]), strict=True))
-        operands = [at(counts, other), Affine.of("k"), Affine.of("ij"[axis])]
+        operands: list[Access | Affine] = [at(counts, other), Affine.of("k"), Affine.of("ij"[axis])]
         return self.b.generic(
-            loops,
-            lambda n, k, own: select(k < own, n, 0),
-            operands,
-            at(result, "ij"),
-            Combiner.ADD,  # type: ignore[arg-type]
+            loops, lambda n, k, own: select(k < own, n, 0), operands, at(result, "ij"), Combiner.ADD
         )
 
     def _on_own_experts(self, op: Generic, route: _Route) -> None:
@@ -212,7 +208,10 @@ class ExpertPartitioner(Partitioner):
             if "r" in cuts.loops_of(access):
                 width = value.size // (extents["g"] * extents["r"])
                 by_rows = self._by_rows.setdefault(value, replace(value, shape=(own, most, width)))
-                axes = {("g",): (own, most * width), ("r",): (most, width)}
+                axes: dict[tuple[str, ...], tuple[int, int]] = {
+                    ("g",): (own, most * width),
+                    ("r",): (most, width),
+                }
                 old = zip(access.coords, view.shape, view.strides, strict=True)
                 shape, strides = zip(
                     *(axes.get(c.variables, (n, s)) for c, n, s in old), strict=True

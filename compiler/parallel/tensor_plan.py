@@ -21,7 +21,7 @@ _LEAST_SHARE = 1 / 8  # of the largest weight, for one to be cut outside a regio
 def tensor_cuts(
     graph: Graph, leaves: set[Value], parts: int, styles: Mapping[str, str]
 ) -> dict[Value, Cut]:
-    """Give the cuts of weights and state. `styles` holds the user's, by patterns of module paths."""
+    """Give the cuts of weights and state. `styles` holds the user's, by module pattern."""
     return _Planner(graph, leaves, parts).plan(styles)
 
 

@@ -51,7 +51,7 @@ def schedule_faults(
         if box.is_plain or box.indices:
             yield f"%{box.value.name} is not read through a window, so it cannot slide"
     for box in (loads[n] for n in schedule.shared if not sharers(structure, schedule, loads[n])):
-        yield f"no two cores load the same tiles of %{box.value.name} in step, so it cannot be shared"
+        yield f"no two cores load the same tiles of %{box.value.name} in step, so none can share"
     if schedule.is_skewed:
         yield from _skew_faults(structure, schedule)
 

@@ -1,4 +1,4 @@
-"""Which cores of a schedule load the same tiles at the same steps, and so can load them together."""
+"""Which cores of a schedule load the same tiles at the same steps, and so can share them."""
 
 from math import prod
 
@@ -10,7 +10,7 @@ from npucc.ir.space import Space
 
 
 def can_share(structure: Structure, box: Box) -> bool:
-    """Say whether all cores take the same steps, and the tile comes from outside the scratchpads."""
+    """Say whether all cores take the same steps, and the tile is not in a core's scratchpad."""
     is_plain = box.indices is None and box.value.space is not Space.SCRATCHPADS
     return is_plain and not structure.kernel.bounds
 

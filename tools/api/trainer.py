@@ -56,7 +56,7 @@ class Trainer:
         """Execute one step, and return the loss before its update.
 
         With `accumulate=N`, each tensor has a further first axis, of the N batches. With several
-        data-parallel ranks it has one before that, of the ranks, and the loss is the mean of theirs.
+        data-parallel ranks it has one before that, of the ranks, and the loss is their mean.
         """
         return float(self.program.run(*inputs, **keyword_inputs).mean())
 

@@ -16,7 +16,7 @@ def leaves_of(
     offsets: Mapping[str, int] = {},
     state: Mapping[str, np.ndarray] = {},
 ) -> Leaves:
-    """Give a chip's inputs, state and constants. `offsets` add to some state; `state` replaces some."""
+    """Give a chip's inputs, state and constants. `offsets` add to state; `state` replaces it."""
     given = iter(inputs)
     arrays = {ARGUMENT_VALUE: arguments_of(graph, inputs)}
     loaders = dict(graph.constants)

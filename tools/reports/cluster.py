@@ -63,7 +63,8 @@ def cluster_facts(report: Mapping[str, Any]) -> dict[str, str]:
     collectives, exposed = cluster["collectives"], cluster["exposed_seconds"]
     runs = [(each.get("runs", 1), each["size_bytes"]) for each in collectives]
     links = (
-        f"{sum(n for n, _ in runs):.0f} collective(s) of {size(round(sum(n * b for n, b in runs)))} "
+        f"{sum(n for n, _ in runs):.0f} collective(s) of "
+        f"{size(round(sum(n * b for n, b in runs)))} "
         f"take {duration(cluster['communication_seconds'])}; the cores wait {duration(exposed)} "
         f"({percent(exposed / (report['seconds'] or 1))})"
     )

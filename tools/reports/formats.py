@@ -44,7 +44,7 @@ def format_facts(report: Mapping[str, Any]) -> dict[str, str]:
             f"{percent(share)} of the time",
             formats["gated_macs"] is not None and f"{percent(gated)} of the MACs are gated",
         ]
-        facts["Formats"] = "; ".join(filter(None, parts))
+        facts["Formats"] = "; ".join(part for part in parts if part)
     if accuracy := report.get("accuracy"):
         snr_db, agreement = accuracy["snr_db"], accuracy["top_choice_agreement"]
         facts["Accuracy"] = (

@@ -48,8 +48,8 @@ def layout_facts(report: Mapping[str, Any]) -> dict[str, str]:
     waits = {"the pipeline's bubble": layout["bubble_seconds"]} | layout["exposed_seconds"]
     count = layout["micro_batches"]
     return {
-        "Layout": f"{spelt(layout['parallel'])}{f' in {count} micro-batches' * (count > 1)}: {rate}, "
-        f"{percent(layout['model_flops_utilization'])} model FLOPs utilisation",
+        "Layout": f"{spelt(layout['parallel'])}{f' in {count} micro-batches' * (count > 1)}: "
+        f"{rate}, {percent(layout['model_flops_utilization'])} model FLOPs utilisation",
         "Memory": f"{size(sum(memory.values()))} on the fullest chip: "
         + ", ".join(f"{size(count)} of {kind}" for kind, count in memory.items() if count),
         "Waits": ", ".join(

@@ -54,7 +54,8 @@ def micro_batches_of(model: Model, count: int) -> list[Model]:
         raise Error("--micro-batches needs inputs that all have the batch as their first axis.")
     if size % count:
         raise Error(
-            f"A batch of {size} does not divide into {count} micro-batches. Change --batch or --micro-batches."
+            f"A batch of {size} does not divide into {count} micro-batches. "
+            "Change --batch or --micro-batches."
         )
 
     def part(number: int) -> Model:

@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from math import prod
+from typing import Any
 
 from npucc import progress
 from npucc.compiler.parallel.demands import Demands
@@ -32,7 +33,7 @@ _MOST_TRIALS = 3  # layouts that are compiled to find one that fits
 
 
 def with_layout(workload: Workload) -> Workload:
-    """Lay the workload out. If it is too large for a chip, compiling it will name another layout."""
+    """Lay the workload out. If it is too large for a chip, compiling it names another layout."""
     options, laid_out = workload.options, _laid_out(workload)
     is_advised = (options.train or options.parallel) and isinstance(workload.graph, Graph)
     return replace(laid_out, advise=partial(_advice, workload)) if is_advised else laid_out
@@ -44,7 +45,7 @@ def _advice(workload: Workload, chip: Config) -> str:
     assert isinstance(graph, Graph)
     demands, count = Demands(graph, workload.gradients, chip), options.micro_batches or 1
     metadata, own = replace(workload.metadata, has_weights=False), degrees_for(options)
-    kept = {
+    kept: dict[str, Any] = {
         "chips": None,
         "topology": None,
         "algorithm": None,
@@ -54,7 +55,7 @@ def _advice(workload: Workload, chip: Config) -> str:
     }
     plain = replace(
         options, **kept, keep=(), offload=(), recompute=None, weights=False, accumulate=None
-    )  # type: ignore[arg-type]
+    )
     chips, is_split = prod(own.values()), bool(workload.metadata.mesh.axes)
     while chips <= MAX_CHIPS and trials < _MOST_TRIALS:
         topology = chip_topology(chip, chips)
@@ -145,7 +146,8 @@ def _refuse_unfit(workload: Workload, graph: Graph, mesh: Mesh) -> None:
         )
     if workload.metadata.mesh.axes and (options.tp_plan or options.sequence_parallel):
         raise Error(
-            "A language model's step is split by its own plan. Leave out --tp-plan and --sequence-parallel."
+            "A language model's step is split by its own plan. "
+            "Leave out --tp-plan and --sequence-parallel."
         )
     if workload.checkpoint and (
         mesh.chips > mesh.data_ranks or {"ep", "fsdp"} & {x.name for x in mesh.axes}
@@ -160,8 +162,8 @@ def _refuse_unfit(workload: Workload, graph: Graph, mesh: Mesh) -> None:
         rows = (workload.metadata.work.batch or 0) // mesh.micro_batches
         if changed or any(port.view.shape[:1] != (rows,) for port in graph.outputs):
             raise Error(
-                "In inference, --micro-batches needs a model without state or a cache, whose results "
-                "have the batch as their first axis. Leave it out."
+                "In inference, --micro-batches needs a model without state or a cache, whose "
+                "results have the batch as their first axis. Leave it out."
             )
 
 

@@ -22,7 +22,7 @@ FLOATS |= {"int8": torch.float32} | dict.fromkeys(
 def with_dtype(model: Model, dtype: str | None) -> Model:
     """Cast the model and its floating inputs to `dtype`, in a copy unless they are in it already.
 
-    A Hugging Face model keeps in fp32 what `from_pretrained` would, and fp8 tensors stay as they are.
+    A Hugging Face model keeps in fp32 what `from_pretrained` would, and fp8 tensors stay fp8.
     """
     if dtype is None or dtype == model.dtype:
         return model

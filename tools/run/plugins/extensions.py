@@ -14,7 +14,7 @@ _MOST = 10**9
 
 @dataclass(frozen=True)
 class Pass:
-    """A rewrite of the graph: `run(graph, chip)` gives the new one. `chip` is the config, as a dict.
+    """A rewrite of the graph: `run(graph, chip)` gives the new one. `chip` is the config's dict.
 
     It runs just before the pass that `before` names. Up to "fuse", each kernel is one op.
     """
@@ -57,7 +57,8 @@ class Unit:
             value = getattr(self, name)
             if not (isinstance(value, Real) and least <= float(value) <= most):
                 raise Error(
-                    f"The unit '{self.name}' needs a {name} from {least:g} to {most:g}, not {value!r}."
+                    f"The unit '{self.name}' needs a {name} from {least:g} to {most:g}, "
+                    f"not {value!r}."
                 )
         if self.place not in ("core", "dram"):
             raise Error(f"The place of a unit is 'core' or 'dram', not {self.place!r}.")

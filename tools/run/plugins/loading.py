@@ -63,7 +63,8 @@ def _read(given: object) -> Plugin:
         return given
     if not isinstance(given, str | os.PathLike):
         raise Error(
-            f"A plugin is a file, an installed one's name, or a Pass, Unit or Policy, not {given!r}."
+            f"A plugin is a file, an installed one's name, or a Pass, Unit or Policy, "
+            f"not {given!r}."
         )
     path = Path(given).expanduser()
     if path.suffix or path.is_file():

@@ -66,10 +66,11 @@ def _sentences(report: Data) -> list[str]:
     counts, best = Counter(row["status"] for row in report["rows"]), report["best"]
     reasons = [f"{row['flags']}: {row['reason']}" for row in report["rows"] if row["reason"]]
     return [
-        f"{len(report['rows']):,} layouts: {', '.join(f'{n:,} {status}' for status, n in counts.items())}. "
+        f"{len(report['rows']):,} layouts: "
+        f"{', '.join(f'{n:,} {status}' for status, n in counts.items())}. "
         "The others' memory is an estimate, and their time a bound; --trials simulates more.",
         *reasons[:2],
-        f"The best is {best['flags']}, with a batch of {best['batch']:,} for each data-parallel rank."
+        f"The best is {best['flags']}, with a batch of {best['batch']:,} a data-parallel rank."
         if best
         else "None was found to fit. Use more --chips, or a smaller batch or --seq.",
     ]

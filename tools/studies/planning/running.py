@@ -52,7 +52,8 @@ def plan(
     candidates = sorted(planner.candidates(), key=lambda x: x.guess_seconds / x.samples)
     if not candidates:
         raise Error(
-            f"No layout of {planner.system.chips} chips divides a batch of {global_batch}. Change that."
+            f"No layout of {planner.system.chips} chips divides a batch of {global_batch}. "
+            "Change that."
         )
     fitting = [each for each in candidates if each.memory_bytes <= chip.dram.capacity_bytes]
     with pool as workers:

@@ -148,7 +148,7 @@ class _Layer:
         return self.scheme.storage.format.element.bits
 
     def fields(self, words: Tensor, axis: int) -> Tensor:
-        """Unpack integers that fill their words from the low bits, about the middle of their range."""
+        """Unpack integers that fill their words from the low bits, offset by half their range."""
         if words.dtype is not torch.int32:
             raise ValueError(f"its words are {words.dtype}")
         fields = words.movedim(axis, -1).unsqueeze(-1) >> torch.arange(0, 32, self.bits).int()

@@ -1,4 +1,4 @@
-"""A Hugging Face model from a quantised checkpoint: its plain form, and how its layers are stored."""
+"""A Hugging Face model from a quantised checkpoint: its plain form, and its layers' formats."""
 
 import json
 from collections.abc import Callable, Mapping
@@ -41,7 +41,7 @@ def from_config(module: nn.Module, scheme: Scheme) -> QuantizedModel:
 
 
 def from_checkpoint(source: str, name: str, scheme: Scheme, load: Load) -> QuantizedModel:
-    """Read the tensors. Each part goes through the model's loader, which may join or rename them."""
+    """Read the tensors. Each part goes through the model's loader, which may join or rename it."""
     plain = _tensors(source, name)
     has_wide_scales = any(t.dtype is torch.float32 and "scale" in key for key, t in plain.items())
     weights = dict(quantized_weights(plain, scheme, name))
