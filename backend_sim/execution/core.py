@@ -164,6 +164,7 @@ class Core:
         passes = 1
         if isinstance(transfer, isa.Load):
             tile[...] = tensor[where]
+            passes = transfer.group(self._number)[0] == self._number  # sharers fetch it once
         elif transfer.combiner is None:
             tensor[where] = tile
         else:

@@ -24,8 +24,8 @@ _MIN_PRELOAD_BYTES = 4096  # a smaller operand is one tile anyway
 class WholeTensors:
     """As XLA does, keep the largest tensors that fit on chip, whether or not that saves time.
 
-    An input or weight of a matrix product is copied there by a kernel of its own, so that loading
-    it overlaps nothing. Tensors get `xla.tensor_share` of the first core's scratchpad.
+    XLA copies a product's operands there while earlier kernels run. The first product has no such
+    kernels, so it waits for its copies. Tensors get `xla.tensor_share` of the memory.
     """
 
     name: ClassVar[str] = "whole-tensors"
@@ -64,9 +64,7 @@ class WholeTensors:
 
 
 def _operands(graph: Graph) -> Iterator[tuple[Value, int]]:
-    """Yield the inputs and weights that a product of two matrices reads whole, each with its
-    kernel.
-    """
+    """Yield the inputs and weights that the first product of two matrices reads whole."""
     given = {*graph.constants, *(port.view.value for port in graph.inputs)}
     given -= {op.init for op in graph.ops() if op.init}
     for number, kernel in enumerate(graph.kernels):
@@ -75,6 +73,8 @@ def _operands(graph: Graph) -> Iterator[tuple[Value, int]]:
         for value in dict.fromkeys(box.value for box in boxes if box.is_plain and box.is_whole):
             if value in given and value.size_bytes >= _MIN_PRELOAD_BYTES and not kernel.schedule:
                 yield value, number
+        if stages:
+            return
 
 
 def _copy(source: Value, target: Value, reader: Location) -> Kernel:

@@ -95,6 +95,7 @@ def test_every_pattern_gives_its_values(name, algorithm, elements):
     results = {
         pattern: executed([collective(elements, pattern, pieces=4)], data, links, algorithm)
         for pattern in Pattern
+        if pattern is not Pattern.ALL_TO_ALL and not pattern.is_with_host  # those need a layout
     }
     assert (results[Pattern.ALL_REDUCE] == data.sum(0)).all()
     assert (results[Pattern.REDUCE_SCATTER][owners, range(elements)] == data.sum(0)).all()

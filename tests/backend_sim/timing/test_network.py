@@ -98,7 +98,8 @@ def test_routes_that_share_a_mesh_link_contend():
     code = [Set("r2", Arithmetic.MIN, Affine(2) - CORE, Affine(1)), *repeat("r2", read)]
     chip = {"cores": 5, "network.link_bytes_per_cycle": 8}
     assert total(code, paper_chip(chip)).cycles == 1000
-    assert total(code, paper_chip(chip | {"network.topology": "mesh"})).cycles == 2000
+    row = {"network.topology": "mesh", "network.shape": "1x5"}
+    assert total(code, paper_chip(chip | row)).cycles == 2000
 
 
 @pytest.mark.parametrize("topology", ["crossbar", "mesh"])

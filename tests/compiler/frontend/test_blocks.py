@@ -401,7 +401,13 @@ def test_repeated_lowerings_give_the_very_ops_of_fresh_ones(monkeypatch):
 def test_the_repeating_builder_knows_of_all_that_a_builder_remembers():
     watched = {"constants", "exchanges", "_edits", "_reshaped", "_makers", "made_once"}
     watched |= {"draws", "while_loops"}
-    assert vars(Builder()).keys() == watched | {"ops", "location", "name_stem", "_names"}
+    assert vars(Builder()).keys() == watched | {
+        "ops",
+        "location",
+        "name_stem",
+        "_names",
+        "_numbers",
+    }
 
 
 @pytest.mark.long

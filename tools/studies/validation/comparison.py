@@ -10,6 +10,9 @@ from statistics import fmean
 from typing import Any
 
 from npucc import progress
+from npucc.configs.schema import Config
+from npucc.tools.run.workload import Workload
+from npucc.tools.studies.single_run import time_program
 from npucc.tools.studies.validation.measurements import DATA
 
 
@@ -64,6 +67,10 @@ class Suite:
     def with_data(self, path: str) -> "Suite":
         """Take a user's measurements, for which there is no target."""
         return replace(self, file=os.path.abspath(path), means=(Mean("all"),), claims=tuple)
+
+
+def seconds_of(workload: Workload, chip: Config) -> float:
+    return time_program(workload.compile(chip), chip).seconds
 
 
 def compare(suite: Suite, wanted: Callable[[str], bool] = lambda _: True) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Files of measurements, ours or a user's, as rows whose cells are asked for by name."""
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -39,6 +40,11 @@ class Measured:
         if not (math.isfinite(number) and number >= 0 and (number or may_be_zero)):
             raise self.error(name, "Give a number above 0.")
         return number
+
+    def choice(self, name: str, choices: Collection[str]) -> str:
+        if self.text(name).lower() not in choices:
+            raise self.error(name, f"Give one of {', '.join(choices)}.")
+        return self.text(name).lower()
 
     def error(self, name: str, advice: str) -> Error:
         return Error(f"{self.row.place}: {name} is '{self.text(name)[:40]}'. {advice}")

@@ -8,8 +8,7 @@ from npucc.configs.load import load_config
 from npucc.configs.schema import Config
 from npucc.garbage import without_garbage_collection
 from npucc.tools.run.options import Options
-from npucc.tools.studies.single_run import time_program
-from npucc.tools.studies.validation.comparison import Case
+from npucc.tools.studies.validation.comparison import Case, seconds_of
 from npucc.tools.studies.validation.measurements import Measured, read_measurements
 from npucc.tools.workloads.named import capture_named
 
@@ -60,8 +59,7 @@ def _maxtext_case(row: Measured) -> Case:
             raise row.error(column, f"Give some of {', '.join(_MODULES)}.")
         return [_MODULES[name] for name in names]
 
-    if (policy := _POLICIES.get(row.text("remat").lower())) is None:
-        raise row.error("remat", f"Give one of {', '.join(_POLICIES)}.")
+    policy = _POLICIES[row.choice("remat", _POLICIES)]
     chip, model, chips = row.text("chip"), row.text("model"), row.whole("chips")
     options = _training(
         dtype="bf16",
@@ -86,7 +84,7 @@ def _named_step_ms(model: str, options: Options, chip: Config) -> float:
 
     if module := shape_named(model):
         return _step_ms(module, model, options, chip)
-    return 1e3 * time_program(capture_named(model, options).compile(chip), chip).seconds
+    return 1e3 * seconds_of(capture_named(model, options), chip)
 
 
 @without_garbage_collection()
@@ -95,7 +93,7 @@ def _step_ms(module: Any, name: str, options: Options, chip: Config) -> float:
     from npucc.tools.workloads.llm.loading import next_token_model
 
     model = next_token_model(module, {"batch": options.batch or 1, "seq": options.seq or 1})
-    return 1e3 * time_program(capture(model, name, options).compile(chip), chip).seconds
+    return 1e3 * seconds_of(capture(model, name, options), chip)
 
 
 def megatron_cases(file: Path) -> list[Case]:
@@ -104,8 +102,7 @@ def megatron_cases(file: Path) -> list[Case]:
 
 def _megatron_case(row: Measured) -> Case:
     """Megatron-LM keeps attention's scores in DRAM, so the compiler must not recompute them."""
-    if (policy := row.text("recompute").lower()) not in ("full", "selective"):
-        raise row.error("recompute", "Give full or selective.")
+    policy = row.choice("recompute", ("full", "selective"))
     (tp, pp), batch = map(row.whole, ("tp", "pp")), row.whole("batch")
     topology = {
         "kind": "switch",

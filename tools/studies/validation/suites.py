@@ -6,7 +6,7 @@ from functools import partial
 
 from npucc.errors import Error, suggestion
 from npucc.tools.reports.report import Report
-from npucc.tools.studies.validation import dram, pods, tpu, v100, vllm
+from npucc.tools.studies.validation import dram, inference, kernels, pods, tpu, v100, vllm
 from npucc.tools.studies.validation.comparison import Case, Mean, Suite, compare
 from npucc.tools.studies.validation.views import VALIDATION
 
@@ -63,6 +63,70 @@ SUITES = (
         "tpuv6e_layers.csv",
         tpu.v6e_cases,
         _fitted_and_held_out(0.15),
+    ),
+    Suite(
+        "tpu-models",
+        "Whole language models on TPUs",
+        "µs",
+        "tpu_models.csv",
+        inference.model_cases,
+        (
+            Mean("TPU v4, blind", lambda case: case.name.startswith("tpuv4"), 0.10),
+            Mean("TPU v6e, held out", lambda case: "v6e" in case.name and not case.is_fitted),
+            Mean("TPU v6e", lambda case: "v6e" in case.name, 0.10),
+        ),
+    ),
+    Suite(
+        "tpuv6e-decoder",
+        "TPU v6e, decoder layers",
+        "µs",
+        "tpuv6e_decoder.csv",
+        inference.layer_cases,
+        _fitted_and_held_out(0.07),
+    ),
+    Suite(
+        "tpuv6e-paged",
+        "TPU v6e, paged attention",
+        "ns",
+        "tpuv6e_paged.csv",
+        inference.paged_cases,
+        (Mean("decode", lambda case: " x 1 of" in case.name), Mean("all")),
+    ),
+    Suite(
+        "tpuv5e-inference",
+        "Llama 3.1 70B decoding on 16 TPU v5e",
+        "µs",
+        "tpuv5e_inference.csv",
+        inference.decode_cases,
+        (Mean("batch 8", lambda case: "batch 8 " in case.name), Mean("all")),
+    ),
+    Suite(
+        "tpu7x",
+        "TPU7x, GEMMs, copies and all-gathers",
+        "ns",
+        "tpu7x.csv",
+        kernels.tpu7x_cases,
+        _fitted_and_held_out(0.10),
+    ),
+    Suite(
+        "wormhole",
+        "Wormhole, GEMMs",
+        "ns",
+        "wormhole.csv",
+        kernels.wormhole_cases,
+        (
+            Mean("in DRAM", lambda case: "dram" in case.name, 0.15),
+            Mean("in DRAM, held out", lambda case: "dram" in case.name and not case.is_fitted),
+            Mean("on chip", lambda case: "sram" in case.name),
+        ),
+    ),
+    Suite(
+        "gemmini",
+        "Gemmini's RTL",
+        "cycles",
+        "gemmini.csv",
+        kernels.gemmini_cases,
+        _fitted_and_held_out(0.20),
     ),
     Suite(
         "v100-ddp",

@@ -4,8 +4,7 @@ from functools import partial
 from pathlib import Path
 
 from npucc.configs.load import load_config
-from npucc.tools.studies.single_run import time_program
-from npucc.tools.studies.validation.comparison import Case
+from npucc.tools.studies.validation.comparison import Case, seconds_of
 from npucc.tools.studies.validation.measurements import read_measurements
 
 
@@ -35,5 +34,5 @@ def _time(workload: str, preset: str, dtype: str, in_cycles: bool) -> float:
     from npucc.tools.studies.validation.workloads import captured  # which imports torch
 
     config = load_config(preset)
-    cycles = time_program(captured(workload, dtype).compile(config), config).cycles
-    return cycles if in_cycles else cycles / config.clock_hz * 1e9
+    seconds = seconds_of(captured(workload, dtype=dtype, mimic="xla"), config)
+    return round(seconds * config.clock_hz) if in_cycles else seconds * 1e9

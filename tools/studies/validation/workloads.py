@@ -1,11 +1,13 @@
-"""The workloads that were measured on TPUs, built from their names, with shapes but no values."""
+"""The workloads that were measured, built from their names, with shapes but no values."""
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import nn
 from torch.nn import functional
 
+from npucc.compiler.frontend.ops.int8 import int8_convolution, int8_matmul
 from npucc.tools.run.options import Options
 from npucc.tools.run.workload import Workload
 from npucc.tools.workloads.capture import capture
@@ -26,6 +28,38 @@ class _Gate(nn.Module):
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         gate, up = x.chunk(2, dim=-1)
         return functional.silu(gate) * up
+
+
+class _Copy(nn.Module):
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return x.clone()
+
+
+class _Int8Product(nn.Module):
+    """A product or convolution whose sums leave as int8 too."""
+
+    def __init__(self, weight: torch.Tensor, stride: int = 1, pad: int = 0) -> None:
+        super().__init__()
+        self.weight = nn.Buffer(weight.to(torch.int8))
+        self.window = [stride] * 2, [pad] * 2, [1, 1], False, [0, 0], 1
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        if x.dim() == 2:
+            return int8_matmul(x, self.weight).to(torch.int8)
+        sums = int8_convolution(x.permute(0, 3, 1, 2), self.weight, *self.window)
+        return sums.permute(0, 2, 3, 1).to(torch.int8).contiguous()
+
+
+def _int8_gemm(m: int, k: int, n: int) -> Model:
+    return Model(_Int8Product(torch.empty(k, n)), (torch.empty(m, k, dtype=torch.int8),))
+
+
+def _int8_convolution(
+    batch: int, height: int, width: int, inputs: int, outputs: int, taps: int, *window: int
+) -> Model:
+    weight = torch.empty(taps, taps, inputs, outputs).permute(3, 2, 0, 1)
+    images = torch.empty(batch, height, width, inputs, dtype=torch.int8)
+    return Model(_Int8Product(weight, *window), (images,))
 
 
 def _model(module: nn.Module, *shapes: tuple[int, ...]) -> Model:
@@ -63,6 +97,9 @@ def _attention(*shape: int) -> Model:
 _KINDS: dict[str, Callable[..., Model]] = {
     "gemm": lambda m, k, n: _model(Gemm(), (m, k), (k, n)),
     "conv": _convolution,
+    "int8_gemm": _int8_gemm,
+    "int8_conv": _int8_convolution,
+    "copy": lambda elements: _model(_Copy(), (elements,)),
     "layernorm": lambda rows, width: _model(nn.LayerNorm(width), (rows, width)),
     "softmax": lambda rows, width: _model(nn.Softmax(dim=-1), (rows, width)),
     "attention": _attention,
@@ -73,7 +110,7 @@ _KINDS: dict[str, Callable[..., Model]] = {
 _BERT_BLOCKS = {"bert_base": (768, 12), "bert_large": (1024, 16), "bert_xlarge": (2048, 32)}
 
 
-def captured(name: str, dtype: str) -> Workload:
+def captured(name: str, **options: Any) -> Workload:
     """`name` is a kind with its sizes, such as gemm_1x384x384, a BERT block or a built-in model."""
     kind, _, sizes = name.rpartition("_")
     if name in _BERT_BLOCKS:
@@ -83,5 +120,5 @@ def captured(name: str, dtype: str) -> Workload:
         with torch.device("meta"):
             model = _KINDS[kind](*map(int, sizes.split("x")))
     else:
-        model = load_model(name, batch=1, weights=False, dtype=dtype)
-    return capture(model, name, Options(dtype=dtype, weights=False, mimic="xla", cache=False))
+        model = load_model(name, batch=1, weights=False, dtype=options.get("dtype"))
+    return capture(model, name, Options(weights=False, cache=False, **options))

@@ -70,7 +70,7 @@ class _Attention(nn.Module):
         return self.o_proj(cache.attend(self.number, heads, mask).flatten(2))
 
 
-class _FeedForward(nn.Module):
+class FeedForward(nn.Module):
     def __init__(self, shape: Shape) -> None:
         super().__init__()
         self.gate_proj = nn.Linear(shape.width, shape.hidden, bias=False)
@@ -109,12 +109,12 @@ class _Mixture(nn.Module):
         return self.experts(tokens, *self.gate(tokens)).reshape(x.shape)
 
 
-class _Layer(nn.Module):
+class Layer(nn.Module):
     def __init__(self, shape: Shape, number: int) -> None:
         super().__init__()
         self.input_layernorm, self.self_attn = _norm(shape), _Attention(shape, number)
         self.post_attention_layernorm = _norm(shape)
-        self.mlp = _Mixture(shape) if shape.experts else _FeedForward(shape)
+        self.mlp = _Mixture(shape) if shape.experts else FeedForward(shape)
 
     def forward(self, x: Tensor, rotation: Rotation, mask: Tensor, cache: CacheAccess) -> Tensor:
         x = x + self.self_attn(self.input_layernorm(x), rotation, mask, cache)
@@ -126,7 +126,7 @@ class Decoder(nn.Module):
         super().__init__()
         self.shape = shape
         self.embed_tokens = nn.Embedding(shape.vocabulary, shape.width)
-        self.layers = nn.ModuleList(_Layer(shape, number) for number in range(shape.layers))
+        self.layers = nn.ModuleList(Layer(shape, number) for number in range(shape.layers))
         self.norm = _norm(shape)
         self.lm_head = nn.Linear(shape.width, shape.vocabulary, bias=False)
 
