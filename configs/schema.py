@@ -254,14 +254,15 @@ class Xla(Section):
         0,
         ge=0,
         le=0.875,
-        description="With `--mimic xla`, the share of a scratchpad that whole tensors may take",
+        description="With `--mimic xla`, the share of the shared memory, or else of a scratchpad, "
+        "that whole tensors may take",
     )
     tile_size_bytes: Bytes = Field(
         2**20,
         alias="tile_size",
         ge=64,
         le=2**32,
-        description="With `--mimic xla`, the largest tile",
+        description="With `--mimic`, the largest tile",
     )
     score_passes: Count = Field(
         4,

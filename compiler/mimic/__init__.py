@@ -1,1 +1,1 @@
-"""A client of the compiler that makes XLA's choices, for predicting what a real TPU takes."""
+"""A client of the compiler that makes another's choices, to predict what a real chip takes."""

@@ -40,6 +40,12 @@ class FuseInPasses(Fuse):
         return replace(graph, kernels=tuple(kernels)), cut
 
 
+def tensor_budget_bytes(config: Config) -> float:
+    """Give the room for whole tensors: in the shared memory, or else in the first scratchpad."""
+    size_bytes = config.shared_memory.size_bytes or config.scratchpad.size_bytes
+    return config.xla.tensor_share * size_bytes
+
+
 def _passes(ops: Ops, shared: set[Value], config: Config) -> Sequence[Ops]:
     contractions = [op for op in ops if op.is_contraction]
     statistics = _statistics(ops)
@@ -48,7 +54,7 @@ def _passes(ops: Ops, shared: set[Value], config: Config) -> Sequence[Ops]:
         return _by_depth(pieces, statistics)
     scores = contractions[0].result
     needed_bytes = sum(value.size_bytes for value in (scores, *Kernel(tuple(ops), ()).operands))
-    if needed_bytes <= config.xla.tensor_share * config.scratchpad.size_bytes:
+    if needed_bytes <= tensor_budget_bytes(config):
         return [ops]
     # The first pass stores the scores less their maximum, so that rounding spares those that
     # matter. If the second one is not to store anything, the first takes their exponentials too.

@@ -1,3 +1,4 @@
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -5,7 +6,7 @@ from typing import ClassVar
 
 from npucc.compiler.context import Context
 from npucc.compiler.graph_passes.keep_on_chip import Heap, activations, in_steps, scheduled_bytes
-from npucc.compiler.mimic.multi_pass import SPILLED
+from npucc.compiler.mimic.multi_pass import SPILLED, tensor_budget_bytes
 from npucc.compiler.scheduling.scheduler import Scheduler
 from npucc.compiler.scheduling.search import least_bytes
 from npucc.compiler.scheduling.stage import Stage
@@ -25,17 +26,17 @@ class WholeTensors:
     """As XLA does, keep the largest tensors that fit on chip, whether or not that saves time.
 
     XLA copies a product's operands there while earlier kernels run. The first product has no such
-    kernels, so it waits for its copies. Tensors get `xla.tensor_share` of the memory.
-    """
+    kernels, so it waits for its copies."""
 
     name: ClassVar[str] = "whole-tensors"
 
     def run(self, graph: Graph, context: Context) -> Graph:
         config = context.config
-        size_bytes = config.scratchpad.size_bytes
-        if graph.addresses or not (budget_bytes := config.xla.tensor_share * size_bytes):
+        if graph.addresses or not (budget_bytes := tensor_budget_bytes(config)):
             return graph
-        heap, scheduler = Heap(Space.SCRATCHPADS, 0, size_bytes), Scheduler(graph, context)
+        size_bytes = config.shared_memory.size_bytes or config.scratchpad.size_bytes
+        space = Space.SHARED if config.shared_memory.size_bytes else Space.SCRATCHPADS
+        heap, scheduler = Heap(space, 0, size_bytes), Scheduler(graph, context)
         least_rooms = [
             scheduled_bytes(k, config) if k.schedule else least_bytes(scheduler.problem(k))
             for k in graph.kernels
@@ -49,7 +50,7 @@ class WholeTensors:
             layers = range(users[0], users[-1] + 1)
             span = heap.span_for(value, layers)
             address = size_bytes - span[1]
-            room_bytes = in_steps(address, config)
+            room_bytes = math.inf if space is Space.SHARED else in_steps(address, config)
             if span[1] > budget_bytes or any(room_bytes < least_rooms[n] for n in layers):
                 continue
             kept = replace(value, name=name, space=heap.space)

@@ -1,5 +1,6 @@
 """One kernel to schedule, with all that the choice depends on."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from math import prod
@@ -9,7 +10,7 @@ import numpy as np
 
 from npucc.compiler.optimizations import Optimization, Switch
 from npucc.compiler.scheduling import estimates, sharing
-from npucc.compiler.scheduling.candidates import Tilings
+from npucc.compiler.scheduling.candidates import Tilings, loop_orders
 from npucc.compiler.scheduling.skew import Skew
 from npucc.compiler.scheduling.stage import Stage
 from npucc.compiler.scheduling.structure import Group, Structure
@@ -34,6 +35,10 @@ class SearchSpace:
     def allowed(self, problem: "Problem", tilings: Tilings, fitting: np.ndarray) -> np.ndarray:
         """Return the numbers of the tilings to consider, out of those that fit."""
         return fitting
+
+    def orders(self, structure: Structure) -> Iterable[tuple[int, ...]]:
+        """Return the orders of the loop groups to consider."""
+        return loop_orders(structure.groups)
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ import numpy as np
 
 from npucc.compiler.optimizations import Optimization
 from npucc.compiler.scheduling import estimates
-from npucc.compiler.scheduling.candidates import Tilings, all_tilings, core_splits, loop_orders
+from npucc.compiler.scheduling.candidates import Tilings, all_tilings, core_splits
 from npucc.compiler.scheduling.cost import CostModel, Estimate
 from npucc.compiler.scheduling.problem import Problem
 from npucc.compiler.scheduling.sharing import sharers
@@ -86,7 +86,7 @@ def _best(
         models[key] = tilings, CostModel(problem, tilings, splits)
     tilings, model = models[key]
     model.set_depth(depth, needed_bytes[considered])
-    for order in loop_orders(problem.structure.groups):
+    for order in problem.search_space.orders(problem.structure):
         estimate = model.estimate(order)
         score = np.atleast_2d(estimate.score)
         best = [score.argmin()] if count == 1 else np.argsort(score, None, kind="stable")[:count]

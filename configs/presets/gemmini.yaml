@@ -1,5 +1,6 @@
 # Source [G]: the default configuration in ucb-bar/gemmini, Configs.scala at 8c3f992.
-# It sets no clock or DRAM, and has no general vector unit: the host core stands in for one.
+# [M] is the measurements marked as fitted in tools/studies/validation/data/gemmini.csv.
+# [G] sets no clock or DRAM, and has no general vector unit: the host core stands in for one.
 format_version: 1
 name: gemmini
 description: Gemmini's default 16x16 int8 array, with its host core as a narrow vector unit
@@ -42,7 +43,12 @@ dram:                     # guesses
   standard: ddr4
   channels: 1
   capacity: 8GiB
-  controller_latency: 20ns
+  controller_latency: 190ns  # fitted to [M], whose requests pass two caches on the way
+xla:
+  tile_size: 32KiB        # [G]: half of the accumulator, so that two tiles of sums fit
+fitted:
+  keys: [dram.controller_latency]
+  to: layers measured on Gemmini's RTL
 technology:
   node_nm: 22             # Genc et al., "Gemmini", DAC 2021
   static_per_mm2: 15mW    # guess: a process of low leakage

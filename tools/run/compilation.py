@@ -10,8 +10,8 @@ from npucc.compiler.context import Context, Pass
 from npucc.compiler.gather_scatter import parse_rules
 from npucc.compiler.graph_passes.schedule import ChooseSchedules
 from npucc.compiler.mapping import mapping_text, read_mapping
+from npucc.compiler.mimic.heuristics import with_heuristics
 from npucc.compiler.mimic.switches import enabled_switches
-from npucc.compiler.mimic.xla import with_heuristics
 from npucc.compiler.pipeline import IR, PassObserver, compile_graph
 from npucc.configs.schema import Config
 from npucc.errors import Error

@@ -24,9 +24,6 @@ await 0
 return
 """
 
-# Gemmini's library takes a convolution tap by tap, in tiles that fit half of the accumulator.
-_GEMMINI_TILER = {"optimize": 1, "enable": ("small-tiles", "per-tap")}
-
 # The cycles in which a Wormhole's core multiplies two tiles of 32 x 32. The preset is at HiFi2.
 _TILE_CYCLES = {"lofi": 16, "hifi2": 32, "hifi3": 48, "hifi4": 64}
 
@@ -91,4 +88,4 @@ def gemmini_cases(file: Path) -> list[Case]:
 
 def _gemmini_cycles(name: str) -> float:
     chip = load_config("gemmini")
-    return _seconds(f"int8_{name}", chip, **_GEMMINI_TILER) * chip.clock_hz
+    return _seconds(f"int8_{name}", chip, mimic="gemmini") * chip.clock_hz
