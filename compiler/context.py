@@ -1,7 +1,7 @@
 """What every pass is given, and what a pass is."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Protocol
 
 from npucc.compiler.gather_scatter import Rule
@@ -28,6 +28,17 @@ class Context:
     # A client of the compiler changes its choices through these two.
     pipeline: "Pipeline | None" = None  # the standard passes, if not set
     search_space: SearchSpace = field(default_factory=SearchSpace)
+    whole_chip: Config | None = None  # if it has unlike cores; `config` then has the main ones
+
+    @property
+    def chip(self) -> Config:
+        return self.whole_chip or self.config
+
+    def on_main_cores(self) -> "Context":
+        """Give what the passes work with. Only lowering hands work to cores of other kinds."""
+        if not self.config.kinds:
+            return self
+        return replace(self, config=self.config.by_kind()[0].config, whole_chip=self.config)
 
 
 class Pass(Protocol):

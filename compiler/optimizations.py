@@ -29,6 +29,7 @@ class Switch(Enum):
 
 
 class Optimization(Switch):
+    SWAP_OPERANDS = 0, "Let either side of a product stay in the array, whatever its dataflow"
     FOLD = 1, "Work out what depends on weights alone, such as a batch norm's scale and shift"
     FUSE = 1, "Join epilogues, prologues, softmax, norms and attention into single kernels"
     DOUBLE_BUFFER = 1, "Give tiles several slots, so that transfers overlap computation"

@@ -96,7 +96,7 @@ def passes_left(program: IR, passes: Sequence[Pass] = PASSES) -> tuple[Pass, ...
 
 
 def _context(target: Context | Config) -> Context:
-    return target if isinstance(target, Context) else Context(target)
+    return (target if isinstance(target, Context) else Context(target)).on_main_cores()
 
 
 @without_garbage_collection()
@@ -110,4 +110,4 @@ def compile_graph(
     context = _context(target)
     program = run_passes(graph, passes_left(graph, context.pipeline or PASSES), context, observe)
     assert isinstance(program, TileProgram)
-    return link(program, context.config, metadata or Metadata())
+    return link(program, context.chip, metadata or Metadata())

@@ -50,11 +50,13 @@ def derived_tables(config: "Config") -> tuple[Area, Energy]:
 
 
 def area_by_part_mm2(config: "Config", table: Area) -> dict[str, float]:
-    array, cores = config.array, config.cores
+    kinds = [each.config for each in config.by_kind()]
+    pes = sum(x.cores * x.array.count * x.array.rows * x.array.cols for x in kinds)
+    scratchpad_bytes = sum(x.cores * x.scratchpad.size_bytes for x in kinds)
     return {
-        "arrays": cores * array.count * array.rows * array.cols * table.pe_mm2,
-        "vector": cores * config.vector.lanes * config.vector.alus * table.alu_mm2,
-        "scratchpad": cores * config.scratchpad.size_bytes / _MIB * table.sram_mib_mm2,
+        "arrays": pes * table.pe_mm2,
+        "vector": sum(x.cores * x.vector.lanes * x.vector.alus for x in kinds) * table.alu_mm2,
+        "scratchpad": scratchpad_bytes / _MIB * table.sram_mib_mm2,
         "shared_memory": config.shared_memory.size_bytes / _MIB * table.sram_mib_mm2,
         "dram_interface": config.dram.channels * table.channel_mm2,
     }
@@ -117,7 +119,8 @@ def _energy_table(config: "Config", die_mm2: float) -> dict[str, Any]:
 
 
 def _volts_needed(config: "Config") -> float:
-    return max(_LEAST_VOLTS, 0.33 + 0.2 * config.clock_hz / 1e9)
+    clock_hz = max(each.config.clock_hz for each in config.by_kind())
+    return max(_LEAST_VOLTS, 0.33 + 0.2 * clock_hz / 1e9)
 
 
 def _banks(bytes_per_cycle: float) -> float:

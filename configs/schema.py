@@ -1,15 +1,16 @@
 """The hardware that a program is compiled for and timed on."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from math import isqrt, prod
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Any, Literal, NamedTuple, Self, get_args
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from npucc.configs.costs import Area, Energy, Technology
 from npucc.configs.dram import Dram
 from npucc.configs.fitted import Fitted
+from npucc.configs.kinds import MAIN, CoreKind
 from npucc.configs.physical import derived_tables
 from npucc.configs.units import (
     SIZE,
@@ -272,6 +273,14 @@ class Xla(Section):
     )
 
 
+class Cores(NamedTuple):
+    """The cores of one kind."""
+
+    name: str
+    numbers: range
+    config: "Config"  # of a chip that has only these
+
+
 class Config(Section):
     """One chip. Build it with `npucc.configs.load.load_config`."""
 
@@ -291,6 +300,7 @@ class Config(Section):
     array: Array
     vector: Vector
     scratchpad: Scratchpad
+    kinds: tuple[CoreKind, ...] = Field((), max_length=8)  # which are the last of the cores
     shared_memory: SharedMemory = SharedMemory.model_validate({})
     dma: Dma
     network: Network = Network.model_validate({})
@@ -306,6 +316,24 @@ class Config(Section):
     def _fitted_keys_exist(self) -> Self:
         if self.fitted:
             self.fitted.require_keys_of(Config)
+        return self
+
+    @model_validator(mode="after")
+    def _kinds_leave_main_cores(self) -> Self:
+        names = [MAIN, *(kind.name for kind in self.kinds)]
+        if len(set(names)) < len(names):
+            raise ValueError(f"give each of 'kinds' a name of its own, other than '{MAIN}'")
+        if (others := sum(kind.cores for kind in self.kinds)) >= self.cores:
+            raise ValueError(
+                f"'kinds' take {others} of the {self.cores} cores, and leave no main one; "
+                "'cores' counts them all, so raise it"
+            )
+        for kind in self.kinds:
+            if (kind.scratchpad.size_bytes or 0) > self.scratchpad.size_bytes:
+                raise ValueError(
+                    f"the kind '{kind.name}' has a larger scratchpad than the main cores; "
+                    "make the cores with the largest the main ones"
+                )
         return self
 
     @model_validator(mode="after")
@@ -334,6 +362,30 @@ class Config(Section):
         vars(self).update(area=area, energy=energy)  # a frozen model allows no assignment
         return self
 
+    def by_kind(self) -> list[Cores]:
+        """List the cores of each kind, the main ones first."""
+        first = self.cores - sum(kind.cores for kind in self.kinds)
+        main = self.model_copy(update={"cores": first, "kinds": ()}) if self.kinds else self
+        found = [Cores(MAIN, range(first), main)]
+        for kind in self.kinds:
+            numbers = range(found[-1].numbers.stop, found[-1].numbers.stop + kind.cores)
+            found.append(Cores(kind.name, numbers, main.model_copy(update=kind.changes(main))))
+        return found
+
+    def with_only(self, cores: Sequence[int]) -> "Config":
+        """Give a chip of just these cores. The first kind among them becomes its main one."""
+        if not self.kinds:
+            return self.model_copy(update={"cores": len(cores)})
+        counts = ((each, sum(n in each.numbers for n in cores)) for each in self.by_kind())
+        (main, _), *others = (pair for pair in counts if pair[1])
+        kinds = tuple(_kind_like(each, count, main.config) for each, count in others)
+        return main.config.model_copy(update={"cores": len(cores), "kinds": kinds})
+
+    def per_cycle(self, amount: Callable[["Config"], float]) -> float:
+        """Add up what each core does in a cycle of its own, for a cycle of the chip's clock."""
+        configs = (each.config for each in self.by_kind())
+        return sum(x.cores * amount(x) * x.clock_hz / self.clock_hz for x in configs)
+
     def architecture(self) -> dict[str, int | str]:
         """Give the keys that a binary is compiled for. Others may change without recompiling."""
         return {
@@ -345,6 +397,12 @@ class Config(Section):
             "vector.lanes": self.vector.lanes,
             "scratchpad.size": self.scratchpad.size_bytes,
             "shared_memory.size": self.shared_memory.size_bytes,
+            "kinds": ", ".join(
+                "{cores} with {array.count} x {array.rows}x{array.cols}, {vector.lanes} lanes and "
+                "{scratchpad.size_bytes} B".format_map(vars(each.config))
+                for each in self.by_kind()[1:]
+            )
+            or "none",
         }
 
     def to_dict(self, *, derived: bool = True) -> dict[str, Any]:
@@ -362,6 +420,22 @@ class Config(Section):
             if isinstance(section, Section)
         }
         data = self.model_dump(mode="json", by_alias=True, exclude_none=True, exclude=unused)
+        if not self.kinds:
+            del data["kinds"]
         for name in () if derived else ("energy", "area"):
             data[name] = getattr(self, name).model_dump(mode="json", exclude_unset=True)
         return data
+
+
+def _kind_like(cores: Cores, count: int, main: Config) -> CoreKind:
+    own = cores.config
+    return CoreKind.model_validate(
+        {
+            "name": cores.name,
+            "cores": count,
+            "clock": own.clock_hz,
+            "array": own.array.model_dump(include={"rows", "cols", "count"}),
+            "vector": own.vector.model_dump(include={"lanes", "alus"}),
+            "scratchpad": {"size": min(own.scratchpad.size_bytes, main.scratchpad.size_bytes)},
+        }
+    )

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from enum import Enum
+from math import prod
 
 
 class Engine(Enum):
@@ -36,6 +37,10 @@ class Schedule:
     # The stages that go back to an engine work on the tile before, so that the engines overlap.
     is_skewed: bool = False
     shared: tuple[int, ...] = ()  # loads that the cores with the same tile make together
+
+    @property
+    def cores(self) -> int:
+        return prod(nest.cores for nest in self.nests)
 
     def __str__(self) -> str:
         sizes = dict(self.tiles)

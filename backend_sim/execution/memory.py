@@ -72,6 +72,8 @@ class Memories:
         size_bytes = max((each.address + each.size_bytes - lowest for each in cut), default=0)
         self._distributed = Memory.fresh("the distributed memory in use", size_bytes, lowest)
         self._scratchpad_bytes = binary.config.scratchpad.size_bytes
+        kinds = binary.config.by_kind()
+        self._own_bytes = [x.config.scratchpad.size_bytes for x in kinds for _ in x.numbers]
         self._core_count = binary.config.cores
         self.rank = self.micro_batch = 0  # whose work they hold
         self.on_host: dict[tuple[str, int], np.ndarray] = {}  # by label and micro-batch
@@ -90,7 +92,7 @@ class Memories:
 
     def scratchpad(self, core: int) -> Memory:
         if core not in self._scratchpads:
-            self._scratchpads[core] = Memory.fresh("the scratchpad", self._scratchpad_bytes)
+            self._scratchpads[core] = Memory.fresh("the scratchpad", self._own_bytes[core])
         return self._scratchpads[core]
 
     def holding(self, space: Space, address: int, is_write: bool = False) -> Memory:

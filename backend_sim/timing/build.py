@@ -37,7 +37,7 @@ def new_machine(
 ) -> Machine:
     """Make an idle machine, whose tasks are those of the placements in turn."""
     chip = np.zeros(1, state.CHIP)
-    for name, value in (_core_settings(config) | _dma_settings(config)).items():
+    for name, value in _chip_settings(config).items():
         chip[name] = value
     tasks = [task for placement in placements for task in placement.tasks]
     programs = [tables(task.binary, config) for task in tasks]
@@ -57,8 +57,10 @@ def new_machine(
     widest = max(len(placement.job.chip_cores) for placement in placements)
     iterations = 0 if exact else max(_ITERATIONS // widest, _LEAST_ITERATIONS)
     samples = 0 if exact else _SAMPLES_PER_LAYER * len(counters) + _SPARE_SAMPLES
+    resources = len(links) + state.CORE_LOADS * config.cores
     machine = Machine(
         chip=chip,
+        sites=_new_sites(config),
         code=code,
         operations=np.concatenate(
             [program.operations for program in programs], dtype=state.OPERATION
@@ -77,6 +79,7 @@ def new_machine(
         network=network,
         links=links,
         link_cycles=np.zeros((len(tasks), len(links))),
+        loads=np.zeros((len(tasks), resources)),
         memories=new_memories(
             [dram_of(channels, config) for channels in pools],
             requests=rings * ring_requests,
@@ -88,6 +91,7 @@ def new_machine(
         known_intervals=np.zeros(2 * samples, state.KNOWN_INTERVAL),
         samples=np.empty(samples, state.SAMPLE),
         sample_words=np.empty((samples, counter_words.shape[1]), np.int64),
+        sample_loads=np.empty((samples, resources)),
         dram_trace=np.empty((trace_rows if traces_dram else 0, 4), np.int64),
         log=np.zeros(log_rows if logs else 0, state.EVENT),
     )
@@ -133,6 +137,7 @@ def _place_tasks(machine: Machine, placements: Sequence[Placement]) -> None:
         record, sites = machine.tasks[number], placements[job].job.chip_cores
         record["first_core"], record["cores"] = first_core, len(sites)
         record["first_layer"], record["idle_cores"] = first_layer, len(sites)
+        record["scratchpad_bytes"] = task.binary.config.scratchpad.size_bytes
         cores = machine.cores[first_core : first_core + len(sites)]
         cores["job"], cores["task"], cores["pool"] = job, number, machine.jobs[job]["pool"]
         cores["site"] = sites
@@ -165,6 +170,15 @@ def _set_share(
     record["retry_cycles"] = math.ceil(chip["request_bursts"] * cycles_per_burst / 2)
 
 
+def _new_sites(config: Config) -> np.ndarray:
+    sites = np.zeros(config.cores, state.SITE)
+    for _, numbers, own in config.by_kind():
+        settings = _core_settings(own) | {"chip_cycles": config.clock_hz / own.clock_hz}
+        for name, value in settings.items():
+            sites[name][numbers] = value
+    return sites
+
+
 def _core_settings(config: Config) -> dict[str, float]:
     return {
         "rows": config.array.rows,
@@ -176,13 +190,10 @@ def _core_settings(config: Config) -> dict[str, float]:
         "alus": config.vector.alus,
         "vector_latency_cycles": config.vector.latency_cycles,
         "port_bytes_per_cycle": config.scratchpad.bytes_per_cycle,
-        "scratchpad_bytes": config.scratchpad.size_bytes,
-        "queue_depth": config.queue_depth,
-        "barrier_cycles": config.barrier_cycles,
     }
 
 
-def _dma_settings(config: Config) -> dict[str, float]:
+def _chip_settings(config: Config) -> dict[str, float]:
     dram = config.dram
     in_flight_bursts = config.dma.in_flight_bytes // dram.burst_bytes
     request_bytes = min(config.dma.in_flight_bytes // _REQUESTS_IN_FLIGHT, _MAX_REQUEST_BYTES)
@@ -191,6 +202,9 @@ def _dma_settings(config: Config) -> dict[str, float]:
     latency_cycles = math.ceil(round(dram.fixed_latency_seconds * config.clock_hz, 6))
     least_data_cycles = int(min(dram.timing.cl, dram.timing.cwl) * clock_ratio)
     return {
+        "port_bytes_per_cycle": config.scratchpad.bytes_per_cycle,
+        "queue_depth": config.queue_depth,
+        "barrier_cycles": config.barrier_cycles,
         "issue_cycles": config.dma.issue_cycles,
         "burst_shift": dram.burst_bytes.bit_length() - 1,
         "in_flight_bursts": in_flight_bursts,

@@ -19,7 +19,7 @@ _port_cycles = jit_inner(cycles.port_cycles)
 
 
 @jit_inner
-def perform(chip: Record, operation: Record, slot: Record, counters: Record) -> tuple[int, int]:
+def perform(site: Record, operation: Record, slot: Record, counters: Record) -> tuple[int, int]:
     """Count a command. Returns how long it holds its unit, and how long until it is done."""
     command, repeats = slot["command"], slot["repeats"]
     points = count_points(operation, command, ALL_LOOPS)
@@ -35,8 +35,8 @@ def perform(chip: Record, operation: Record, slot: Record, counters: Record) -> 
         counters["macs"][operation["mac_dtype"]] += repeats * int(points * operation["density"])
     counters["unit_femtojoules"] += int(repeats * points * operation["point_femtojoules"])
 
-    busy, latency = cost(chip, operation, command)
-    port_cycles = min(_port_cycles(moved_bytes, chip["port_bytes_per_cycle"]), _MOST_CYCLES)
+    busy, latency = cost(site, operation, command)
+    port_cycles = min(_port_cycles(moved_bytes, site["port_bytes_per_cycle"]), _MOST_CYCLES)
     if port_cycles > busy:
         busy = port_cycles
         counters["port_cycles"][command[QUEUE]] += repeats * int(busy)
@@ -45,34 +45,37 @@ def perform(chip: Record, operation: Record, slot: Record, counters: Record) -> 
 
 
 @jit_inner
-def cost(chip: Record, operation: Record, command: np.ndarray) -> tuple[float, float]:
+def cost(site: Record, operation: Record, command: np.ndarray) -> tuple[float, float]:
     """Return a command's cycles on its unit, the scratchpad's rate apart, and its latency."""
     points = count_points(operation, command, ALL_LOOPS)
     if points == 0:
         return 0.0, 0.0
+    if command[QUEUE] == MATRIX and not site["arrays"]:
+        return _MOST_CYCLES, 0.0
     if command[QUEUE] == MATRIX:
-        busy, latency = _array_cycles(chip, operation, command)
+        busy, latency = _array_cycles(site, operation, command)
     elif command[QUEUE] == CUSTOM:
         busy, latency = np.ceil(points / operation["rate"]), float(operation["latency_cycles"])
     else:
-        busy = _vector_cycles(points, operation["slots_per_point"], chip["lanes"], chip["alus"])
-        latency = float(chip["vector_latency_cycles"]) if busy else 0.0
-    return min(busy, _MOST_CYCLES), latency
+        busy = _vector_cycles(points, operation["slots_per_point"], site["lanes"], site["alus"])
+        latency = float(site["vector_latency_cycles"]) if busy else 0.0
+    scale = site["chip_cycles"]
+    return min(np.ceil(busy * scale), _MOST_CYCLES), np.ceil(latency * scale)
 
 
 @jit_inner
-def _array_cycles(chip: Record, operation: Record, command: np.ndarray) -> tuple[float, float]:
+def _array_cycles(site: Record, operation: Record, command: np.ndarray) -> tuple[float, float]:
     role_loops = operation["role_loops"]
     return _matmul_cycles(
         count_points(operation, command, role_loops[_BATCH]),
         count_points(operation, command, role_loops[_M]),
         count_points(operation, command, role_loops[_N]),
         count_points(operation, command, role_loops[_K]) * operation["density"],
-        chip["rows"],
-        chip["cols"],
-        chip["arrays"],
-        chip["dataflow"],
-        chip["overlap_loads"] != 0,
+        site["rows"],
+        site["cols"],
+        site["arrays"],
+        site["dataflow"],
+        site["overlap_loads"] != 0,
         operation["rate"],
     )
 

@@ -75,7 +75,7 @@ def owner_site(machine: Machine, core: int, operation: Record, address: int) -> 
     if operation["space"] != SCRATCHPADS:
         return NONE
     task = machine.tasks[machine.cores[core]["task"]]
-    rank = min(max(address // machine.chip[0]["scratchpad_bytes"], 0), task["cores"] - 1)
+    rank = min(max(address // task["scratchpad_bytes"], 0), task["cores"] - 1)
     return machine.cores[task["first_core"] + rank]["site"]
 
 

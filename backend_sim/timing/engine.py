@@ -59,5 +59,5 @@ def simulate(
             shown = done
     as_listed = sorted(servers, key=lambda server: server.placement.number)
     return Timing(
-        tuple(server.timing() for server in as_listed), config.clock_hz, driver.has_skipped
+        tuple(server.timing(config) for server in as_listed), config.clock_hz, driver.has_skipped
     )

@@ -48,6 +48,8 @@ def begin_interval(machine: Machine, number: int, until: int) -> None:
         row = task["first_layer"] + task["layer"]
         for word in range(machine.counter_words.shape[1]):
             machine.sample_words[interval["samples"], word] = machine.counter_words[row, word]
+        for each in range(machine.loads.shape[1]):
+            machine.sample_loads[interval["samples"], each] = machine.loads[number, each]
         # How long the skipped iterations take is known only afterwards, so nothing may be due.
         # Cores that load together cannot skip apart.
         if until == NEVER and not interval["has_meetings"]:
@@ -80,6 +82,10 @@ def end_interval(machine: Machine, task: Record) -> None:
     words = machine.sample_words[number]
     for word in range(len(words)):
         words[word] = machine.counter_words[row, word] - words[word]
+    loads = machine.loads[machine.cores[task["first_core"]]["task"]]
+    before = machine.sample_loads[number]
+    for each in range(len(loads)):
+        before[each] = loads[each] - before[each]
     known, sample = _look_up(machine), machine.samples[number]
     sample["cycles"], sample["layer_row"], sample["next"] = cycles, row, number
     if known["samples"]:
@@ -106,6 +112,7 @@ def _scan(machine: Machine, task: Record) -> int:
     while rank < task["cores"]:
         if rank == 0:
             interval["signature"], interval["layer"] = int(dram_cap * 2**20), NONE
+            interval["signature"] += machine.cores[first]["site"]  # other cores may be unlike
         _restore_position(machine.cores[first + rank])
         reason = lookahead.scan(machine, first + rank, rank, bodies_per_iteration)
         if reason == lookahead.OUT_OF_ROOM:
@@ -162,6 +169,9 @@ def _replay(machine: Machine, task: Record, status: int, until: int) -> bool:
     row = task["first_layer"] + task["layer"]
     for word in range(machine.counter_words.shape[1]):
         machine.counter_words[row, word] += machine.sample_words[number, word]
+    loads = machine.loads[machine.cores[task["first_core"]]["task"]]
+    for each in range(len(loads)):
+        loads[each] += machine.sample_loads[number, each]
     for rank in range(task["cores"]):
         core = machine.cores[task["first_core"] + rank]
         core["status"], core["charged_until"] = status, end_cycle

@@ -97,7 +97,7 @@ def check_jobs(jobs: Sequence[Job], config: Config, slicing: TimeSlicing | None)
         _check_place(job, label(jobs, number), config)
         _check_requests(job, label(jobs, number))
         for batch in job.batches:
-            _check_batch(batch, len(job.chip_cores), label(jobs, number), config)
+            _check_batch(batch, job.chip_cores, label(jobs, number), config)
     for (one, first), (other, second) in combinations(enumerate(jobs), 2):
         both = f"is given to {label(jobs, one)} and to {label(jobs, other)}"
         if cores := set(first.chip_cores) & set(second.chip_cores):
@@ -137,12 +137,14 @@ def _check_requests(job: Job, name: str) -> None:
         raise Error(f"Give {name} batches of more than one request, in order of size.")
 
 
-def _check_batch(batch: BatchedLaunch, cores: int, name: str, config: Config) -> None:
+def _check_batch(batch: BatchedLaunch, sites: Sequence[int], name: str, config: Config) -> None:
     # A job may be compiled for a part of the cores and of the shared memory.
-    compiled_for = batch.binary.config
+    compiled_for, cores = batch.binary.config, len(sites)
     shared = min(compiled_for.shared_memory, config.shared_memory, key=lambda m: m.size_bytes)
-    part = config.model_copy(update={"cores": compiled_for.cores, "shared_memory": shared})
-    batch.binary.check_runs_on(part)
+    if config.kinds and list(sites) != sorted(sites):
+        raise Error(f"Give {name} its cores in rising order, since they are of unlike kinds.")
+    part = config.with_only(sites if config.kinds else range(compiled_for.cores))
+    batch.binary.check_runs_on(part.model_copy(update={"shared_memory": shared}))
     if cores != compiled_for.cores:
         raise Error(
             f"The binary of {name} was compiled for {compiled_for.cores} core(s), but is given "

@@ -89,7 +89,7 @@ def _add_command(machine: Machine, index: int, iteration: Record) -> bool:
             interval["signature"] = mix(interval["signature"], machine.indices[position])
         signature = mix(signature, _add_transfer(machine, index, operation, iteration))
     else:
-        busy_cycles = int(compute.cost(chip, operation, command)[0])
+        busy_cycles = int(compute.cost(machine.sites[core["site"]], operation, command)[0])
         iteration["matrix_cycles"] += busy_cycles * (command[QUEUE] == MATRIX)
         iteration["vector_cycles"] += busy_cycles * (command[QUEUE] != MATRIX)
     iteration["signature"] = mix(iteration["signature"], signature)

@@ -15,9 +15,9 @@ from npucc.backend_sim.timing.state import LINK, NETWORK, Machine
 from npucc.configs.schema import Config
 
 # `links` holds the shared memory's port, each site's links, and then those between crossbars.
-SHARED_PORT, _FIRST_SITE_LINK = range(2)
+SHARED_PORT, FIRST_SITE_LINK = range(2)
 _EAST, _WEST, _SOUTH, _NORTH = range(2, 6)  # after the core's own two, by direction
-_SITE_LINKS = 6
+SITE_LINKS = 6
 
 
 def new_network(config: Config) -> tuple[np.ndarray, np.ndarray]:
@@ -45,7 +45,7 @@ def new_network(config: Config) -> tuple[np.ndarray, np.ndarray]:
         "shared_cycles_per_byte": 1 / config.shared_memory.bytes_per_cycle,
     }.items():
         network[name] = value
-    return network, np.zeros(_FIRST_SITE_LINK + sites * _SITE_LINKS + settings.chiplets**2, LINK)
+    return network, np.zeros(FIRST_SITE_LINK + sites * SITE_LINKS + settings.chiplets**2, LINK)
 
 
 @jit_inner
@@ -184,12 +184,13 @@ def _distance(network: Record, at: int, goal: int, size: int) -> int:
 
 @jit_inner
 def _site_link(site: int, which: int) -> int:
-    return _FIRST_SITE_LINK + site * _SITE_LINKS + which
+    return FIRST_SITE_LINK + site * SITE_LINKS + which
 
 
 @jit_inner
 def _occupy(machine: Machine, number: int, trip: Record, cycles: float) -> None:
     link = machine.links[number]
     machine.link_cycles[trip["task"], number] += trip["repeats"] * cycles
+    machine.loads[trip["task"], number] += trip["repeats"] * cycles
     link["free_at"] = max(link["free_at"], trip["sent_at"]) + cycles
     trip["carried_at"] = max(trip["carried_at"], link["free_at"])

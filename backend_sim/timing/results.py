@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from npucc.backend_sim.dram.state import NEVER, READ, WRITE
+from npucc.backend_sim.timing.loads import Loads
 from npucc.backend_sim.timing.state import (
     ACTIVITIES,
     BUSY,
@@ -99,6 +100,7 @@ class JobTiming:
     switches: int  # times that it lost its cores in the middle of a run
     switch_cycles: int  # spent saving, launching again and restoring
     cut_off_bytes: int  # on the DRAM's bus, of a further round that was not completed
+    loads: Loads  # of all that it ran
 
 
 @dataclass(frozen=True)

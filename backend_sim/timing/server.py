@@ -7,8 +7,10 @@ import numpy as np
 
 from npucc.backend_sim.dram.state import NEVER
 from npucc.backend_sim.timing.layout import Placement
+from npucc.backend_sim.timing.loads import loads_of
 from npucc.backend_sim.timing.results import JobTiming, Served, summarise
 from npucc.backend_sim.timing.task import Task
+from npucc.configs.schema import Config
 from npucc.ir import isa
 
 
@@ -119,7 +121,7 @@ class Server:
         of_run = min(self._running.layer, layers) / layers if self._run else 0
         return (self._next + of_run) / len(self._offsets)
 
-    def timing(self) -> JobTiming:
+    def timing(self, config: Config) -> JobTiming:
         """Sum up the complete rounds. The server must not be used after this."""
         job, (counters, switches) = self.job, self._at_round_end
         for column in (served := self._served):
@@ -139,4 +141,5 @@ class Server:
             switches=switches,
             switch_cycles=layers[-1].cycles if self.placement.switch else 0,
             cut_off_bytes=all_bytes - total.read_bytes - total.write_bytes,
+            loads=loads_of(np.sum([task.loads for task in self._tasks], axis=0), config),
         )

@@ -38,13 +38,20 @@ LAST_CYCLE = 2**52  # floats hold every cycle up to it
 TIME_REACHED, BUDGET_SPENT, NEEDS_ROOM, CORE_HALTED, TASK_IDLE = range(5)
 
 CHIP = record(
-    "rows cols arrays dataflow overlap_loads lanes alus vector_latency_cycles port_bytes_per_cycle "
+    "port_bytes_per_cycle "
     "queue_depth barrier_cycles issue_cycles in_flight_bursts request_bursts ring_requests "
-    "scratchpad_bytes burst_shift dram_latency_cycles dram_period_cycles most_logged "
+    "burst_shift dram_latency_cycles dram_period_cycles most_logged "
     # What changes.
     "now traced logged",
     core_cycles_per_dram_cycle=np.float64,
 )
+
+# The units of the core at one site. Their cycles are its own, each so many of the chip's.
+SITE = record(
+    "rows cols arrays dataflow overlap_loads lanes alus vector_latency_cycles port_bytes_per_cycle",
+    chip_cycles=np.float64,
+)
+CORE_LOADS = 2  # its arrays' and its vector unit's
 
 NETWORK = record(
     "is_mesh is_torus has_multicast height visit "  # a torus is a mesh too
@@ -90,7 +97,8 @@ JOB = record(
 # One binary on a job's cores.
 TASK = record(
     "entry_pc first_core cores first_layer layer layer_since stop_layer idle_cores joined "
-    "table_start begins_interval"  # whether its cores are about to start, or to leave a barrier
+    "scratchpad_bytes table_start "
+    "begins_interval"  # whether its cores are about to start, or to leave a barrier
 )
 
 # A task's state on the chip's core number `site`. Tasks that take turns there each have their own.
@@ -193,6 +201,7 @@ class Machine(NamedTuple):
     """
 
     chip: np.ndarray
+    sites: np.ndarray
     code: Code
     operations: np.ndarray  # by PC
     indices: np.ndarray
@@ -209,6 +218,7 @@ class Machine(NamedTuple):
     network: np.ndarray
     links: np.ndarray
     link_cycles: np.ndarray  # [task, link]: its use of the link in its current layer
+    loads: np.ndarray  # [task, resource]: busy cycles of each link, and from the end, of each core
     memories: Memories
     fast_forward: np.ndarray
     iterations: np.ndarray  # [core of the task, iteration]
@@ -216,5 +226,6 @@ class Machine(NamedTuple):
     known_intervals: np.ndarray  # a hash table
     samples: np.ndarray
     sample_words: np.ndarray  # [sample, word]: what it added to its layer's counters
+    sample_loads: np.ndarray  # [sample, resource]: likewise, to its task's loads
     dram_trace: np.ndarray  # rows for `driver.DramTrace`; empty if none is wanted
     log: np.ndarray  # likewise, for `log.EventLog`

@@ -22,11 +22,13 @@ class Task:
         self._launch, binary = launch, launch.binary
         self._binary, self._owner, self._heap = binary, owner, machine.events
         self._record = record = machine.tasks[number]
+        self._sites = machine.sites
         self._members = range(record["first_core"], record["first_core"] + record["cores"])
         self._cores = machine.cores[self._members.start : self._members.stop]
         self._units = machine.units[self._members.start : self._members.stop]
         self._idle_since, self.job_number = 0, int(self._cores[0]["job"])
         rows = slice(record["first_layer"], record["first_layer"] + len(binary.manifest.layers))
+        self.loads = machine.loads[number]
         self.counters, self.has_worked = machine.counters[rows], machine.has_worked[rows]
 
     @property
@@ -109,6 +111,11 @@ class Task:
                 f"that it has, on core {core['site']}. Correct its address, strides or limits."
             )
         if core["status"] == state.OUT_OF_TIME:
+            if (
+                not self._sites["arrays"][core["site"]]
+                and self._units[rank, state.MATRIX]["started"]
+            ):
+                raise Error(f"Core {core['site']} has no array for a MATMUL of {self._owner.name}.")
             raise Error(f"Timing {self._owner.name} goes beyond cycle 2^52. Give it less work.")
         if core["status"] == state.OUT_OF_INDICES:
             raise Error(

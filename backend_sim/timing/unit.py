@@ -10,9 +10,11 @@ from npucc.backend_sim.timing.state import (
     ARRIVED,
     BUSY,
     COMMAND,
+    CORE_LOADS,
     DMA_QUEUES,
     IDLE,
     LOAD,
+    MATRIX,
     PIPELINE,
     SENT,
     Machine,
@@ -117,7 +119,10 @@ def _start(machine: Machine, core: int, queue: int) -> None:
     if queue in DMA_QUEUES:
         dma.start(machine, core, unit, slot)
     else:
-        busy_cycles, total_cycles = compute.perform(chip, operation, slot, counters)
+        site, task = machine.cores[core]["site"], machine.cores[core]["task"]
+        busy_cycles, total_cycles = compute.perform(machine.sites[site], operation, slot, counters)
+        resource = -1 - CORE_LOADS * site - (queue != MATRIX)
+        machine.loads[task, resource] += slot["repeats"] * busy_cycles
         unit["free_at"] = chip["now"] + busy_cycles
         slot["finish"] = chip["now"] + total_cycles
     if counters["scratchpad_bytes"] != earlier_bytes:

@@ -140,7 +140,7 @@ class _Placer:
         self._scratchpads = [
             Heap(Space.SCRATCHPADS, core * size_bytes, size_bytes) for core in range(config.cores)
         ]
-        if config.cores > _FEW_CORES:
+        if config.cores > _FEW_CORES and not context.whole_chip:  # it needs equal scratchpads
             self._scratchpads = [Heap(Space.DISTRIBUTED, 0, size_bytes, config.cores)]
         self._shared = Heap(Space.SHARED, 0, config.shared_memory.size_bytes)
 

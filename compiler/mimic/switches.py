@@ -29,7 +29,7 @@ class Heuristic(Switch):
 SWITCHES: tuple[Switch, ...] = (*Optimization, *Heuristic)
 
 # The fitted constants hold for just these, so a new optimisation stays off unless it is listed.
-_IN_BOTH = {Optimization.FOLD, Optimization.FUSE, Optimization.DOUBLE_BUFFER}
+_IN_BOTH = chosen(1)
 _USED: dict[str, set[Switch]] = {
     "xla": {
         *_IN_BOTH,

@@ -76,7 +76,7 @@ class Demands:
             self._experts = set(expert_cuts(graph, self._leaves, 1))
         self.experts = min((value.shape[0] for value in self._experts), default=1)
         products = [op for op in ops if op.is_contraction]
-        pes = chip.cores * chip.array.count * chip.array.rows * chip.array.cols * chip.clock_hz
+        pes = chip.per_cycle(lambda x: x.array.count * x.array.rows * x.array.cols) * chip.clock_hz
         self._seconds = Counter[bool]()
         for op in (op for op in products if not op.is_recomputed):
             rate = (

@@ -1,7 +1,6 @@
 """The work that each layer has to do whatever its schedule, from which its lower bound follows.
 
 Work that the compiler brought on itself is left out, so that a layer which it made slow lies far
-from npucc.ir.graph import REPEATED, REPEATED
 from its bound: one-hot products, copies, masks, and an operator's temporaries and repeated passes.
 """
 
@@ -128,7 +127,8 @@ def _kernel_work(kernel: Kernel, config: Config) -> _KernelWork:
         if not stage.op.is_contraction:
             vector_slots += slots
             continue
-        dtype, steps = stage.inputs[0].value.dtype, bounds.array_steps(stage, config) * share
+        count_steps = bounds.unpadded_steps if config.kinds else bounds.array_steps
+        dtype, steps = stage.inputs[0].value.dtype, count_steps(stage, config) * share
         array_cycles = steps / (config.array.count * estimates.peak_rate(stage.op, config))
         if stage.op.encoding or stage.op.nonzero:
             encoded_cycles += config.array.count * min(

@@ -61,6 +61,7 @@ class Problem:
 
     def array_cycles(self, stage: Stage, sizes: estimates.Sizes, swapped: bool) -> tuple[Any, Any]:
         """Return the busy cycles and the latency of one tile of a contraction."""
+        swapped &= Optimization.SWAP_OPERANDS in self.enabled
         return estimates.array_cycles(stage, sizes, self.config, swapped, self.stepped)
 
     @cached_property

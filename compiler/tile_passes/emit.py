@@ -5,11 +5,13 @@ from dataclasses import replace
 from itertools import dropwhile, takewhile
 from math import inf, prod
 
+from npucc.compiler.scheduling.division import Piece
 from npucc.compiler.scheduling.online import Online
 from npucc.compiler.scheduling.sharing import sharers
 from npucc.compiler.scheduling.skew import Skew
 from npucc.compiler.scheduling.stage import Stage
 from npucc.compiler.scheduling.structure import Structure
+from npucc.compiler.tile_passes.allocate import place_tiles
 from npucc.compiler.tile_passes.loops import Grid, Loop, stepping
 from npucc.compiler.tile_passes.names import PART, Block, Names
 from npucc.compiler.tile_passes.rescale import Rescaler
@@ -28,7 +30,23 @@ Loops = Sequence[Loop]
 
 def emit_kernel(kernel: Kernel, schedule: Schedule, cores: int) -> tuple[Statement, ...]:
     """Return the body of the kernel's function, with no synchronisation and no addresses yet."""
-    return _Emitter(Structure(kernel), schedule, cores).emit(cores)
+    names = Names(value.name for value in kernel.parameters)
+    return _Emitter(Structure(kernel), schedule, cores, names).emit(PART, Affine.of(CORE), cores)
+
+
+def emit_pieces(pieces: Sequence[Piece], cores: int) -> tuple[Statement, ...]:
+    """Return the body of a function in which each kind of core runs a piece of its own.
+
+    The tiles are placed, since the pieces' addresses would otherwise be kept apart.
+    """
+    names, body = Names(value.name for value in pieces[0].kernel.parameters), list[Statement]()
+    for piece in pieces:
+        assert piece.kernel.schedule
+        number = Affine.of(CORE) + cores - piece.cores.start  # so other cores come beyond the last
+        own = names.define(body, "own", Arithmetic.MOD, number, cores)
+        emitter = _Emitter(Structure(piece.kernel), piece.kernel.schedule, cores, names)
+        body += place_tiles(emitter.emit(names.fresh(PART), own, cores))
+    return tuple(body)
 
 
 def _takes_every_step(loop: Loop) -> bool:
@@ -37,10 +55,10 @@ def _takes_every_step(loop: Loop) -> bool:
 
 
 class _Emitter:
-    def __init__(self, structure: Structure, schedule: Schedule, cores: int) -> None:
+    def __init__(self, structure: Structure, schedule: Schedule, cores: int, names: Names) -> None:
         self._structure, self._schedule = structure, schedule
         self._on_array = [engine is not Engine.VECTOR for engine in schedule.engines]
-        self._names = Names(value.name for value in structure.kernel.parameters)
+        self._names = names
         self._grid = grid = Grid(structure, schedule, self._names)
         self._buffers: dict[Box, str] = {}
         self._stored: set[Box] = set()
@@ -50,9 +68,9 @@ class _Emitter:
         self._skewed_loop: Loop | None = None
         self._late_rescaling: Block = []  # of an online softmax, for the sums of the late stages
 
-    def emit(self, cores: int) -> tuple[Statement, ...]:
+    def emit(self, part: str, core: Affine, cores: int) -> tuple[Statement, ...]:
         block: Block = []
-        loops = self._grid.share_out(block)
+        loops = self._grid.share_out(block, Affine.of(part))
         is_bounded = bool(self._structure.kernel.bounds)  # then no step is sure to be taken
         self._pacing = None if is_bounded else list(takewhile(_takes_every_step, loops))
         spanning = [loop for loop in loops if self._skew and self._skew.spans(loop.group)]
@@ -62,7 +80,7 @@ class _Emitter:
         if is_bounded:
             block += self._prefetches()
         if cores > 1:
-            block = [For(PART, Affine.of(CORE), Affine(self._grid.parts), cores, tuple(block))]
+            block = [For(part, core, Affine(self._grid.parts), cores, tuple(block))]
         return (*self._grid.limits.table_loads(), *block)
 
     def _stages(self, numbers: range, outer: Loops, inner: Loops) -> Block:

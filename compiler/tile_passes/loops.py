@@ -6,7 +6,7 @@ from math import prod
 
 from npucc.compiler.scheduling.structure import Group, Structure
 from npucc.compiler.tile_passes.limits import Limits
-from npucc.compiler.tile_passes.names import PART, Block, Names
+from npucc.compiler.tile_passes.names import Block, Names
 from npucc.ir import isa
 from npucc.ir.affine import Affine
 from npucc.ir.box import Box
@@ -46,7 +46,7 @@ class Grid:
         self.tiles = structure.extents | dict(schedule.tiles)
         self.numbers = dict.fromkeys(structure.extents, Affine())
         self.sizes = {loop: Affine(extent) for loop, extent in structure.extents.items()}
-        self.parts = prod(nest.cores for nest in schedule.nests)
+        self.parts = schedule.cores
         self.extents = dict(self.sizes)  # as far as the bounds let each loop run
         self.limits = Limits(structure.kernel, names)
         self._counts = {loop: Affine(self._tile_count([loop])) for loop in structure.extents}
@@ -92,15 +92,13 @@ class Grid:
             loop = replace(loop, first=first, stop=stop)
         return self._without_masked(block, loop)
 
-    def share_out(self, block: Block) -> list[Loop]:
+    def share_out(self, block: Block, part: Affine) -> list[Loop]:
         """Work out which tiles of each nest are this core's."""
         loops, parts_inside = [], self.parts
         for nest in self._schedule.nests:
             parts_inside //= nest.cores
             name, tile_count = "".join(nest.loops), self._tile_count(nest.loops)
-            share = self._digit(
-                block, f"{name}_part", Affine.of(PART), self.parts, parts_inside, nest.cores
-            )
+            share = self._digit(block, f"{name}_part", part, self.parts, parts_inside, nest.cores)
             steps, remainder = divmod(tile_count, nest.cores)
             first, stop = share * steps, share * steps + steps
             is_bounded = not self._structure.bounds.keys().isdisjoint(nest.loops)

@@ -1,11 +1,13 @@
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from npucc.compiler.context import Context
+from npucc.compiler.graph_passes.keep_on_chip import tile_capacities
+from npucc.compiler.scheduling.division import Divider, Piece
 from npucc.compiler.scheduling.least_work import LeastWork, WorkCounter
 from npucc.compiler.scheduling.structure import Structure, anonymous
-from npucc.compiler.tile_passes.emit import emit_kernel
+from npucc.compiler.tile_passes.emit import emit_kernel, emit_pieces
 from npucc.compiler.tile_passes.packing import Packer
 from npucc.errors import Error
 from npucc.ir.graph import Exchange, Graph, Kernel, Port
@@ -27,14 +29,16 @@ class Lower:
     def run(self, graph: Graph, context: Context) -> TileProgram:
         storage, packer = _shared_storage(graph), Packer(graph.constants)
         inputs = [port.view.value for port in graph.inputs]
-        counter = WorkCounter(graph, context.config)
+        counter, divider = WorkCounter(graph, context.chip), Divider(graph, context)
+        schedules: dict[Hashable, str] = {}
         functions: dict[Hashable, Function] = {}
-        firsts: dict[Hashable, tuple[Structure, tuple[Value, ...]]] = {}  # of each function
+        firsts: dict[Hashable, tuple[Structure, tuple[Value, ...], bool]] = {}  # of each function
         launches: list[KernelLaunch] = []
         loop_ranges = graph.loop_ranges()
         used, task = dict[Value, None](), 0
         fetched = {x.values[0] for x in graph.exchanges if x.pattern is Pattern.FROM_HOST}
-        for name, kernel in zip(graph.layer_names(), graph.kernels, strict=True):
+        rooms = tile_capacities(graph, context.config)
+        for name, kernel, room in zip(graph.layer_names(), graph.kernels, rooms, strict=True):
             task = max(task, kernel.location.task)  # a pass may have put a copy at the end
             if kernel.schedule is None:
                 raise Error(f"{kernel.location} has no schedule. Run the pass 'schedule' first.")
@@ -44,21 +48,28 @@ class Lower:
                 launches.append(KernelLaunch(_OPEN.name, (result.name,), layer))
                 continue
             signature, own = kernel_signature(kernel)
+            signature = signature, context.whole_chip and room
             if signature not in functions:
                 shared, _ = anonymous(kernel)
-                firsts[signature] = Structure(kernel), own
+                pieces = divider.pieces(shared, room)
+                firsts[signature] = Structure(kernel), own, pieces[0].kernel is shared
+                schedules[signature] = _described(pieces, context)
                 functions[signature] = Function(
                     name="_".join([*kernel.location.operators[:1], "kernel", str(len(functions))]),
                     parameters=tuple(value.name for value in shared.parameters),
-                    body=emit_kernel(shared, kernel.schedule, context.config.cores),
+                    body=emit_pieces(pieces, context.chip.cores)
+                    if context.whole_chip
+                    else emit_kernel(shared, kernel.schedule, context.config.cores),
                 )
-            function, (structure, first) = functions[signature].name, firsts[signature]
-            packed = packer.pack(structure, kernel.schedule, dict(zip(first, own, strict=True)))
+            function, (structure, first, is_whole) = functions[signature].name, firsts[signature]
+            renamed = dict(zip(first, own, strict=True))
+            packed = packer.pack(structure, kernel.schedule, renamed) if is_whole else {}
             values = [packed.get(value) or storage.get(value, value) for value in kernel.parameters]
             used.update(dict.fromkeys(values))
             is_variable = bool(kernel.bounds) or any(len(launches) in span for span in loop_ranges)
             is_variable |= any(op.unit or op.nonzero for op in kernel.stages)
-            layer = _layer(name, kernel, counter.least_work(kernel, function), is_variable, task)
+            work = counter.least_work(kernel, function)
+            layer = _layer(name, kernel, schedules[signature], work, is_variable, task)
             launches.append(KernelLaunch(function, tuple(v.name for v in values), layer))
         outputs = tuple(_in_storage(port, storage) for port in graph.outputs)
         used.update(dict.fromkeys(port.view.value for port in outputs))
@@ -110,14 +121,23 @@ def _in_storage(port: Port, storage: Mapping[Value, Value]) -> Port:
     return replace(port, view=replace(port.view, value=storage.get(value, value)))
 
 
-def _layer(name: str, kernel: Kernel, work: LeastWork, has_variable_work: bool, task: int) -> Layer:
+def _described(pieces: Sequence[Piece], context: Context) -> str:
+    if not context.whole_chip:
+        return str(pieces[0].kernel.schedule)
+    names = {kind.numbers: kind.name for kind in context.chip.by_kind()}
+    return "; ".join(f"{names[piece.cores]}: {piece.kernel.schedule}" for piece in pieces)
+
+
+def _layer(
+    name: str, kernel: Kernel, schedule: str, work: LeastWork, has_variable_work: bool, task: int
+) -> Layer:
     return Layer(
         name=name,
         operators=tuple({each: None for op in kernel.stages for each in op.location.operators}),
         source=kernel.location.source,
         phase=kernel.location.phase,
         task=task,
-        schedule=str(kernel.schedule),
+        schedule=schedule,
         array_steps=work.array_steps,
         vector_slots=work.vector_slots,
         least_dram_bytes=work.dram_bytes,

@@ -28,6 +28,31 @@ def random_chip(rng):
     return load_config("edge", overrides)
 
 
+def random_mesh(rng):
+    """A chip with a random grid, and up to two further kinds of core."""
+    chip = random_chip(rng)
+    kinds = [
+        {
+            "name": name,
+            "cores": rng.choice([1, 2, 4]),
+            "clock": rng.choice(["600MHz", "1GHz", "1.7GHz"]),
+            "array": {
+                "rows": rng.randint(1, 9),
+                "cols": rng.randint(1, 9),
+                "count": rng.randint(0, 2),
+            },
+            "vector": {"lanes": rng.choice([1, 5, 64])},
+            "scratchpad": {"size": rng.randint(1000, chip.scratchpad.size_bytes)},
+        }
+        for name in "ab"[: rng.choice([0, 1, 1, 2])]
+    ]
+    network = {"topology": rng.choice(["mesh", "torus"]), "multicast": rng.random() < 0.5}
+    cores = rng.choice([1, 2, 4, 6, 9]) + sum(kind["cores"] for kind in kinds)
+    # With quick DRAM, even these small programs are worth dividing.
+    dram = {"channels": 16, "controller_latency": "0ns"}
+    return load_config(chip, {"kinds": kinds, "network": network, "cores": cores, "dram": dram})
+
+
 class RandomProgram:
     """A graph over tensors of rank 4. Call it with its `leaves`, of which `weights` are fixed."""
 

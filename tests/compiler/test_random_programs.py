@@ -12,10 +12,10 @@ from npucc.compiler.frontend.tracing import trace
 from npucc.compiler.optimizations import chosen
 from npucc.tools.run.program import Program
 from npucc.tools.studies.single_run import time_program
-from tests.compiler.random_programs import RandomProgram, random_chip
+from tests.compiler.random_programs import RandomProgram, random_chip, random_mesh
 
 
-def check_program(seed, levels):
+def check_program(seed, levels, chips=random_chip):
     program, rng = RandomProgram(seed), random.Random(seed)
     module = trace(lambda *leaves: program(*leaves), program.leaves)
     names = [node.name for node in module.graph.find_nodes(op="placeholder")]
@@ -26,7 +26,7 @@ def check_program(seed, levels):
         *(leaf.double() if leaf.is_floating_point() else leaf for leaf in program.leaves)
     )
     for level in levels:
-        config = random_chip(rng)
+        config = chips(rng)
         compiled = Program(pipeline.compile_graph(graph, Context(config, chosen(level))))
         execution = compiled.execute(inputs)
         for got, want in zip(execution.outputs, exact, strict=True):
@@ -41,6 +41,13 @@ def check_program(seed, levels):
 @pytest.mark.parametrize("seed", range(24))
 def test_a_few(seed):
     check_program(seed, [seed % 2, 2])
+
+
+@pytest.mark.parametrize(
+    "seed", [*range(12), *(pytest.param(n, marks=pytest.mark.long) for n in range(12, 512))]
+)
+def test_on_meshes_with_unlike_cores(seed):
+    check_program(seed, [2], random_mesh)
 
 
 @pytest.mark.long

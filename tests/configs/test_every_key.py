@@ -25,7 +25,8 @@ BASE = {
     "network.chiplet_bytes_per_cycle": 16,
     "dram.interleave": "128B",
 }
-LABELS = {"format_version", "name", "description"}
+LABELS = {"format_version", "name", "description", "kinds.name"}
+SLOW_KIND = {"name": "slow", "cores": 1, "clock": "300MHz"}
 CHANGES = {
     "cores": 3,
     "clock": "2GHz",
@@ -56,6 +57,15 @@ CHANGES = {
     "dma.issue_cycles": 200,
     "dma.in_flight": "1KiB",
     "network.topology": "mesh",
+    "network.shape": "1x4",
+    "network.multicast": True,
+    "kinds.cores": {"cores": 2},
+    "kinds.clock": {"clock": "100MHz"},
+    "kinds.array.rows": {"array.rows": 16},
+    "kinds.array.cols": {"array.cols": 16},
+    "kinds.array.count": {"array.count": 2},
+    "kinds.vector.lanes": {"vector.lanes": 16},
+    "kinds.vector.alus": {"vector.alus": 2},
     "network.latency_cycles": 99,
     "network.link_bytes_per_cycle": 4,
     "network.chiplets": 4,
@@ -98,6 +108,7 @@ def outcome(overrides):
         repeat(3, matmul(50, 70, 90)),
         [reduction_of_a_transpose()],
         [replace(load(4096), space=Space.SHARED)],
+        [replace(load(2**16), sharers=(1, 3))] * (config.cores == 6),
         [replace(load(4096, address=Affine.of("r0") * 2**21), space=Space.SCRATCHPADS)],
     ]
     code = [
@@ -108,7 +119,8 @@ def outcome(overrides):
     except Error:
         return "refused"
     return [
-        (layer.cycles / config.clock_hz, layer.network_bytes) for layer in timing.jobs[0].layers
+        (layer.cycles / config.clock_hz, layer.network_bytes, layer.units["matrix"].busy)
+        for layer in timing.jobs[0].layers
     ]
 
 
@@ -118,6 +130,7 @@ KEYS = {dotted(path) for path, _ in leaf_fields(Config) if path[0] not in TESTED
 
 
 KEYS -= {"array.sparsity", "array.zeros"}  # they need data with zeros: see test_formats
+KEYS -= {"kinds.scratchpad.size"}  # it steers the compiler: see test_many_cores
 
 
 @pytest.mark.parametrize("key", sorted(KEYS - LABELS))
@@ -125,7 +138,12 @@ def test_each_key_changes_a_result(key):
     assert key in CHANGES, "Give the new key a value here, or test its effect and list it in LABELS"
     setting = {"dram.model": "ideal", "dram.interleave": None}
     context = setting if key in ("dram.model", "dram.bandwidth", "dram.latency") else {}
+    context |= {"network.topology": "mesh"} if key == "network.shape" else {}
+    context |= {"cores": 6} if key == "network.multicast" else {}
+    change = {key: CHANGES[key]}
+    if key.startswith("kinds."):
+        context, change = {"kinds": [SLOW_KIND]}, {"kinds": [SLOW_KIND | CHANGES[key]]}
     before = outcome({} if key == "dram.model" else context)
-    after = outcome(context | {key: CHANGES[key]})
+    after = outcome(context | change)
     assert before not in (after, "refused")
     assert (after == "refused") == (key in ("shared_memory.size", "dram.capacity"))

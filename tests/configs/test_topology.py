@@ -75,7 +75,7 @@ def test_the_speeds_of_a_matrix_can_be_changed(loaded):
         ("kind: ring", "a ring needs 'chips'"),
         ("kind: ring\nchps: 4", "line 2: unknown key 'chps'. Did you mean 'chips'"),
         ("kind: mesh\nshape: 2x2\nchips: 4", "'chips' has no effect on a mesh"),
-        ("kind: torus\nshape: 64x64", "at most 1,024"),
+        ("kind: torus\nshape: 256x256", "at most 16,384"),
         ("kind: ring\nchips: 4\nlink: {bandwidth: 0}", "line 3: 'link.bandwidth' cannot be"),
         (
             "kind: ring\nchips: 4\nexceptions: [{between: [0, 2], bandwidth: 1GB/s}]",

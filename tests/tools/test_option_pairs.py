@@ -102,6 +102,7 @@ SIM_CHANGING = [
     "--inputs in.npz --expect want.npz",
     "--set dram.channels=1",
     "--config slow.yaml",
+    "--plugin plugin.py",
     "--exact",
 ]
 FIGURES = ("cycles", "macs", "dram", "energy", "units", "layers", "llm", "training", "cluster")

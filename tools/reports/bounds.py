@@ -19,17 +19,21 @@ _MATTERS = 0.1  # of the run's time
 _NOT_IN_BOUND = {"network", "shared_memory", "scratchpad"}
 
 
+def processing_elements(core: Config) -> int:
+    return core.array.count * core.array.rows * core.array.cols
+
+
 def lower_bound_cycles(layers: Sequence[Layer], config: Config, array_efficiency: float = 1) -> int:
     """Return the time that the least work of these layers takes on the busiest resource."""
-    array, vector = config.array, config.vector
+    arrays = config.per_cycle(processing_elements) / (config.array.rows * config.array.cols)
     steps = sum(n / array_rate(config, d) for each in layers for d, n in each.array_steps.items())
     steps += sum(layer.encoded_array_cycles for layer in layers)
     slots = sum(layer.vector_slots for layer in layers)
     dram_bytes = sum(layer.least_dram_bytes for layer in layers)
     return ceil(
         max(
-            steps / (config.cores * array.count * array_efficiency),
-            slots / (config.cores * vector.lanes * vector.alus),
+            steps / (arrays * array_efficiency),
+            slots / config.per_cycle(lambda core: core.vector.lanes * core.vector.alus),
             dram_bytes / config.dram.peak_bytes_per_second * config.clock_hz,
         )
     )

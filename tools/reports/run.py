@@ -10,13 +10,14 @@ from npucc.ir.isa import Transfer
 from npucc.ir.manifest import Layer
 from npucc.quantities import duration, joules, size
 from npucc.tools.reports.bottleneck import bound_by, busy_shares
-from npucc.tools.reports.bounds import lower_bound_cycles, slow_layer_warnings
+from npucc.tools.reports.bounds import lower_bound_cycles, processing_elements, slow_layer_warnings
 from npucc.tools.reports.cluster import cluster_figures
 from npucc.tools.reports.diff.rows import Figure, Row
 from npucc.tools.reports.differences import compiled_for_another
 from npucc.tools.reports.energy import area, energy, events, joules_per_item
 from npucc.tools.reports.fitted import issue_time_warnings
 from npucc.tools.reports.formats import format_figures
+from npucc.tools.reports.grid import grid_figures
 from npucc.tools.reports.layout import layout_figures
 from npucc.tools.reports.limit import limit
 from npucc.tools.reports.llm import llm_figures
@@ -78,6 +79,7 @@ def run_report(result: "Result", host_seconds: Mapping[str, float], **sections: 
         "llm": None,
         "layout": None,
         "cluster": result.links and cluster_figures(result.links, result.system),
+        "grid": None if result.links else grid_figures(timing, config),
         "layers": layers,
         "timeline": result.timeline,
         "host": {f"{phase}_seconds": host_seconds.get(phase, 0.0) for phase in PHASES},
@@ -130,8 +132,8 @@ def figures(counts: "Counts", config: Config, live_macs: int | None = None) -> d
 
 
 def peak_cycles(counts: "Counts", config: Config) -> float:
-    """Return what the MACs would take on one core with every PE at work."""
-    elements = config.array.rows * config.array.cols * config.array.count
+    """Return what the MACs would take on the mean core with every PE at work."""
+    elements = config.per_cycle(processing_elements) / config.cores
     return sum(
         macs / (elements * cycles.array_rate(config, dtype))
         for dtype, macs in counts.macs_by_dtype.items()

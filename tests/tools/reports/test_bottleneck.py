@@ -41,9 +41,9 @@ def test_a_full_network_is_named_with_its_busiest_link(cli):
 
 
 def test_cores_without_work_are_named_in_place_of_the_wait_at_barriers(cli):
-    report, shown = on_the_mesh(cli, "--batch", "8", "--dtype", "bf16")
+    report, shown = on_the_mesh(cli, "--dtype", "bf16", "--set", "cores=256", "-O1")
     most = max(x["cores"] for x in report["layers"] if "convolution" in x["operators"])
-    assert f"No convolution uses more than {most} of the 64 cores" in shown
+    assert f"No convolution uses more than {most} of the 256 cores" in shown
     assert "at barriers" not in shown
 
 

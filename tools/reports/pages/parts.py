@@ -89,10 +89,32 @@ class Timeline:
 
 
 @dataclass(frozen=True)
+class ChipGrid:
+    """A chip's sites as squares, with a line for each link that carried data."""
+
+    kind: ClassVar = "grid"
+    pitch: ClassVar = 48  # pixels from one site to the next
+    data: Mapping[str, Any]  # a report's `grid`
+    note: str = "Stronger is busier: a core by its busiest unit, a link by its time with data."
+    title: str = "Cores and links"
+
+    def centre(self, site: int) -> tuple[float, float]:
+        row, column = divmod(site, self.data["columns"])
+        return (column + 0.75) * self.pitch, (row + 0.75) * self.pitch
+
+    def line(self, link: Mapping[str, Any]) -> str:
+        """Give a link's path, to the right of the opposite one. One that wraps leaves the grid."""
+        (x, y), goal = self.centre(link["from"]), self.centre(link["to"])
+        dx, dy = (round((b - a) / self.pitch) for a, b in zip((x, y), goal, strict=True))
+        dx, dy = (d if abs(d) < 2 else -d // abs(d) for d in (dx, dy))
+        return f"M{x + 14 * dx - 4 * dy} {y + 14 * dy + 4 * dx}l{20 * dx} {20 * dy}"
+
+
+@dataclass(frozen=True)
 class Page:
     title: str
     cards: Sequence[Card]
-    parts: Sequence[Table | Bars | Plot | Timeline]
+    parts: Sequence[Table | Bars | Plot | Timeline | ChipGrid]
     sentences: Sequence[str] = ()
     settings: Mapping[str, str] = field(default_factory=dict)
 

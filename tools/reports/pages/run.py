@@ -12,6 +12,7 @@ from npucc.tools.reports.pages.parts import (
     Bars,
     Card,
     Cell,
+    ChipGrid,
     Page,
     Table,
     Timeline,
@@ -50,10 +51,11 @@ _BUSIEST_SHOWN = 6
 
 
 def run_page(report: Data) -> Page:
-    parts: list[Table | Bars | Plot | Timeline] = [
+    parts: list[Table | Bars | Plot | Timeline | ChipGrid] = [
         _timeline(report),
         _roofline(report),
         _stalls(report),
+        *([ChipGrid(report["grid"])] if report.get("grid") else []),
         *_costs(report),
         *_memory(report),
         *([_what_if(report["what_if"])] if report["what_if"] else []),

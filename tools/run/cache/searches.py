@@ -55,5 +55,6 @@ def stored_searches(label: object, chip: Config, in_memory: Choices) -> Iterator
 def _digest(problem: Problem, chip: Config) -> str:
     """Hash all of a problem but the chip, which names the file."""
     parts = (getattr(problem, field.name) for field in fields(problem))
-    data = codec.encode([None if part is chip else part for part in parts])
+    kind = None if problem.config is chip else problem.config.model_dump_json()
+    data = codec.encode([kind if part is problem.config else part for part in parts])
     return hashlib.sha256(data).hexdigest()[:32]

@@ -129,8 +129,9 @@ def _warnings(tenant: Data, outcome: AloneAndShared) -> Iterator[str]:
 def _run_figures(timing: "JobTiming", chip: Config, tenant: Tenant, samples: int) -> dict[str, Any]:
     total, clock_hz = timing.total, chip.clock_hz
     cycles = total.end_cycle - total.start_cycle
-    part = chip.model_copy(update={"cores": len(timing.cores)})
-    run = figures(replace(total, cycles=cycles), part)
+    part = chip.with_only(timing.cores)
+    run = figures(replace(total, cycles=cycles), part.model_copy(update={"clock_hz": clock_hz}))
+    run["mac_utilization"] *= clock_hz / part.clock_hz  # its cores may have a clock of their own
     latencies = np.subtract(timing.served.end_cycles, timing.served.arrival_cycles)
     services = np.asarray(timing.served.service_cycles)
     requests_per_s = len(latencies) / max(cycles, 1) * clock_hz

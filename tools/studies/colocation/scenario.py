@@ -98,6 +98,8 @@ def load_scenario(
     with errors_at(document, "time_slicing"):
         policy = policy_named(file.time_slicing or _POLICIES[0], _POLICIES, plugins)
     _refuse_idle_keys(file, document)
+    placed = (_on_its_kind(each, chip, document, n) for n, each in enumerate(file.tenants))
+    file = file.model_copy(update={"tenants": tuple(placed)})
     _refuse_clashes(file, chip, document)
     tenants = tuple(
         _settled(tenant, file, chip, folder, document, number)
@@ -168,6 +170,16 @@ def _refuse_idle_keys(file: ScenarioFile, document: Document) -> None:
         ):
             if is_idle and getattr(tenant, key) is not None:
                 raise _refusal(document, ("tenants", number, key), f"{problem} Or remove it.")
+
+
+def _on_its_kind(tenant: Tenant, chip: Config, document: Document, number: int) -> Tenant:
+    if tenant.kind is None:
+        return tenant
+    kinds = {each.name: tuple(each.numbers) for each in chip.by_kind()}
+    if tenant.cores or tenant.kind not in kinds:
+        problem = f"give one of {', '.join(kinds)}, and no 'cores' beside it."
+        raise _refusal(document, ("tenants", number, "kind"), problem)
+    return tenant.model_copy(update={"cores": kinds[tenant.kind], "kind": None})
 
 
 def _refuse_clashes(file: ScenarioFile, chip: Config, document: Document) -> None:

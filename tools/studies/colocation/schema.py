@@ -115,6 +115,7 @@ class Tenant(_ModelOptions):
     name: str = Field(min_length=1, max_length=200, description="any text, for the report")
     model: str = Field(min_length=1, description="a MODEL or a .npu file")
     cores: _Numbers | None = None
+    kind: str | None = None  # in place of `cores`: all those of this kind
     requests: Count | None = Field(None, ge=1, le=MAX_REQUESTS)
     arrivals: Arrivals = Arrivals.model_validate({})
     batching: Batching | None = None

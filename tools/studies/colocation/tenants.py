@@ -57,11 +57,18 @@ def prepare(scenario: Scenario, number: int, weights: bool, cache: bool) -> Prep
     if other := scenario.alone:
         own = {n: each.compile(baseline) for n, each in workloads.items() if baseline is not part}
         alone = _job(tenant, options.seed, own or programs, other)
-        alone = replace(alone, cores=range(baseline.cores))
+        alone = replace(alone, cores=_cores_on(other, tenant, chip))
     if scenario.file.repeat:
         round_cycles = round(arrival_seconds(tenant, options.seed)[1] * chip.clock_hz)
         shared = replace(shared, requests=replace(shared.requests, repeat_cycles=round_cycles))
     return Prepared(workloads.get(1), programs[1], shared, alone)
+
+
+def _cores_on(whole: Config, tenant: Tenant, chip: Config) -> Sequence[int]:
+    """Give the tenant's cores on the scenario's chip, or on the one where it runs alone."""
+    own = tenant.cores or ()
+    is_alike = chip.kinds and (whole.kinds, whole.cores) == (chip.kinds, chip.cores)
+    return own if is_alike else range(min(len(own), whole.cores))
 
 
 def _compiled_for(tenant: Tenant, chip: Config, alone: Config | None) -> tuple[Config, Config]:
@@ -71,8 +78,10 @@ def _compiled_for(tenant: Tenant, chip: Config, alone: Config | None) -> tuple[C
     """
 
     def part_of(whole: Config, shared_bytes: int) -> Config:
-        cores = min(len(tenant.cores or ()), whole.cores)
-        return load_config(whole, {"cores": cores, "shared_memory.size": shared_bytes})
+        part = whole.with_only(_cores_on(whole, tenant, chip))
+        if not part.array.count:
+            raise Error("its first core has no array. Give it cores that start with one that has.")
+        return load_config(part, {"shared_memory.size": shared_bytes})
 
     part = part_of(chip, tenant.shared_memory or 0)
     if alone is None:
