@@ -21,6 +21,8 @@ from npucc.files import PathLike, read_text
 
 FORMAT_VERSION = 1
 MAX_CHIPS = 16_384
+# With more, collectives go along the network's dimensions, and are not simulated event by event.
+MAX_RING_CHIPS = 1024
 
 _PRESETS = Path(__file__).with_name("topologies")
 # The keys that only some kinds have.

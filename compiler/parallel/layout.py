@@ -18,6 +18,7 @@ from npucc.compiler.parallel.partition import Axis, Partitioner
 from npucc.compiler.parallel.saving import Saving
 from npucc.compiler.parallel.tasks import with_accumulation, with_tasks
 from npucc.compiler.parallel.tensor_plan import tensor_cuts
+from npucc.configs.topology import MAX_RING_CHIPS
 from npucc.errors import Error
 from npucc.ir.evaluate import stored_array, view_array
 from npucc.ir.graph import Graph, LazyArray, Port
@@ -57,7 +58,7 @@ class LaidOut:
     def replicates(self) -> bool:
         """Whether each chip runs the whole model, as under PyTorch's DistributedDataParallel."""
         is_plain = not (self._mesh.pipeline or self._choices.offload)
-        return is_plain and list(self._numbers) == ["dp"] and self._mesh.chips <= _MOST_IN_A_RING
+        return is_plain and list(self._numbers) == ["dp"] and self._mesh.chips <= MAX_RING_CHIPS
 
     def _run(self) -> None:
         choices, pipeline = self._choices, self._mesh.pipeline
@@ -175,10 +176,6 @@ class LaidOut:
                 replace(port, initial=partial(state, port, before) if is_cut else before.initial)
             )
         return replace(self.graph, constants=constants, inputs=tuple(inputs))
-
-
-# More replicas average their gradients along the network's dimensions, and not round long rings.
-_MOST_IN_A_RING = 1024
 
 
 def _macs(graph: Graph) -> int:

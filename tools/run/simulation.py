@@ -13,6 +13,7 @@ from npucc.backend_sim.timing.log import EventLog
 from npucc.backend_sim.timing.pipeline import pipelined
 from npucc.backend_sim.timing.pod import simulate_pod
 from npucc.backend_sim.timing.results import JobTiming
+from npucc.configs.topology import MAX_RING_CHIPS
 from npucc.errors import Error
 from npucc.ir.binary import Binary
 from npucc.ir.isa import Collective
@@ -92,6 +93,11 @@ def _time(
     binary = jobs[0].binary
     if binary.has_layout and not exact and _goes_along_axes(binary):
         links = simulate_pod(by_rank, system.chip, Fabric(topology))
+    elif len(by_rank) > MAX_RING_CHIPS:
+        raise Error(
+            f"At most {MAX_RING_CHIPS:,} chips can be simulated event by event, not "
+            f"{len(by_rank):,}. Give a layout with --parallel, without --exact or --trace."
+        )
     else:
         links = cluster.simulate_chips(
             by_rank, system.chip, topology, system.algorithm, event_log=log, exact=exact

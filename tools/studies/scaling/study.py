@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from npucc.backend_sim.launch import Launch
 from npucc.backend_sim.timing.job import Job
 from npucc.configs.schema import Config
+from npucc.configs.topology import MAX_RING_CHIPS
 from npucc.errors import Error
 from npucc.ir.binary import Binary
 from npucc.tools.run.options import Options
@@ -35,6 +36,11 @@ class Timed(NamedTuple):
 def group_sizes(system: System) -> list[int]:
     """List powers of two within a machine; then each number of machines up to 8, and doublings."""
     machine, most = system.topology.machine_chips, system.chips
+    if most > MAX_RING_CHIPS:
+        raise Error(
+            f"The table would need {most:,} chips, and takes at most {MAX_RING_CHIPS:,}. Time one "
+            f"size with: npucc run MODEL --train --chips {most}"
+        )
     if most > machine and most % machine:
         raise Error(
             f"--chips {most} is no whole number of machines of {machine} chips. Give a multiple."
