@@ -38,6 +38,7 @@ class LayerMapping(Section):
     share: list[str] = Field(default_factory=list)
     skip_masked: bool = False
     skew: bool = False
+    single_results: bool = False
     step: list[str] = Field(default_factory=list)
     per_tap: bool = False  # short for stepping all of a convolution's taps
 
@@ -80,6 +81,7 @@ def _described(kernel: Kernel) -> dict[str, Any]:
         **{key: [names[n] for n in getattr(schedule, field)] for key, field in _LOAD_LISTS.items()},
         "skip_masked": schedule.skips_masked,
         "skew": schedule.is_skewed,
+        "single_results": schedule.has_single_results,
         "step": list(schedule.stepped),
     }
     return {key: value for key, value in entry.items() if value or key == "tiles"}
@@ -135,6 +137,7 @@ def schedule_of(entry: LayerMapping, kernel: Kernel) -> Schedule:
         shared=shared,
         skips_masked=entry.skip_masked,
         is_skewed=entry.skew,
+        has_single_results=entry.single_results,
         stepped=tuple(sorted({*entry.step, *(tap_loops(kernel.stages) if entry.per_tap else ())})),
     )
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from math import isqrt, prod
+from math import prod
 from typing import Annotated, Any, Literal, NamedTuple, Self, get_args
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
@@ -34,6 +34,7 @@ _Width = Annotated[Number, Field(ge=1 / 1024, le=2**24)]
 _Rate = Annotated[Number, Field(ge=1 / 1024, le=1024)]
 
 
+_SMALL_GRID_SITES = 16
 _COMMON_PATTERNS = "1:8,1:4,2:8,2:4,4:8,3:4"
 _MOST_KEPT, _GROUP_SIZES = 8, (2, 4, 8, 16)
 
@@ -179,7 +180,7 @@ class Network(Section):
         description="One hop to everywhere; a grid of cores and channels; or a grid that wraps",
     )
     shape: Annotated[str, BeforeValidator(_grid_text)] | None = Field(
-        None, description="The grid's rows and columns, such as `4x8`; nearest to a square if unset"
+        None, description="The grid's rows and columns, such as `4x8`; about square if unset"
     )
     multicast: bool = Field(
         False, description="Whether it copies data to many cores; otherwise the cores forward it"
@@ -209,8 +210,9 @@ class Network(Section):
             return rows, columns
         sites = -(-cores // self.chiplets) * self.chiplets
         columns = next(n for n in range(1, sites + 1) if sites % n == 0 and n * n >= sites)
-        if self.chiplets == 1 and self.topology != "crossbar" and columns**2 > 4 * sites:
-            columns = isqrt(sites - 1) + 1  # a prime count would make a line
+        is_regular = sites <= _SMALL_GRID_SITES and columns**2 <= 4 * sites
+        if self.chiplets == 1 and self.topology != "crossbar" and not is_regular:
+            columns = 2 ** (sites.bit_length() // 2)  # so that cores which share a tile lie in line
         return -(-sites // columns), columns
 
 

@@ -37,6 +37,7 @@ class Schedule:
     # The stages that go back to an engine work on the tile before, so that the engines overlap.
     is_skewed: bool = False
     shared: tuple[int, ...] = ()  # loads that the cores with the same tile make together
+    has_single_results: bool = False  # what stages make has one slot, which leaves room for more
 
     @property
     def cores(self) -> int:
@@ -54,4 +55,5 @@ class Schedule:
         uses["shared"] = self.shared
         parts += [f"{len(loads)} {use}" for use, loads in uses.items() if loads]
         parts += ["tap by tap"] * bool(self.stepped) + ["skewed"] * self.is_skewed
+        parts += ["one slot for results"] * self.has_single_results
         return ", ".join(parts + ["skips masked tiles"] * self.skips_masked)

@@ -104,7 +104,7 @@ def new_machine(
         record["pool"] = pools.index(placement.channels)
         record["base_address"] = placement.base_address
         _set_share(record, placement, placements, chip[0], config)
-    _place_tasks(machine, placements)
+    _place_tasks(machine, placements, config)
     machine.units["first_request"][:, DMA_QUEUES] = (
         np.arange(rings).reshape(cores, -1) * ring_requests
     )
@@ -130,14 +130,14 @@ def _new_fast_forward(config: Config, exact: bool) -> np.ndarray:
     return settings
 
 
-def _place_tasks(machine: Machine, placements: Sequence[Placement]) -> None:
+def _place_tasks(machine: Machine, placements: Sequence[Placement], config: Config) -> None:
     tasks = [(job, task) for job, placement in enumerate(placements) for task in placement.tasks]
     first_core = first_layer = first_index = 0
     for number, (job, task) in enumerate(tasks):
         record, sites = machine.tasks[number], placements[job].job.chip_cores
         record["first_core"], record["cores"] = first_core, len(sites)
         record["first_layer"], record["idle_cores"] = first_layer, len(sites)
-        record["scratchpad_bytes"] = task.binary.config.scratchpad.size_bytes
+        record["scratchpad_bytes"] = config.with_only(sites).scratchpad.size_bytes
         cores = machine.cores[first_core : first_core + len(sites)]
         cores["job"], cores["task"], cores["pool"] = job, number, machine.jobs[job]["pool"]
         cores["site"] = sites

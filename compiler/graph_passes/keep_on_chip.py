@@ -7,6 +7,7 @@ from npucc import progress
 from npucc.compiler.context import Context
 from npucc.compiler.optimizations import Optimization
 from npucc.compiler.scheduling.scheduler import Scheduler
+from npucc.compiler.scheduling.sharing import FEW_CORES
 from npucc.compiler.scheduling.structure import Structure
 from npucc.compiler.tile_passes.allocate import first_fit, place_tiles, room_below, tile_bytes_used
 from npucc.compiler.tile_passes.emit import emit_kernel
@@ -19,7 +20,6 @@ from npucc.ir.view import Value
 _ROOM_STEPS = 8  # tiles get a whole number of eighths of the scratchpad, so that searches repeat
 _MAX_LIFETIME = 32  # kernels; bounds the work for each tensor
 _MIN_PREFETCH_BYTES = 4096
-_FEW_CORES = 2  # with more, one core's link would hold all the others up
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class KeepOnChip:
                     (*alone, *_update_chains(graph)), key=_saved_bytes, reverse=True
                 ):
                     placer.keep(values, users)
-            if Optimization.PREFETCH in context.enabled and context.config.cores <= _FEW_CORES:
+            if Optimization.PREFETCH in context.enabled and context.config.cores <= FEW_CORES:
                 for number in range(1, len(graph.kernels)):
                     placer.prefetch_for(number)
         return replace(graph, kernels=tuple(placer.kernels), addresses=placer.addresses)
@@ -140,7 +140,7 @@ class _Placer:
         self._scratchpads = [
             Heap(Space.SCRATCHPADS, core * size_bytes, size_bytes) for core in range(config.cores)
         ]
-        if config.cores > _FEW_CORES and not context.whole_chip:  # it needs equal scratchpads
+        if config.cores > FEW_CORES and not context.whole_chip:  # it needs equal scratchpads
             self._scratchpads = [Heap(Space.DISTRIBUTED, 0, size_bytes, config.cores)]
         self._shared = Heap(Space.SHARED, 0, config.shared_memory.size_bytes)
 

@@ -16,13 +16,16 @@ from npucc.compiler.optimizations import Optimization
 from npucc.compiler.scheduling import bounds, estimates
 from npucc.compiler.scheduling.candidates import Tilings
 from npucc.compiler.scheduling.problem import Problem
-from npucc.compiler.scheduling.sharing import masked_loops
+from npucc.compiler.scheduling.sharing import FEW_CORES, masked_loops
 from npucc.compiler.scheduling.structure import Group
 from npucc.ir import cycles
 from npucc.ir.box import Box
+from npucc.ir.space import Space
 
 # Of two schedules that take about as long, the one that leaves DRAM freer is better.
 _TRAFFIC_WEIGHT = 0.1
+# With many cores that time is mostly the network's, so what DRAM gives to shared loads counts apart.
+_SHARED_READ_WEIGHT = 0.25
 _RAGGED_IMBALANCE = 1.5  # the busiest core's work over the mean, where a table gives the sizes
 
 
@@ -114,6 +117,7 @@ class _ModelAtExtents:
             for box in (*structure.loads, *self._stores)
         }
         self._is_shared: dict[Box, Any] = {}
+        self._dram_cycles: dict[Box, Any] = {}  # for one tile on each core
         for box in filter(problem.can_share, structure.loads):
             groups = zip(structure.groups, in_step, strict=True)
             sharers = prod(cores for group, cores in groups if group.loops[0] not in box.loops)
@@ -122,6 +126,10 @@ class _ModelAtExtents:
             )
             self._is_shared[box] = together < self._move_cycles[box]
             self._move_cycles[box] = np.minimum(together, self._move_cycles[box])
+            if box.value.space is Space.DRAM and config.cores > FEW_CORES:
+                copies = active_cores / np.where(self._is_shared[box], sharers, 1)
+                size_bytes = copies * estimates.tile_bytes(box, tilings.sizes)
+                self._dram_cycles[box] = size_bytes / estimates.dram_bytes_per_cycle(config)
         for stage in structure.stages:
             if stage.output.indices and stage.op.combiner:  # it reads, waits, and then writes
                 one_way = self._move_cycles[stage.output]
@@ -240,12 +248,14 @@ class _ModelAtExtents:
             self._reuses[key] = {box: self._reuse(box, order) for box in self._move_cycles}
         reuses = self._reuses[key]
         retained = self._retained(reuses, order)
-        traffic = exposed = storing = 0.0
+        traffic = exposed = storing = reading = 0.0
         bursts = []  # cycles of loading, and the share of the kernel's time that they must fit in
         for box, reuse in reuses.items():
             is_retained = retained.get(box, False)
             moves = np.where(is_retained, reuse.distinct, reuse.moves) * reuse.fresh_share
             traffic = traffic + moves * self._move_cycles[box]
+            if box in self._dram_cycles:
+                reading = reading + moves * self._dram_cycles[box]
             if box in self._stores or box in structure.stages[0].reads:
                 # Nothing hides the first loads or the last stores.
                 exposed = exposed + self._move_cycles[box]
@@ -269,13 +279,19 @@ class _ModelAtExtents:
         overlapped = overlapped + np.minimum(storing * (2 - 1 / loading), spare)
         overlapped = overlapped + sum(np.maximum(b - window * spare, 0) for b, window in bursts)
         overlapped = np.maximum(overlapped, traffic - exposed + self._step_cycles)
+        if problem.has_single_results:  # the array waits until its sums have been taken
+            is_direct = any(s.is_stored and s.op.is_contraction for s in structure.stages)
+            overlapped = overlapped + self._engine_cycles[0] + storing * is_direct
         # A slot is busy from the start of its load to the end of its use.
         in_use = computing if problem.skew and self._depth > 1 else self._serial_cycles
         round_trips = traffic + in_use + self._step_count * self._latency_cycles
         total = np.maximum(exposed + overlapped + self._latency_cycles, round_trips / self._depth)
         return Estimate(
             cycles=total,
-            score=total + _TRAFFIC_WEIGHT * traffic + self._step_count,
+            score=total
+            + _TRAFFIC_WEIGHT * traffic
+            + _SHARED_READ_WEIGHT * reading
+            + self._step_count,
             traffic_cycles=traffic,
             terms={
                 "array": self._engine_cycles[1],

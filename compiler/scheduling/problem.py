@@ -50,6 +50,7 @@ class Problem:
     prefetch_bytes: int
     own_weights: frozenset[Value]  # constants that nothing else reads
     search_space: SearchSpace
+    has_single_results: bool = False  # as in `Schedule`
 
     @cached_property
     def structure(self) -> Structure:
@@ -117,7 +118,8 @@ class Problem:
         it.
         """
         slots: Any = 1
-        if self.structure.crosses_queues(box, self.on_array):
+        is_single = self.has_single_results and box in self.structure.producers
+        if not is_single and self.structure.crosses_queues(box, self.on_array):
             pairs = zip(self.structure.groups, tilings.counts, strict=True)
             slots = np.minimum(prod(n for group, n in pairs if group.loops[0] in box.loops), depth)
         if depth == 1 or not self.is_carried(box):

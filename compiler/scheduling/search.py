@@ -13,7 +13,7 @@ from npucc.compiler.scheduling import estimates
 from npucc.compiler.scheduling.candidates import Tilings, all_tilings, core_splits
 from npucc.compiler.scheduling.cost import CostModel, Estimate
 from npucc.compiler.scheduling.problem import Problem
-from npucc.compiler.scheduling.sharing import sharers
+from npucc.compiler.scheduling.sharing import FEW_CORES, sharers
 from npucc.compiler.scheduling.stage import Stage
 from npucc.ir.schedule import Engine, Nest, Schedule
 
@@ -40,13 +40,25 @@ def ranked(problem: Problem, count: int = 1, with_terms: bool = False) -> list[C
     depths = _DEPTHS if Optimization.DOUBLE_BUFFER in problem.enabled else ()
     best = partial(_best, problem, every_tiling, splits, count, {})
     found = [entry for depth in depths for entry in best(depth)] or list(best(1))
+    if depths and _may_gain_by_larger_sums(problem):
+        single = replace(problem, has_single_results=True)
+        found += _best(single, every_tiling, splits, count, {}, depths[-1])
     found.sort(key=lambda entry: entry[0])
     choices: dict[Schedule, Choice] = {}
     for _, *where in found:
         if len(choices) < count:
-            choice = _choice(problem, with_terms, *where)
+            choice = _choice(with_terms, *where)
             choices.setdefault(choice.schedule, choice)
     return list(choices.values())
+
+
+def _may_gain_by_larger_sums(problem: Problem) -> bool:
+    """Say whether many cores share the tiles of a product whose sums overfill their scratchpads."""
+    structure, cores = problem.structure, problem.config.cores
+    if cores <= FEW_CORES or problem.skew or not any(map(problem.can_share, structure.loads)):
+        return False
+    sums = (stage.output.value for stage in structure.stages if stage.op.is_contraction)
+    return any(4 * value.size_bytes > cores * problem.capacity_bytes for value in sums)
 
 
 def least_bytes(problem: Problem) -> int:
@@ -91,7 +103,8 @@ def _best(
         score = np.atleast_2d(estimate.score)
         best = [score.argmin()] if count == 1 else np.argsort(score, None, kind="stable")[:count]
         for split, tiling in zip(*np.unravel_index(best, score.shape), strict=True):
-            yield score[split, tiling], estimate, (split, tiling), tilings, splits, order, depth
+            where = estimate, (split, tiling), tilings, splits, order, depth
+            yield score[split, tiling], problem, *where
 
 
 def _array_padding(problem: Problem, tilings: Tilings) -> Any:
@@ -112,8 +125,8 @@ def _array_padding(problem: Problem, tilings: Tilings) -> Any:
 
 
 def _choice(
-    problem: Problem,
     with_terms: bool,
+    problem: Problem,
     estimate: Estimate,
     index: tuple[int, int],
     tilings: Tilings,
@@ -157,6 +170,7 @@ def _choice(
         sliding=tuple(n for n, slides in enumerate(estimate.sliding) if picked(slides)),
         skips_masked=any(problem.skipping(g) and g.loops[0] in tiles for g in structure.groups),
         stepped=problem.stepped,
+        has_single_results=problem.has_single_results,
         is_skewed=depth > 1 and any(problem.skew.spans(g) for g in repeated if problem.skew),
     )
     loads = zip(structure.numbered_loads, estimate.shared, strict=True)

@@ -8,6 +8,8 @@ from npucc.ir.isa import MAX_SHARED_DIGITS
 from npucc.ir.schedule import Schedule
 from npucc.ir.space import Space
 
+FEW_CORES = 2  # with more, the network matters: one core's link would hold all the others up
+
 
 def can_share(structure: Structure, box: Box) -> bool:
     """Say whether all cores take the same steps, and the tile is not in a core's scratchpad."""

@@ -226,7 +226,8 @@ class _Emitter:
         block += self._window.sliding_loads(box, name, follows, before)
 
     def _depth(self, box: Box, outer: Loops) -> int:
-        if not self._structure.crosses_queues(box, self._on_array):
+        is_single = self._schedule.has_single_results and box in self._structure.producers
+        if is_single or not self._structure.crosses_queues(box, self._on_array):
             return 1
         return min(self._schedule.depth, prod(loop.steps for loop in outer if loop.moves(box)))
 

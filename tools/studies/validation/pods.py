@@ -41,7 +41,7 @@ _A100 = {
     "extends": "tpuv5p",
     "name": "a100",
     "clock": "1190MHz",  # gives 312 TFLOP/s
-    "array": {"efficiency": 0.72},  # fitted
+    "array": {"efficiency": 0.685},  # fitted
     "scratchpad": {"size": "20MiB"},  # half of the L2
     "dram": {"clock": "1333MHz"},  # gives 2,048 GB/s
 }
