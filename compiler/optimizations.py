@@ -48,7 +48,7 @@ class Optimization(Switch):
     INTERLEAVE = 2, "Join narrow or rearranged pieces of a tensor on chip, not by strided stores"
     RECOMPUTE = 2, "Make tensors too large for the chip again where they are used"
     REORDER = 2, "Multiply a chain of contractions in the order that takes far less work"
-
+    CHAIN = 2, "Join the products of a feed-forward block if what lies between overfills the chip"
     SKIP_ZEROS = 2, "Leave out blocks of zeros in weights, and use N:M weights where the array can"
 
     def __init__(self, level: int, description: str) -> None:
@@ -69,6 +69,7 @@ _BUILDS_ON = {
     Optimization.SLIDE: Optimization.DOUBLE_BUFFER,
     Optimization.OVERLAP: Optimization.DOUBLE_BUFFER,
     Optimization.LAYOUT: Optimization.FUSE,
+    Optimization.CHAIN: Optimization.FUSE,
     Optimization.RECOMPUTE: Optimization.FUSE,
 }
 

@@ -8,6 +8,7 @@ from npucc.compiler.graph_passes.apply_mapping import ApplyMapping
 from npucc.compiler.graph_passes.bufferize import Bufferize
 from npucc.compiler.graph_passes.choose_indexing import ChooseIndexing
 from npucc.compiler.graph_passes.dead_code import RemoveDeadCode
+from npucc.compiler.graph_passes.filters import LayOutFilters
 from npucc.compiler.graph_passes.fold_constants import FoldConstants
 from npucc.compiler.graph_passes.fuse import Fuse
 from npucc.compiler.graph_passes.interleave import Interleave
@@ -36,6 +37,7 @@ PASSES = Pipeline(
         Rematerialize(),
         Recompute(),
         MatchTypes(),
+        LayOutFilters(),
         FoldConstants(),
         SkipZeros(),
         RemoveDeadCode(),

@@ -46,7 +46,11 @@ class Fuse:
 
     def groups(self, graph: Graph, context: Context) -> tuple[Graph, list[FusionGroup]]:
         """Return the largest groups that may become kernels, and the graph of their ops."""
-        return graph, fusion_groups(graph)
+        config, chains = context.config, Optimization.CHAIN in context.enabled
+        on_chip_bytes = (
+            config.cores * config.scratchpad.size_bytes + config.shared_memory.size_bytes
+        )
+        return graph, fusion_groups(graph, on_chip_bytes // 2 if chains else inf)
 
 
 class _Cutter:

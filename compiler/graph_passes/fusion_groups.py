@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
+from math import inf
 
 from npucc.compiler.graph_passes.align import join
 from npucc.ir.graph import Generic, Graph, Kernel
@@ -11,6 +12,7 @@ from npucc.ir.scalar import Combiner
 from npucc.ir.view import Value
 
 _MAX_OPS = 40
+_MAX_CHAINED = 3  # products, as in a gated feed-forward block
 
 
 def readers_of(graph: Graph) -> Mapping[Value, set[Value]]:
@@ -31,16 +33,20 @@ class FusionGroup:
     decided: Kernel | None = None  # a kernel that has a schedule stays as it is
 
 
-def fusion_groups(graph: Graph) -> list[FusionGroup]:
-    """Join each op with as many of its producers as it can be, and return the groups in order."""
-    grouper = _Grouper(graph)
+def fusion_groups(graph: Graph, large_bytes: float = inf) -> list[FusionGroup]:
+    """Join each op with as many of its producers as it can be, and return the groups in order.
+
+    Products with weights are chained only where they pass on a tensor of over `large_bytes`.
+    """
+    grouper = _Grouper(graph, large_bytes)
     for position, kernel in enumerate(graph.kernels):
         grouper.add(FusionGroup(kernel.stages, position, kernel if kernel.schedule else None))
     return [group for _, group in sorted(grouper.by_position.items())]
 
 
 class _Grouper:
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, large_bytes: float) -> None:
+        self._large_bytes, self._lasting = large_bytes, graph.lasting_values()
         self._constants, self._readers = graph.constants, readers_of(graph)
         self._exchanged, self._segments = graph.exchanged_values(), graph.segments()
         carries = [carry for loop in graph.while_loops for carry in loop.carries]
@@ -104,7 +110,7 @@ class _Grouper:
         return None
 
     def _is_one_layer(self, producer: FusionGroup, consumer: FusionGroup) -> bool:
-        """Say whether there is one contraction at most, or the two of an attention."""
+        """Say whether there is one contraction at most, those of an attention, or a chain."""
         if not all(any(op.is_contraction for op in each.stages) for each in (producer, consumer)):
             return True
         stages = producer.stages + consumer.stages
@@ -112,7 +118,27 @@ class _Grouper:
         contractions = [op for op in ops if op.is_contraction]
         has_weights = any(a.value in self._constants for op in contractions for a in op.inputs)
         has_weights |= any(op.encoding for op in contractions)
-        return len(contractions) == 2 < len(ops) and not has_weights
+        if len(contractions) == len(ops):
+            return self._is_chain(producer, consumer, contractions)
+        return len(contractions) == 2 and not has_weights
+
+    def _is_chain(
+        self, producer: FusionGroup, consumer: FusionGroup, products: list[Generic]
+    ) -> bool:
+        """Say whether products with weights pass on large tensors that nothing else needs."""
+        if len(products) > _MAX_CHAINED or any(op.encoding or op.nonzero for op in products):
+            return False
+        if any(self._constants.keys().isdisjoint(op.reads()) for op in products):
+            return False
+        inside = {op.result for op in producer.stages + consumer.stages}
+        read = {value for op in consumer.stages for value in op.reads()}
+        return all(
+            value.size_bytes > self._large_bytes
+            and self._readers[value] <= inside
+            and value not in self._lasting
+            for value in (op.result for op in producer.stages)
+            if value in read
+        )
 
 
 def _expands(consumer: FusionGroup, producer: FusionGroup) -> bool:

@@ -68,13 +68,20 @@ def _loops(structure: Structure, role: Role) -> list[str]:
 
 
 def _with_most_rows(problem: Problem, tilings: Tilings, fitting: np.ndarray) -> np.ndarray:
-    """Keep the tilings with the most rows that fill the array's columns, unless all is one tile."""
+    """Keep the tilings with the most rows that fill the array's columns and the input's requests.
+
+    A product that is one tile anyway keeps them all.
+    """
     structure, sizes, config = problem.structure, tilings.pick(fitting).sizes, problem.config
     if all(box.value.size_bytes <= config.xla.tile_size_bytes for box in structure.loads):
         return fitting
     rows, columns = (prod(sizes[x] for x in _loops(structure, role)) for role in (Role.M, Role.N))
     width = min(config.array.cols, prod(structure.extents[x] for x in _loops(structure, Role.N)))
-    rows = np.broadcast_to(rows * (columns >= width), fitting.shape)
+    is_full, row_loops = columns >= width, _loops(structure, Role.M)
+    for box in (box for box in structure.loads if not box.loops.isdisjoint(row_loops)):
+        request_bytes = min(config.dram.burst_bytes, estimates.run_bytes(box, structure.extents))
+        is_full = is_full & (estimates.run_bytes(box, sizes) >= request_bytes)
+    rows = np.broadcast_to(rows * is_full, fitting.shape)
     return fitting[rows == rows.max()]
 
 

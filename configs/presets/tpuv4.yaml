@@ -26,7 +26,5 @@ links:
   bandwidth: 45GB/s       # [B]
   dimensions: 3           # [C]
   wraparound: 4           # [B]
-xla:
-  tensor_share: 0.75      # guess: of the shared memory, as fitted for the scratchpad of TPU v6e
 technology:
   node_nm: 7              # Jouppi et al., "TPU v4", ISCA 2023
