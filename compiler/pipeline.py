@@ -18,6 +18,7 @@ from npucc.compiler.graph_passes.recompute import Recompute
 from npucc.compiler.graph_passes.rematerialize import Rematerialize
 from npucc.compiler.graph_passes.reorder import Reorder
 from npucc.compiler.graph_passes.schedule import ChooseSchedules
+from npucc.compiler.graph_passes.split_products import SplitProducts
 from npucc.compiler.graph_passes.split_reductions import SplitReductions
 from npucc.compiler.tile_passes.allocate import AllocateDram, AllocateScratchpad
 from npucc.compiler.tile_passes.lower import Lower
@@ -38,6 +39,7 @@ PASSES = Pipeline(
         Recompute(),
         MatchTypes(),
         LayOutFilters(),
+        SplitProducts(),
         FoldConstants(),
         SkipZeros(),
         RemoveDeadCode(),

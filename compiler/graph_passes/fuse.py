@@ -1,11 +1,16 @@
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from math import inf
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 from npucc import progress
 from npucc.compiler.context import Context
-from npucc.compiler.graph_passes.fusion_groups import FusionGroup, fusion_groups, readers_of
+from npucc.compiler.graph_passes.fusion_groups import (
+    FusionGroup,
+    fusion_groups,
+    large_bytes,
+    readers_of,
+)
 from npucc.compiler.graph_passes.inline import inline_stages
 from npucc.compiler.graph_passes.layout import with_quickest_layouts
 from npucc.compiler.optimizations import Optimization
@@ -22,6 +27,12 @@ _MAX_STAGES = 16
 _MAX_READS = 32
 
 Ops = Sequence[Generic]
+
+
+class _Part(NamedTuple):
+    ops: Ops
+    kernel: Kernel
+    cycles: float
 
 
 @dataclass(frozen=True)
@@ -46,11 +57,8 @@ class Fuse:
 
     def groups(self, graph: Graph, context: Context) -> tuple[Graph, list[FusionGroup]]:
         """Return the largest groups that may become kernels, and the graph of their ops."""
-        config, chains = context.config, Optimization.CHAIN in context.enabled
-        on_chip_bytes = (
-            config.cores * config.scratchpad.size_bytes + config.shared_memory.size_bytes
-        )
-        return graph, fusion_groups(graph, on_chip_bytes // 2 if chains else inf)
+        chains = Optimization.CHAIN in context.enabled
+        return graph, fusion_groups(graph, large_bytes(context.config) if chains else inf)
 
 
 class _Cutter:
@@ -61,32 +69,45 @@ class _Cutter:
         self._cuts = RewriteCache()
 
     def kernels(self, ops: Ops) -> Sequence[Kernel]:
-        """Return the kernels that `best` makes of the ops. Equal layers are cut only once."""
+        """Return the kernels that `_best` makes of the ops. Equal layers are cut only once."""
 
         def facts(values: Sequence[Value]) -> Hashable:
-            # This must hold all that `best` learns from the rest of the graph.
+            # This must hold all that `_best` learns from the rest of the graph.
             results = tuple(map(values.index, self._results(ops)))
             return results, self._scheduler.which_are_own_weights(values)
 
-        return self._cuts.rewritten(ops, lambda: self.best(ops)[0], facts)
+        return self._cuts.rewritten(ops, lambda: self._rejoined(self._best(ops)), facts)
 
-    def best(self, ops: Ops) -> tuple[list[Kernel], float]:
-        """Return the ops as one kernel or several, and the cycles that this takes."""
+    def _rejoined(self, parts: list[_Part]) -> list[Kernel]:
+        """Join neighbours again where that is quicker. The first cuts may have been ill placed."""
+        kept = parts[:1]
+        for part in parts[1:]:
+            both = self._whole((*kept[-1].ops, *part.ops)) if len(parts) > 2 else None
+            if both and both.cycles < kept[-1].cycles + part.cycles:
+                kept[-1] = both
+            else:
+                kept.append(part)
+        return [part.kernel for part in kept]
+
+    def _whole(self, ops: Ops) -> _Part:
         kernel = inline_stages(Kernel(tuple(ops), self._results(ops)))
         if Optimization.LAYOUT in self._enabled:
             kernel = with_quickest_layouts(kernel, self._config)
-        whole_cycles = self._scheduler.cycles(kernel) if _is_encodable(kernel) else inf
+        return _Part(ops, kernel, self._scheduler.cycles(kernel) if _is_encodable(kernel) else inf)
+
+    def _best(self, ops: Ops) -> list[_Part]:
+        """Return the ops as one kernel or several."""
+        whole = self._whole(ops)
         if len(ops) == 1:
-            return [kernel], whole_cycles
+            return [whole]
         parts_epilogue, _, cut = min(self._cut_cost(ops, at) for at in range(1, len(ops)))
         halves = ops[:-cut], ops[-cut:]
-        is_enough = parts_epilogue or whole_cycles <= sum(map(self._least_cycles, halves))
-        if is_enough and whole_cycles < inf:
-            return [kernel], whole_cycles
-        (first, first_cycles), (second, second_cycles) = map(self.best, halves)
-        if whole_cycles < inf and whole_cycles <= first_cycles + second_cycles:
-            return [kernel], whole_cycles
-        return first + second, first_cycles + second_cycles
+        is_enough = parts_epilogue or whole.cycles <= sum(map(self._least_cycles, halves))
+        if is_enough and whole.cycles < inf:
+            return [whole]
+        parts = [part for half in halves for part in self._best(half)]
+        is_best = whole.cycles < inf and whole.cycles <= sum(part.cycles for part in parts)
+        return [whole] if is_best else parts
 
     def _results(self, ops: Ops) -> tuple[Value, ...]:
         made = [op.result for op in ops]

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from math import inf
 
 from npucc.compiler.graph_passes.align import join
+from npucc.configs.schema import Config
 from npucc.ir.graph import Generic, Graph, Kernel
 from npucc.ir.isa import Pattern
 from npucc.ir.scalar import Combiner
@@ -13,6 +14,11 @@ from npucc.ir.view import Value
 
 _MAX_OPS = 40
 _MAX_CHAINED = 3  # products, as in a gated feed-forward block
+
+
+def large_bytes(config: Config) -> int:
+    """Give the size beyond which a tensor leaves too little of the chip's memory for tiles."""
+    return (config.cores * config.scratchpad.size_bytes + config.shared_memory.size_bytes) // 2
 
 
 def readers_of(graph: Graph) -> Mapping[Value, set[Value]]:

@@ -128,6 +128,9 @@ def _kernel_work(kernel: Kernel, config: Config) -> _KernelWork:
             vector_slots += slots
             continue
         count_steps = bounds.unpadded_steps if config.kinds else bounds.array_steps
+        if share < 1 and not config.kinds:  # a fold that the mask's border crosses is run whole
+            longest = max(structure.extents.values())
+            share = min(share + (min(config.array.rows, config.array.cols) - 1) / (2 * longest), 1)
         dtype, steps = stage.inputs[0].value.dtype, count_steps(stage, config) * share
         array_cycles = steps / (config.array.count * estimates.peak_rate(stage.op, config))
         if stage.op.encoding or stage.op.nonzero:

@@ -295,3 +295,32 @@ def test_a_bad_mapping_is_refused(cli, tmp_path, layer, message):
     assert outcome.status == 2
     assert "m.yaml" in outcome.err
     assert message in outcome.err
+
+
+class FeedForward(torch.nn.Module):
+    def __init__(self, is_gated):
+        super().__init__()
+        self.up, self.down = torch.nn.Linear(8, 96 * (1 + is_gated)), torch.nn.Linear(96, 8)
+
+    def forward(self, x):
+        hidden = self.up(x)
+        if hidden.shape[-1] > self.down.in_features:
+            gate, hidden = hidden.chunk(2, -1)
+            return self.down(gate.sigmoid() * hidden)
+        return self.down(hidden.relu())
+
+
+@pytest.mark.parametrize("is_gated", [False, True])
+def test_a_feed_forward_block_keeps_its_hidden_tensor_on_chip(is_gated):
+    source = captured(FeedForward(is_gated), x := randn(3, 400, 8))
+    config = chip("edge", {"scratchpad.size": "64KiB", "dram.channels": 1})
+    chained, apart = (checked_report(source.tuned(disable=d), config) for d in ((), ("chain",)))
+    assert chained["dram"]["write_bytes"] <= 1.1 * x.nbytes < apart["dram"]["write_bytes"] / 8
+    assert chained["cycles"] < apart["cycles"]
+
+
+def test_a_depthwise_filter_is_not_transposed_at_every_pixel():
+    images = randn(2, 12, 12, 64).permute(0, 3, 1, 2)
+    source = captured(torch.nn.Conv2d(64, 64, 5, padding=2, groups=64), images)
+    report = checked_report(source, chip())
+    assert report["units"]["vector"]["busy"] < 1.1 * report["macs"] * 2 / 64

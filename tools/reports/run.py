@@ -25,6 +25,7 @@ from npucc.tools.reports.pages.run import run_page
 from npucc.tools.reports.report import Data, Report, ReportKind
 from npucc.tools.reports.terminal import run_summary
 from npucc.tools.reports.training import training_figures
+from npucc.tools.reports.validated import validation_note
 from npucc.tools.run.stopwatch import PHASES
 
 if TYPE_CHECKING:
@@ -74,6 +75,7 @@ def run_report(result: "Result", host_seconds: Mapping[str, float], **sections: 
         "area": area(config, job.binary.units.values()),
         "formats": format_figures(job.binary, timing.total, config, live_total),
         "accuracy": None,
+        "validation": validation_note(config, options),
         **dict.fromkeys(("limit", "what_if", "check", "hazards")),
         "training": training_figures(manifest, layers),
         "llm": None,

@@ -89,6 +89,8 @@ def run_summary(report: Mapping[str, Any]) -> RenderableType:
     parts += ["", _units(report), "", *map(literal, report["limit"]["sentences"])]
     if report.get("fast_forwarded"):
         parts.append(Text(FAST_FORWARDED, "dim"))
+    if note := report.get("validation"):
+        parts.append(literal(note, "dim"))
     if report["what_if"]:
         parts += ["", _what_if(report["what_if"])]
     return Group(*parts)

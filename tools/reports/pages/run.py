@@ -70,6 +70,7 @@ def run_page(report: Data) -> Page:
     sentences += report["limit"]["sentences"]
     if report.get("fast_forwarded"):
         sentences.append(FAST_FORWARDED)
+    sentences += filter(None, [report.get("validation")])
     return Page(run_title(report), _cards(report), parts, sentences, settings)
 
 

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from npucc.tools.studies.validation.language_models import Gpt
-from npucc.tools.studies.validation.shapes import LAYERS, MODELS
+from npucc.tools.studies.validation.shapes import LAYERS, MODELS, WITH_HEAD_NORMS, WITH_OUTPUT_NORMS
 from npucc.tools.workloads.llm.cache import NoCache
 from npucc.tools.workloads.llm.decoder import Decoder, FeedForward, Layer, Shape
 from npucc.tools.workloads.llm.paged import PagedStep
@@ -143,6 +143,11 @@ class _OneLayer(nn.Module):
         if is_linear:
             self.layer.add_module("self_attn", _DeltaNet(shape.width))
 
+    def normalize(self, part: str, width: int) -> None:
+        """Follow a projection by a norm over each run of `width` results."""
+        norm = nn.Unflatten(-1, (-1, width)), nn.RMSNorm(width), nn.Flatten(-2)
+        self.layer.set_submodule(part, nn.Sequential(self.layer.get_submodule(part), *norm))
+
     def forward(self, x: Tensor, cos: Tensor, sin: Tensor, *held: Tensor) -> Tensor:
         return self.layer(x, (cos, sin), None, _Given(held, self.window))
 
@@ -158,6 +163,10 @@ def decoder_layer(name: str, is_decode: bool, tokens: int) -> Model:
     shapes = [(1, count, shape.width), *[(count, shape.head_size)] * 2, *held * is_decode]
     with torch.device("meta"):
         module = _OneLayer(shape, window, bool(shared), bool(linear))
+        for part in ("self_attn.q_proj", "self_attn.k_proj") * (name in WITH_HEAD_NORMS):
+            module.normalize(part, shape.head_size)
+        for part in ("self_attn.o_proj", "mlp.down_proj") * (name in WITH_OUTPUT_NORMS):
+            module.normalize(part, shape.width)
         return Model(module.eval(), tuple(map(torch.empty, shapes)))
 
 

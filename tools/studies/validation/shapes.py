@@ -23,3 +23,5 @@ LAYERS = {
     "llama4_scout": _sizes(5120, 8192, 40, 8, experts=16, experts_per_token=1, shared_experts=1),
     "qwen35_9b": _sizes(4096, 12288, 32, 32, linear=1),
 }
+WITH_HEAD_NORMS = {"qwen3_8b", "qwen3_30b", "qwen3_vl_moe", "gemma3_1b", "llama4_scout"}
+WITH_OUTPUT_NORMS = {"gemma2_2b", "gemma3_1b"}

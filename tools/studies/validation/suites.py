@@ -44,7 +44,7 @@ SUITES = (
                 lambda case: _is_peer_reported(case) and case.is_fitted,
                 target=0.08,
             ),
-            Mean("PyTorchSim's", _is_peer_reported, target=0.115),
+            Mean("PyTorchSim's", _is_peer_reported, target=0.09),
             Mean("all"),
         ),
     ),
@@ -54,7 +54,7 @@ SUITES = (
         "ns",
         "tpuv6e_gemm.csv",
         tpu.v6e_cases,
-        _fitted_and_held_out(0.10),
+        _fitted_and_held_out(0.06),
     ),
     Suite(
         "tpuv6e-layers",
@@ -62,7 +62,7 @@ SUITES = (
         "ns",
         "tpuv6e_layers.csv",
         tpu.v6e_cases,
-        _fitted_and_held_out(0.15),
+        _fitted_and_held_out(0.10),
     ),
     Suite(
         "tpu-models",
@@ -71,7 +71,7 @@ SUITES = (
         "tpu_models.csv",
         inference.model_cases,
         (
-            Mean("TPU v4, blind", lambda case: case.name.startswith("tpuv4"), 0.10),
+            Mean("TPU v4, unfitted", lambda case: case.name.startswith("tpuv4"), 0.10),
             Mean("TPU v6e, held out", lambda case: "v6e" in case.name and not case.is_fitted),
             Mean("TPU v6e", lambda case: "v6e" in case.name, 0.10),
         ),
@@ -82,7 +82,11 @@ SUITES = (
         "µs",
         "tpuv6e_decoder.csv",
         inference.layer_cases,
-        _fitted_and_held_out(0.07),
+        (
+            Mean("dense", lambda case: case.name.startswith(("llama3", "qwen3_8b", "gemma"))),
+            Mean("decode", lambda case: "decode" in case.name),
+            *_fitted_and_held_out(0.07),
+        ),
     ),
     Suite(
         "tpuv6e-paged",
