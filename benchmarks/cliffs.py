@@ -229,11 +229,11 @@ def show(seed):
     ratio, case = case_of(seed)
     print(f"{ratio:.2f} for {case}")
     for layer in case.report()["layers"]:
-        dram = layer["dram"]
+        read, written = (layer["dram"][f"{x}_bytes"] / 1e6 for x in ("read", "write"))
         print(
-            f"  {layer['name'][-28:]:28} {layer['cycles']:>10,} of {layer['lower_bound_cycles']:>10,}"
-            f" {layer['bound_by']:8} {dram['read_bytes'] / 1e6:.1f}+{dram['write_bytes'] / 1e6:.1f} MB"
-            f" {','.join(layer['operators'])[:50]}: {layer['schedule']}"
+            f"  {layer['name']}: {layer['cycles']:,} cycles for {layer['lower_bound_cycles']:,}, "
+            f"bound by {layer['bound_by']}, {read:.1f} + {written:.1f} MB; "
+            f"{', '.join(layer['operators'])}; {layer['schedule']}"
         )
 
 

@@ -42,7 +42,7 @@ def against_one_core():
             read, written = (data["dram"][f"{x}_bytes"] / 1e6 for x in ("read", "write"))
             print(
                 f"{model}, {label}: {data['seconds'] * 1e6:,.0f} µs, {data['mac_utilization']:.0%} "
-                f"of peak, {read:.1f} + {written:.1f} MB, {data['seconds'] / one:.2f} of one core's",
+                f"of peak, {read:.1f} + {written:.1f} MB, {data['seconds'] / one:.2f} × one core",
                 flush=True,
             )
 

@@ -24,7 +24,7 @@ from npucc.ir.space import Space
 
 # Of two schedules that take about as long, the one that leaves DRAM freer is better.
 _TRAFFIC_WEIGHT = 0.1
-# With many cores that time is mostly the network's, so what DRAM gives to shared loads counts apart.
+# With many cores that time is mostly the network's, so the time of DRAM's reads counts apart.
 _SHARED_READ_WEIGHT = 0.25
 _RAGGED_IMBALANCE = 1.5  # the busiest core's work over the mean, where a table gives the sizes
 

@@ -116,7 +116,7 @@ def _kernel_work(kernel: Kernel, config: Config) -> _KernelWork:
     live_share = bounds.live_share(structure) if masked else 1
     one_hot = {stage.inputs[0].value for stage in structure.stages if stage.op.is_one_hot}
     array_steps: Counter[DType] = Counter()
-    vector_slots = narrow_slots = encoded_cycles = 0.0
+    vector_slots = narrow_slots = narrow_cycles = encoded_cycles = 0.0
     for stage in structure.stages:
         is_extra = stage.op.is_recomputed and REPEATED not in stage.op.result.name
         is_added = stage.op.is_one_hot or is_extra or stage.output.value in one_hot
@@ -139,8 +139,10 @@ def _kernel_work(kernel: Kernel, config: Config) -> _KernelWork:
             )
         elif array_cycles <= slots / (config.vector.lanes * config.vector.alus):
             array_steps[dtype] += int(steps)
-        else:  # it may yet run on the array, beside the other vector work
-            narrow_slots = max(narrow_slots, slots)
+        elif slots > narrow_slots:  # it may yet run on the array, beside the other vector work
+            narrow_slots, narrow_cycles = slots, array_cycles
+    if narrow_cycles * config.vector.lanes * config.vector.alus >= vector_slots + narrow_slots:
+        vector_slots += narrow_slots  # the array would be slower than all of it
     touched = _touched_bytes(structure, optional)
     makes_piece = not any(op.combiner for op in kernel.stages) and any(
         stage.is_stored and not stage.output.is_whole for stage in structure.stages

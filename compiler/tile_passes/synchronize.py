@@ -165,10 +165,12 @@ def _guard_rings(block: Block, counters: Iterator[int], repeats: bool) -> Block:
     """Signal after a slot's last use, and make its next filler wait a whole ring behind."""
     signals: dict[int, dict[Queue, int]] = defaultdict(dict)  # by position and queue
     waits: set[isa.Wait] = set()
+    put_off: dict[int, list[isa.Wait]] = defaultdict(list)  # by the position of the filling loop
     guarded: list[Statement] = []
     for position, statement in enumerate(block):
         if isinstance(statement, For):
-            statement = replace(statement, body=_guard_rings(statement.body, counters, True))
+            body = _guard_rings(statement.body, counters, True)
+            statement = replace(statement, body=(*put_off[position], *body))
         guarded.append(statement)
         if isinstance(statement, Alloc) and repeats:
             for filler, user, last_use, steps_late in _handovers(statement, block):
@@ -176,11 +178,29 @@ def _guard_rings(block: Block, counters: Iterator[int], repeats: bool) -> Block:
                     signals[last_use][user] = next(counters)
                 lag = min(statement.depth - 1 - steps_late, isa.MAX_LAG)
                 wait = isa.Wait(filler, signals[last_use][user], lag)
-                if wait not in waits:
+                if wait in waits:
+                    continue
+                if _is_filled_next(statement, filler, block[position + 1 :]):
+                    put_off[position + 1].append(wait)
+                else:
                     waits.add(wait)
                     guarded.append(wait)
         guarded += [isa.Signal(counter, queue) for queue, counter in signals[position].items()]
     return tuple(guarded)
+
+
+def _is_filled_next(alloc: Alloc, filler: Queue, rest: Block) -> bool:
+    """Say whether only the loop right after a ring's Alloc fills it, as for retained tiles.
+
+    That loop mostly has no iteration, and then nothing need wait.
+    """
+
+    def fills(block: Block) -> bool:
+        written = (x for each in commands(block) if each.queue is filler for x in each.writes)
+        return any(operand.buffer == alloc.name for operand in written)
+
+    is_load = filler is Queue.LOAD and isinstance(rest[0], For)
+    return is_load and fills(rest[:1]) and not fills(rest[1:])
 
 
 def _handovers(alloc: Alloc, block: Block) -> Iterator[tuple[Queue, Queue, int, int]]:
