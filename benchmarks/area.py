@@ -1,6 +1,6 @@
 """The modelled area and idle power of real chips, beside the published figures.
 
-docs/energy.md has the sources, and says what is assumed of each chip.
+docs/reference/energy.md has the sources, and says what is assumed of each chip.
 """
 
 from npucc.configs.load import load_config

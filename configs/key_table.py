@@ -1,4 +1,4 @@
-"""The manual's table of keys. Renew it: `python -m npucc.configs.key_table docs/configs.md`."""
+"""The manual's table of keys: `python -m npucc.configs.key_table docs/reference/configs.md`."""
 
 import re
 import sys

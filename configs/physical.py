@@ -1,4 +1,4 @@
-"""A first-order model of a design's area and energy. `docs/energy.md` has its sources."""
+"""A first-order model of a design's area and energy. `docs/reference/energy.md` has its sources."""
 
 import math
 from collections.abc import Mapping

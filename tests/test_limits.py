@@ -1,4 +1,4 @@
-"""Damaged, forged and oversized input is refused with a cause. docs/limits.md lists the limits."""
+"""Damaged, forged and oversized input is refused with a cause. See docs/reference/limits.md."""
 
 import json
 import subprocess

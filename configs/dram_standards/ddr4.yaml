@@ -23,6 +23,6 @@ timing:                  # in cycles of `clock`
   faw: 34                # R nFAW
   rfc: 576               # R nRFC
   refi: 12480            # R nREFI
-# docs/energy.md has the sources of these two.
+# docs/reference/energy.md has the sources of these two.
 bit_energy: 20.3pJ
 interface_mm2: 4.9

@@ -24,6 +24,6 @@ timing:  # in cycles of `clock`
   faw: 48
   rfc: 710
   refi: 9375
-# docs/energy.md has the sources of these two.
+# docs/reference/energy.md has the sources of these two.
 bit_energy: 8pJ
 interface_mm2: 2.45

@@ -23,6 +23,6 @@ timing:  # in cycles of `clock`
   faw: 29
   rfc: 211
   refi: 3333
-# docs/energy.md has the sources of these two.
+# docs/reference/energy.md has the sources of these two.
 bit_energy: 6.5pJ
 interface_mm2: 1.5

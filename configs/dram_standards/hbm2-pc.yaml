@@ -23,6 +23,6 @@ timing:                  # in cycles of `clock`
   faw: 15                # R nFAW
   rfc: 260               # R nRFC
   refi: 3900             # R nREFI
-# docs/energy.md has the sources of these two.
+# docs/reference/energy.md has the sources of these two.
 bit_energy: 3.48pJ
 interface_mm2: 1.03

@@ -25,6 +25,6 @@ timing:                  # in cycles of `clock`
   faw: 24                # H
   rfc: 416               # H
   refi: 6240             # H
-# docs/energy.md has the sources of these two.
+# docs/reference/energy.md has the sources of these two.
 bit_energy: 3.48pJ
 interface_mm2: 2.07

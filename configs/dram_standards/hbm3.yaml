@@ -24,6 +24,6 @@ timing:  # in cycles of `clock`
   faw: 24
   rfc: 560
   refi: 6240
-# docs/energy.md has the sources of these two.
+# docs/reference/energy.md has the sources of these two.
 bit_energy: 3.2pJ
 interface_mm2: 0.63

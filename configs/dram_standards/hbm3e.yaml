@@ -23,6 +23,6 @@ timing:  # in cycles of `clock`
   faw: 36
   rfc: 840
   refi: 9360
-# docs/energy.md has the sources of these two.
+# docs/reference/energy.md has the sources of these two.
 bit_energy: 2.8pJ
 interface_mm2: 0.66

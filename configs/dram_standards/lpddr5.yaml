@@ -23,6 +23,6 @@ timing:                  # in cycles of `clock`
   faw: 16                # R nFAW
   rfc: 224               # R nRFC
   refi: 3125             # R nREFI
-# docs/energy.md has the sources of these two.
+# docs/reference/energy.md has the sources of these two.
 bit_energy: 5pJ
 interface_mm2: 1

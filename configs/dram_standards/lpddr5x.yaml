@@ -24,6 +24,6 @@ timing:  # in cycles of `clock`
   faw: 16
   rfc: 299
   refi: 4164
-# docs/energy.md has the sources of these two.
+# docs/reference/energy.md has the sources of these two.
 bit_energy: 5pJ
 interface_mm2: 1

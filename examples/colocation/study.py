@@ -93,7 +93,7 @@ def main():
     picture = (DOCS / "images" if to_docs else Path()) / "colocation-study.svg"
     write_text(picture, chart(results))
     if to_docs:
-        page = DOCS / "colocation.md"
+        page = DOCS / "guides/colocation.md"
         write_text(page, re.sub(r"\| Chip .*(\n\|.*)*", lambda _: table, read_text(page)))
     print(f"{table}\n\nThe chart is in {picture}.")
 

@@ -1,4 +1,4 @@
-"""Train a message-passing network on simulated chips. See --help and docs/graph-networks.md."""
+"""Train a message-passing network on simulated chips. See docs/guides/graph-networks.md."""
 
 import sys
 

@@ -1,4 +1,4 @@
-"""The part of the IR that a plugin's pass may use. `docs/plugins.md` lists the public fields."""
+"""The part of the IR that a plugin's pass may use. `docs/guides/plugins.md` lists its fields."""
 
 from npucc.ir.affine import Affine
 from npucc.ir.dtypes import DType

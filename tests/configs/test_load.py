@@ -13,7 +13,7 @@ from npucc.configs.load import dump_config, load_config, parse_overrides, preset
 from npucc.configs.schema import Config
 from npucc.configs.validation import leaf_fields
 
-MANUAL = (Path(__file__).parents[2] / "docs" / "configs.md").read_text()
+MANUAL = (Path(__file__).parents[2] / "docs" / "reference/configs.md").read_text()
 REQUIRED = [path for path, field in leaf_fields(Config) if field.is_required()]
 IDEAL = {"dram.model": "ideal", "dram.bandwidth": "10GB/s"}
 
@@ -152,5 +152,5 @@ def test_bad_files_are_refused_with_their_place(text, message, tmp_path):
 
 
 def test_the_manual_has_the_current_key_table():
-    assert key_table() in MANUAL, "Run: python -m npucc.configs.key_table docs/configs.md"
+    assert key_table() in MANUAL, "Run: python -m npucc.configs.key_table docs/reference/configs.md"
     assert all(field.description for _, field in leaf_fields(Config))

@@ -15,6 +15,10 @@ from npucc.configs.load import load_config, preset_names
         ("tpuv4", 275, 1230),
         ("tpuv5e", 197, 819),
         ("tpuv6e", 918, 1638),
+        ("tpuv5p", 459, 2765),
+        ("tpu7x", 2307, 7380),
+        ("trainium2", 632, 2900),
+        ("wormhole", 131, 288),
     ],
 )
 def test_peak_rates_are_those_of_the_sources(name, tflops, gb_per_s):
@@ -33,7 +37,7 @@ def test_capacities_are_binary_gigabytes(name, gib):
 
 
 def test_the_manual_does_not_take_tpu_v4s_idle_power_for_its_least():
-    page = (Path(__file__).parents[2] / "docs/energy.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[2] / "docs/reference/energy.md").read_text(encoding="utf-8")
     measured = next(line for line in page.splitlines() if "least, mean, most" in line)
     config = load_config("tpuv4")
     assert config.cores * config.energy.static_per_core == pytest.approx(90, rel=0.2)

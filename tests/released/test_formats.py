@@ -17,7 +17,7 @@ from npucc import Error
 MODEL = "net.py:build -c edge"
 CHECKED = "--inputs inputs.npz --expect outputs.npz"
 DECODED = "--inputs decode_inputs.npz --expect decode_outputs.npz"
-PAGES = ("run", "colocate", "sweep", "ddp", "bench")
+PAGES = ("run", "colocate", "sweep", "ddp", "bench", "serve", "search", "plan")
 
 # For each file, a command that opens it and words of its output.
 COMMANDS = {
@@ -31,6 +31,9 @@ COMMANDS = {
     "tile.mlir": ("compile tile.mlir -c edge -o new.npu", ""),
     "model.s": ("as model.s --weights model.npu -o new.npu", ""),
     "chip.yaml": ("config chip.yaml", "cores: 2"),
+    "unlike.yaml": ("config unlike.yaml", "name: little"),
+    "unlike.npu": (f"sim unlike.npu {CHECKED} --check-hazards", "Values passed"),
+    "formats.yaml": (f"run {MODEL} --formats formats.yaml", "Values passed"),
     "dram_standard.yaml": ("config edge --set dram.standard=dram_standard.yaml", "rfc: 420"),
     "mapping.yaml": (f"run {MODEL} --mapping mapping.yaml", "Values passed"),
     "topology.yaml": (f"run {MODEL} --train --no-weights --topology topology.yaml", "Chips 2"),

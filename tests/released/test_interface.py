@@ -67,15 +67,15 @@ def test_all_that_is_there_is_promised():
 
 
 def test_the_manual_names_every_python_call():
-    page = (DOCS / "python.md").read_text()
+    page = (DOCS / "reference/python.md").read_text()
     names = [f"npucc.{name}" for name in npucc.__all__]
     names += [f".{member}" for each in MEMBERS.values() for member in each if member != "__init__"]
     assert [name for name in names if name not in page] == []
 
 
 def test_the_manual_has_the_current_commands():
-    advice = "Run: python -m npucc.tools.cli.reference docs/commands.md"
-    assert (DOCS / "commands.md").read_text() == commands_page(), advice
+    advice = "Run: python -m npucc.tools.cli.reference docs/reference/commands.md"
+    assert (DOCS / "reference/commands.md").read_text() == commands_page(), advice
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """Every causal family of transformers, small, through a prefill and a decode step.
 
 `python -m tests.tools.census [FAMILY...]` prints a verdict for each. Without names, it also writes
-docs/tested-language-models.md.
+docs/reference/tested-language-models.md.
 """
 
 import copy
@@ -19,7 +19,7 @@ from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_N
 
 import npucc
 
-PAGE = Path(__file__).parents[2] / "docs" / "tested-language-models.md"
+PAGE = Path(__file__).parents[2] / "docs" / "reference/tested-language-models.md"
 HEADING = "# Tested language models"
 PROMPT, CONTEXT, LAYERS = 11, 16, 2
 TOLERANCE = 2e-3  # of the largest logit

@@ -15,7 +15,7 @@ from npucc.compiler.frontend.export import quietly
 from npucc.tools.workloads.models.resolve import load_model
 from npucc.tools.workloads.request import Model
 
-PAGE = Path(__file__).parents[2] / "docs" / "tested-models.md"
+PAGE = Path(__file__).parents[2] / "docs" / "reference/tested-models.md"
 
 PRETRAINED = (
     "google-bert/bert-base-uncased",

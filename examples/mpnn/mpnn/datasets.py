@@ -22,7 +22,7 @@ def read_graphs(path: PathLike) -> Graphs:
     try:
         return _checked(arrays)
     except Error as error:
-        raise Error(f"{path}: {error} docs/graph-networks.md describes the file.") from error
+        raise Error(f"{path}: {error} docs/guides/graph-networks.md describes the file.") from error
 
 
 def _checked(arrays: Mapping[str, np.ndarray]) -> Graphs:

@@ -148,7 +148,7 @@ def _refuse_conflicts(flags: SimpleNamespace, destinations: Destinations) -> Non
     if flags.generated_data == (flags.dataset is not None):
         raise Error(
             "Give either --dataset=FILE.npz with your graphs, or --generated_data=True. "
-            "docs/graph-networks.md describes the file; no data set is downloaded."
+            "docs/guides/graph-networks.md describes the file; no data set is downloaded."
         )
     if (flags.resume or not flags.do_training) and not flags.checkpoint_path:
         flag = "--resume" if flags.resume else "--do_training=False"

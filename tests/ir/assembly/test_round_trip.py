@@ -156,12 +156,12 @@ def test_assembling_needs_no_torch(tmp_path):
 
 
 def test_the_isa_page_is_current():
-    page = (ROOT / "docs" / "isa.md").read_text(encoding="utf-8")
-    assert page == reference.page(), "Run: python -m npucc.ir.assembly.reference docs/isa.md"
+    page = (ROOT / "docs" / "internals/isa.md").read_text(encoding="utf-8")
+    assert page == reference.page(), "Renew the page, as CONTRIBUTING.md says"
 
 
 def test_the_manuals_kernel_doubles():
-    page = (ROOT / "docs" / "assembly.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs" / "internals/assembly.md").read_text(encoding="utf-8")
     program = Program(from_text(page.partition("```asm\n")[2].partition("```")[0]))
     x = np.arange(100, dtype=np.float32)
     assert (program.execute([x]).outputs[0] == 2 * x).all()

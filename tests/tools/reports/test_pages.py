@@ -108,7 +108,9 @@ def test_the_pareto_front():
 
 
 def test_the_manual_names_every_field_of_a_run_report(reports):
-    manual = (Path(__file__).parents[3] / "docs" / "reports.md").read_text(encoding="utf-8")
+    manual = (Path(__file__).parents[3] / "docs" / "reference/reports.md").read_text(
+        encoding="utf-8"
+    )
     manual = manual.partition("## The JSON report")[2]
     named = {word for code in re.findall("`([^`]+)`", manual) for word in re.findall(r"\w+", code)}
 

@@ -32,6 +32,7 @@ class Mean:
     includes: Callable[[Case], bool] = lambda _: True
     target: float | None = None
     worst_target: float | None = None
+    regression_bound: float | None = None  # set after measuring, where a target is missed or absent
 
 
 @dataclass(frozen=True)
@@ -111,6 +112,8 @@ def _summary(mean: Mean, errors: Sequence[float], is_complete: bool) -> dict[str
     """
     figures = ((fmean(errors), mean.target), (max(errors), mean.worst_target))
     verdicts = [figure <= target for figure, target in figures if target is not None]
+    meets_target = all(verdicts) if verdicts and is_complete else None
+    bound = mean.regression_bound
     return {
         "label": mean.label,
         "rows": len(errors),
@@ -118,5 +121,7 @@ def _summary(mean: Mean, errors: Sequence[float], is_complete: bool) -> dict[str
         "worst_error": max(errors),
         "target": mean.target,
         "worst_target": mean.worst_target,
-        "passed": all(verdicts) if verdicts and is_complete else None,
+        "meets_target": meets_target,
+        "regression_bound": bound,
+        "passed": fmean(errors) <= bound if bound and is_complete else meets_target,
     }

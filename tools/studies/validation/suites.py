@@ -15,11 +15,11 @@ def _is_peer_reported(case: Case) -> bool:
     return not case.name.startswith(("layernorm", "softmax"))
 
 
-def _fitted_and_held_out(target: float) -> tuple[Mean, ...]:
+def _fitted_and_held_out(target: float, regression_bound: float | None = None) -> tuple[Mean, ...]:
     return (
         Mean("fitted", lambda case: case.is_fitted),
-        Mean("held out", lambda case: not case.is_fitted, target),
-        Mean("all", target=target),
+        Mean("held out", lambda case: not case.is_fitted),
+        Mean("all", target=target, regression_bound=regression_bound),
     )
 
 

@@ -45,13 +45,20 @@ def summary(report: Data) -> RenderableType:
             percent(mean["mean_error"]),
             percent(mean["worst_error"]),
             _target(mean),
-            _VERDICTS[mean["passed"]],
+            _verdict(mean),
         )
         for suite in report["suites"]
         for mean in suite["means"]
     )
     headings = ("Suite", "Rows", "Count", "Mean error", "Worst", "Target", "")
     return Group(*parts, table(headings, means, numeric=(2, 3, 4)))
+
+
+def _verdict(mean: Data) -> str:
+    words = [_VERDICTS[mean.get("meets_target", mean["passed"])]]
+    if (bound := mean.get("regression_bound")) and mean["passed"] is not None:
+        words.append(f"{'within' if mean['passed'] else 'OVER'} the regression bound, {bound:.0%}")
+    return "; ".join(filter(None, words))
 
 
 def _target(mean: Data) -> str:
