@@ -50,13 +50,15 @@ class Optimization(Switch):
     REORDER = 2, "Multiply a chain of contractions in the order that takes far less work"
     CHAIN = 2, "Join the products of a feed-forward block if what lies between overfills the chip"
     SKIP_ZEROS = 2, "Leave out blocks of zeros in weights, and use N:M weights where the array can"
+    SIDE_BY_SIDE = 2, "Run short kernels that do not depend on each other on different cores"
+    RESIDENT_WEIGHTS = MAX_LEVEL + 1, "Keep weights that fit on chip from one run to the next"
 
     def __init__(self, level: int, description: str) -> None:
         self.level, self.description = level, description
 
     @property
     def turned_on_by(self) -> str:
-        return f"-O{self.level}"
+        return f"-O{self.level}" if self.level <= MAX_LEVEL else "--enable"
 
     @property
     def builds_on(self) -> Switch | None:

@@ -93,14 +93,15 @@ def _tile_overlaps(block: Block, outside: list[Alloc]) -> Iterator[Fault]:
 def _buffer_overlaps(program: TileProgram) -> Iterator[Fault]:
     placed = [b for b in program.buffers if b.address is not None and b.value.size]
     constants = sorted(
-        (b for b in placed if b.value in program.constants), key=lambda b: b.address or 0
+        (b for b in placed if b.value in program.constants and b.value.space is Space.DRAM),
+        key=lambda b: b.address or 0,
     )
     yield from (_overlapping(b, a) for a, b in pairwise(constants) if _overlap(a, b))
     constant_bytes = max(((b.address or 0) + b.value.size_bytes for b in constants), default=0)
     lives = buffer_lifetimes(program)
     live: list[Buffer] = []
     for buffer in sorted(placed, key=lambda buffer: lives[buffer.name][0]):
-        if buffer.value in program.constants:
+        if buffer.value in program.constants and buffer.value.space is Space.DRAM:
             continue
         space = buffer.value.space
         if space is Space.DRAM and (buffer.address or 0) < constant_bytes:

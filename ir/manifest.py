@@ -222,6 +222,8 @@ class Allocation(_Record):
     size_bytes: _Size
     first_layer: _LayerNumber
     last_layer: _LayerNumber
+    # Of a weight that is on the chip before a launch begins: where its bytes lie in the constants.
+    source_address: _Size | None = None
 
 
 class Layer(_Record):

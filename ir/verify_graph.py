@@ -52,8 +52,8 @@ def graph_faults(graph: Graph) -> Iterator[Fault]:
     yield from _unwritten_faults(graph)
     yield from _control_faults(graph)
     for value in graph.constants:
-        if value.space is not Space.DRAM:
-            yield Fault(value, "a constant must lie in DRAM; a prefetch can copy it on chip")
+        if value.space is not Space.DRAM and value not in graph.addresses:
+            yield Fault(value, "a constant must lie in DRAM, unless it has an address on chip")
     for value, address in graph.addresses.items():
         if value.space is Space.DRAM or not 0 <= address < MAX_MAGNITUDE:
             yield Fault(value, "only a value on chip has an address here, which is not negative")

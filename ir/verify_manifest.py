@@ -9,6 +9,7 @@ from npucc.configs.topology import MAX_CHIPS, load_topology
 from npucc.errors import Error
 from npucc.ir.faults import repeated
 from npucc.ir.manifest import Manifest, Step, Tensor
+from npucc.ir.space import Space
 
 
 def manifest_faults(manifest: Manifest, config: Config) -> Iterator[str]:
@@ -19,6 +20,14 @@ def manifest_faults(manifest: Manifest, config: Config) -> Iterator[str]:
     ):
         if used_bytes > size_bytes:
             yield f"{what}: {used_bytes:,} bytes do not fit in {size_bytes:,}"
+    for each in manifest.allocations:
+        if each.source_address is None:
+            continue
+        if (
+            each.space is Space.DRAM
+            or each.source_address + each.size_bytes > manifest.constant_bytes
+        ):
+            yield f"'{each.name}' must lie on chip, and its source among the constants"
     given = (*manifest.inputs, *manifest.state)
     for tensor in (*given, *manifest.outputs):
         yield from _tensor_faults(tensor, manifest)

@@ -90,8 +90,9 @@ def _buffer_faults(program: TileProgram) -> Iterator[Fault]:
         address, size_bytes = buffer.address or 0, buffer.value.dtype.size_bytes
         if not 0 <= address < MAX_MAGNITUDE or address % size_bytes:
             yield Fault(buffer, f"the address must be a multiple of {size_bytes}, from 0 to 2^56")
-        if buffer.value in program.constants and buffer.value.space is not Space.DRAM:
-            yield Fault(buffer, "a constant must lie in DRAM")
+        is_on_chip = buffer.value in program.constants and buffer.value.space is not Space.DRAM
+        if is_on_chip and buffer.address is None:
+            yield Fault(buffer, "a constant must lie in DRAM, unless it has an address on chip")
     in_dram = [buffer for buffer in program.buffers if buffer.value.space is Space.DRAM]
     yield from _placement_faults(in_dram, "the buffers in DRAM")
     ports = (*program.inputs, *program.outputs)

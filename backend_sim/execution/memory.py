@@ -80,6 +80,10 @@ class Memories:
         self.unit_functions = binary.unit_functions
         self.counts_zeros = binary.config.array.zeros is not None
         self._scratchpads: dict[int, Memory] = {}
+        for each in (each for each in manifest.allocations if each.source_address is not None):
+            memory = self.holding(each.space, each.address)
+            place = memory.array(each.address, np.dtype(np.uint8), [each.size_bytes], [1])
+            place[...] = binary.constants[each.source_address :][: each.size_bytes]
         for tensor in manifest.state:
             self.tensor(tensor)[...] = binary.initial_state[tensor.name]
 

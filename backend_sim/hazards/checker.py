@@ -12,13 +12,14 @@ from npucc.backend_sim import sequencer
 from npucc.backend_sim.hazards import findings, shadow, state
 from npucc.backend_sim.hazards.findings import Hazard, Site
 from npucc.backend_sim.hazards.replay import replay
-from npucc.backend_sim.hazards.tables import Survey
+from npucc.backend_sim.hazards.tables import Survey, window
 from npucc.backend_sim.launch import Launch
 from npucc.backend_sim.links.requests import CollectiveCall, meeting_point, request_of
 from npucc.backend_sim.meetings import Meetings
 from npucc.backend_sim.sequencer import QUEUE_COUNT
 from npucc.errors import Error
 from npucc.ir import isa
+from npucc.ir.space import Space
 
 MAX_HAZARDS = 20
 _COMMANDS_AT_ONCE = 1024
@@ -202,6 +203,9 @@ class _Checker:
         manifest = self._binary.manifest
         self._cursor[shadow.BARRIER_TIME] = self._next_time()
         self._host_access(0, manifest.constant_bytes, shadow.ANYONE, is_write=True)
+        for each in (each for each in manifest.allocations if each.source_address is not None):
+            owner = self._survey.named_owner(each.name)
+            self._host_access(each.address, each.size_bytes, owner, True, space=each.space)
         for port in (*manifest.inputs, *manifest.state):
             owner = self._survey.port_owner(port, is_input=True)
             self._host_access(port.address, port.size_bytes, owner, is_write=True)
@@ -219,12 +223,21 @@ class _Checker:
                 self.hazards.append(self._wording.of_output(port.name, born, finding))
 
     def _host_access(
-        self, address: int, size_bytes: int, owner: int, is_write: bool, time: int = 0
+        self,
+        address: int,
+        size_bytes: int,
+        owner: int,
+        is_write: bool,
+        time: int = 0,
+        space: Space = Space.DRAM,
     ) -> None:
         words = [shadow.TIME, shadow.ACTOR, shadow.OWNER, shadow.IS_WRITE]
         self._cursor[words] = time, shadow.HOST, owner, is_write
         self._cursor[shadow.MAY_BE_UNWRITTEN] = False
-        start, stop = (min(each, state.WINDOW_BYTES) for each in (address, address + size_bytes))
+        start, stop = (
+            window(space) + min(each, state.WINDOW_BYTES)
+            for each in (address, address + size_bytes)
+        )
         while start < stop and not shadow.touch(
             self._ranges, self._cursor, self._findings, start, stop
         ):

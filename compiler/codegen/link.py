@@ -9,7 +9,12 @@ from pydantic import JsonValue
 from npucc.compiler.codegen.index_flow import find_index_flow
 from npucc.compiler.codegen.instructions import argument_register, generate_code
 from npucc.compiler.codegen.tasks import find_tasks
-from npucc.compiler.tile_passes.allocate import buffer_lifetimes, room_for_tiles, tile_bytes_used
+from npucc.compiler.tile_passes.allocate import (
+    buffer_lifetimes,
+    resident_copies,
+    room_for_tiles,
+    tile_bytes_used,
+)
 from npucc.configs.schema import Config
 from npucc.errors import Error
 from npucc.ir.binary import Binary
@@ -72,7 +77,10 @@ def link(program: TileProgram, config: Config, metadata: Metadata) -> Binary:
     pipeline = metadata.mesh.pipeline
     if pipeline and pipeline.stages > 1:
         layers += (Layer(name=BUBBLE, has_variable_work=True),)
-    allocations = _allocations(program, addresses)
+    allocations, in_image = (
+        _allocations(program, addresses),
+        addresses | resident_copies(program)[0],
+    )
     state = [port for port in program.inputs if port.is_state]
     manifest = Manifest(
         npucc_version=VERSION,
@@ -94,10 +102,8 @@ def link(program: TileProgram, config: Config, metadata: Metadata) -> Binary:
         output_nesting=metadata.output_nesting,
         layers=layers or (Layer(name="main"),),
         allocations=allocations,
-        constant_bytes=max(
-            (addresses[v.name] + v.size_bytes for v in program.constants), default=0
-        ),
-        dram_bytes=_end(allocations, Space.DRAM),
+        constant_bytes=max((in_image[v.name] + v.size_bytes for v in program.constants), default=0),
+        dram_bytes=max(_end(allocations, Space.DRAM), resident_copies(program)[1]),
         scratchpad_bytes=_scratchpad_bytes(program, config),
         shared_bytes=_end(allocations, Space.SHARED),
     )
@@ -113,7 +119,7 @@ def link(program: TileProgram, config: Config, metadata: Metadata) -> Binary:
         for port, array in examples
         if port.view.value.name in index_buffers
     }
-    constants = _pack(program, addresses, manifest.constant_bytes)
+    constants = _pack(program, in_image, manifest.constant_bytes)
     initial_state = {port.name: port.initial().copy() for port in state if port.initial}
     return Binary(manifest, code, constants, example_inputs, initial_state)
 
@@ -148,7 +154,7 @@ def _tensor(port: Port, addresses: Mapping[str, int], metadata: Metadata) -> Ten
 
 
 def _allocations(program: TileProgram, addresses: Mapping[str, int]) -> tuple[Allocation, ...]:
-    lives = buffer_lifetimes(program)
+    lives, (copies, _) = buffer_lifetimes(program), resident_copies(program)
     return tuple(
         Allocation(
             name=buffer.name,
@@ -157,6 +163,7 @@ def _allocations(program: TileProgram, addresses: Mapping[str, int]) -> tuple[Al
             size_bytes=buffer.value.size_bytes,
             first_layer=lives[buffer.name][0],
             last_layer=lives[buffer.name][1],
+            source_address=copies.get(buffer.name),
         )
         for buffer in program.buffers
     )

@@ -1,6 +1,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from math import inf
 from typing import ClassVar
 
 from npucc import progress
@@ -31,13 +32,21 @@ class KeepOnChip:
     """
 
     name: ClassVar[str] = "keep-on-chip"
-    switches: ClassVar = {Optimization.RESIDENCY, Optimization.PREFETCH}
+    switches: ClassVar = {
+        Optimization.RESIDENCY,
+        Optimization.PREFETCH,
+        Optimization.RESIDENT_WEIGHTS,
+    }
 
     def run(self, graph: Graph, context: Context) -> Graph:
         if graph.addresses:
             return graph
         placer = _Placer(graph, context)
         with progress.task("Placing tensors"):
+            if Optimization.RESIDENT_WEIGHTS in context.enabled:
+                users_of = _users(graph)
+                for value in sorted(_loaded_weights(graph), key=lambda each: each.size_bytes):
+                    placer.keep((value,), users_of[value], for_good=True)
             if Optimization.RESIDENCY in context.enabled:
                 alone = (((value,), users) for value, users in activations(graph))
                 for values, users in sorted(
@@ -47,13 +56,18 @@ class KeepOnChip:
             if Optimization.PREFETCH in context.enabled and context.config.cores <= FEW_CORES:
                 for number in range(1, len(graph.kernels)):
                     placer.prefetch_for(number)
-        return replace(graph, kernels=tuple(placer.kernels), addresses=placer.addresses)
+        kept = {replace(value, space=Space.DRAM): value for value in placer.addresses}
+        constants = {kept.get(value, value): data for value, data in graph.constants.items()}
+        kernels = tuple(placer.kernels)
+        return replace(graph, kernels=kernels, constants=constants, addresses=placer.addresses)
 
 
 def tile_capacities(graph: Graph, config: Config) -> list[int]:
     """Return, for each kernel, the scratchpad that its schedule may use."""
+    always = 0, len(graph.kernels)
     kept = [
-        (value.space, graph.addresses[value], users[0], users[-1])
+        (value.space, graph.addresses[value])
+        + (always if value in graph.constants else (users[0], users[-1]))
         for value, users in _users(graph).items()
         if value in graph.addresses
     ]
@@ -71,6 +85,14 @@ def _users(graph: Graph) -> dict[Value, list[int]]:
         for value in kernel.parameters:
             users[value].append(number)
     return users
+
+
+def _loaded_weights(graph: Graph) -> list[Value]:
+    """Return the constants that only loads read, and that are no outputs."""
+    read = {value for op in graph.ops() for value in op.reads()}
+    tied = {v for op in graph.ops() for v in (op.reads() if op.unit else (*op.tables, op.init))}
+    tied |= graph.lasting_values()
+    return [value for value in graph.constants if value in read and value not in tied]
 
 
 def activations(graph: Graph) -> list[tuple[Value, list[int]]]:
@@ -144,15 +166,16 @@ class _Placer:
             self._scratchpads = [Heap(Space.DISTRIBUTED, 0, size_bytes, config.cores)]
         self._shared = Heap(Space.SHARED, 0, config.shared_memory.size_bytes)
 
-    def keep(self, versions: Sequence[Value], users: list[int]) -> None:
+    def keep(self, versions: Sequence[Value], users: list[int], for_good: bool = False) -> None:
         """Try to keep a tensor on chip. Its `versions` replace one another in one buffer."""
         value, layers = versions[0], range(users[0], users[-1] + 1)
+        layers = range(len(self.kernels)) if for_good else layers
         # The first core's scratchpad comes last, since only it can take prefetched weights.
         emptiest = min(self._scratchpads[::-1], key=lambda heap: heap.span_for(value, layers))
         for heap in (self._shared, emptiest) if self._shared.size_bytes else (emptiest,):
             kept = {each: replace(each, space=heap.space) for each in versions}
             changed = {number: self.kernels[number].renamed(kept) for number in users}
-            if self._try(kept[value], heap, layers, changed):
+            if self._try(kept[value], heap, layers, changed, for_good):
                 self.addresses |= dict.fromkeys(kept.values(), self.addresses[kept[value]])
                 return
 
@@ -183,9 +206,19 @@ class _Placer:
         ]
         return (value for value in whole if value in self._constants and value not in packed)
 
-    def _try(self, value: Value, heap: Heap, layers: range, changed: Mapping[int, Kernel]) -> bool:
-        """Place `value` and change the kernels, if it fits and they are then quicker."""
-        if self._segments[layers[0]] != self._segments[layers[-1]]:
+    def _try(
+        self,
+        value: Value,
+        heap: Heap,
+        layers: range,
+        changed: Mapping[int, Kernel],
+        for_good: bool = False,
+    ) -> bool:
+        """Place `value` and change the kernels, if it fits and they are then quicker.
+
+        One that stays for good spares DRAM even if they are not, and leaves a quarter for others.
+        """
+        if self._segments[layers[0]] != self._segments[layers[-1]] and not for_good:
             return False  # a later round of a while loop would find it gone
         span = heap.span_for(value, layers)
         address = heap.size_bytes - span[1]
@@ -193,10 +226,12 @@ class _Placer:
         rooms = {
             n: min(self._rooms[n], address) if in_scratchpad else self._rooms[n] for n in layers
         }
-        if address < 0 or any(room < self._least_rooms[n] for n, room in rooms.items()):
+        if address < for_good * heap.size_bytes // 4 or any(
+            room < self._least_rooms[n] for n, room in rooms.items()
+        ):
             return False
         cycles = {n: self._cycles_with(n, changed.get(n), room) for n, room in rooms.items()}
-        if not sum(cycles.values()) < sum(self._cycles[n] for n in layers):
+        if not sum(cycles.values()) < (inf if for_good else sum(self._cycles[n] for n in layers)):
             return False
         self.addresses[value] = heap.base_address + address * heap.parts
         for n in layers:

@@ -1,12 +1,14 @@
-"""Divides a kernel among unlike cores, in proportion to how quickly each kind would run it."""
+"""Gives different cores different work: a part of a kernel for each kind, or a kernel each."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
+from itertools import count as count_up
 from math import inf
 
 from npucc.compiler.context import Context
 from npucc.compiler.optimizations import Optimization
+from npucc.compiler.scheduling.estimates import dram_latency_cycles
 from npucc.compiler.scheduling.scheduler import Scheduler
 from npucc.compiler.scheduling.structure import Structure
 from npucc.configs.schema import Cores
@@ -14,6 +16,7 @@ from npucc.ir.affine import Affine
 from npucc.ir.graph import Generic, Graph, Kernel
 
 _LEAST_GAIN = 0.02  # below which the cost model cannot tell
+_SHORT_LATENCIES = 32  # a longer kernel keeps all cores busy by itself
 
 
 @dataclass(frozen=True)
@@ -30,9 +33,28 @@ class Divider:
     def __init__(self, graph: Graph, context: Context) -> None:
         self._graph, self._context, self._kinds = graph, context, context.chip.by_kind()
         self._schedulers: dict[tuple[str, bool], Scheduler] = {}
+        self._usual = Scheduler(graph, context)
+
+    def are_quicker_side_by_side(self, kernels: Sequence[Kernel], rooms: Sequence[int]) -> bool:
+        config = self._context.config
+        most_cycles = _SHORT_LATENCIES * (config.barrier_cycles + dram_latency_cycles(config))
+        cycles = list(map(self._usual.cycles, kernels, rooms))
+        if max(cycles) > most_cycles or any(_is_tied(x) or x.prefetches for x in kernels):
+            return False
+        pieces = self.side_by_side(kernels, min(rooms))
+        together = _seconds(pieces) * config.clock_hz + config.barrier_cycles if pieces else inf
+        return together < (1 - _LEAST_GAIN) * sum(cycles)
+
+    def side_by_side(self, kernels: Sequence[Kernel], room_bytes: int) -> Sequence[Piece]:
+        """Give each kernel an equal part of the cores; nothing, if one does not fit."""
+        count = self._context.config.cores // len(kernels)
+        config = self._context.config.with_only(range(count))
+        parts = (Cores(str(count), range(n * count, (n + 1) * count), config) for n in count_up())
+        pieces = [self._piece(x, k, room_bytes) for k, x in zip(kernels, parts, strict=False)]
+        return [piece for piece in pieces if piece and None not in pieces]
 
     def pieces(self, kernel: Kernel, room_bytes: int) -> Sequence[Piece]:
-        """Give the pieces of a scheduled kernel. One whose schedule was asked for stays whole."""
+        """Cut a scheduled kernel by the speed of each kind, unless its schedule was asked for."""
         context, whole = self._context, [Piece(kernel, self._kinds[0].numbers)]
         if not context.whole_chip or context.mapping or context.measure or _is_tied(kernel):
             return whole

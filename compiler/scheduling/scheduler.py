@@ -12,6 +12,7 @@ from npucc.compiler.scheduling.structure import anonymous
 from npucc.errors import Error
 from npucc.ir.graph import Graph, Kernel
 from npucc.ir.signature import signature_of
+from npucc.ir.space import Space
 from npucc.ir.view import Value
 
 
@@ -19,7 +20,9 @@ class Scheduler:
     def __init__(self, graph: Graph, context: Context) -> None:
         self._context = context
         reads = Counter(value for op in graph.ops() for value in op.reads())
-        self._own_weights = {value for value in graph.constants if reads[value] == 1}
+        self._own_weights = {
+            value for value in graph.constants if reads[value] == 1 and value.space is Space.DRAM
+        }
         self._chosen: dict[Hashable, list[Choice]] = {}  # by signature, which is quick to find
 
     def which_are_own_weights(self, values: Sequence[Value]) -> tuple[bool, ...]:

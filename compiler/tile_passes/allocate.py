@@ -150,8 +150,9 @@ class AllocateDram:
             if buffer.value.space is Space.DRAM
         }
         addresses: dict[str, int] = {}
-        constant_bytes = 0
-        for name in sorted((value.name for value in program.constants), key=lambda n: lives[n][1]):
+        constant_bytes = resident_copies(program)[1]
+        in_dram = (value.name for value in program.constants if value.name in sizes)
+        for name in sorted(in_dram, key=lambda name: lives[name][1]):
             addresses[name] = constant_bytes
             constant_bytes += sizes[name]
         free = _FreeList(constant_bytes)
@@ -170,6 +171,15 @@ class AllocateDram:
             replace(b, address=addresses.get(b.name, b.address)) for b in program.buffers
         )
         return replace(program, buffers=buffers)
+
+
+def resident_copies(program: TileProgram) -> tuple[dict[str, int], int]:
+    """Place the copies of constants that lie on chip at the start of DRAM, and give their end."""
+    addresses, end = {}, 0
+    for value in (each for each in program.constants if each.space is not Space.DRAM):
+        addresses[value.name] = end
+        end += value.size_bytes + -value.size_bytes % DRAM_ALIGNMENT_BYTES
+    return addresses, end
 
 
 class _FreeList:
@@ -209,6 +219,7 @@ def buffer_lifetimes(program: TileProgram) -> dict[str, tuple[int, int]]:
     # Inputs are kept, so that the program can run on them again.
     firsts.update((port.view.value.name, -1) for port in program.inputs)
     lasts.update((port.view.value.name, end) for port in (*program.inputs, *program.outputs))
+    lasts.update(dict.fromkeys(resident_copies(program)[0], end))
     for exchange, span in zip(program.exchanges, exchange_spans(program), strict=True):
         lasts.update((name, max(lasts[name], span.awaited_after)) for name in exchange.values)
     for loop in program.while_loops:  # every round needs what the first one does

@@ -34,12 +34,14 @@ def emit_kernel(kernel: Kernel, schedule: Schedule, cores: int) -> tuple[Stateme
     return _Emitter(Structure(kernel), schedule, cores, names).emit(PART, Affine.of(CORE), cores)
 
 
-def emit_pieces(pieces: Sequence[Piece], cores: int) -> tuple[Statement, ...]:
-    """Return the body of a function in which each kind of core runs a piece of its own.
+def emit_pieces(
+    pieces: Sequence[Piece], parameters: Sequence[str], cores: int
+) -> tuple[Statement, ...]:
+    """Return the body of a function in which each piece has cores of its own.
 
     The tiles are placed, since the pieces' addresses would otherwise be kept apart.
     """
-    names, body = Names(value.name for value in pieces[0].kernel.parameters), list[Statement]()
+    names, body = Names(parameters), list[Statement]()
     for piece in pieces:
         assert piece.kernel.schedule
         number = Affine.of(CORE) + cores - piece.cores.start  # so other cores come beyond the last

@@ -1,5 +1,7 @@
-from collections.abc import Hashable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import ClassVar
 
 from npucc.compiler.context import Context
@@ -8,8 +10,11 @@ from npucc.compiler.scheduling.division import Divider, Piece
 from npucc.compiler.scheduling.least_work import LeastWork, WorkCounter
 from npucc.compiler.scheduling.structure import Structure, anonymous
 from npucc.compiler.tile_passes.emit import emit_kernel, emit_pieces
+from npucc.compiler.tile_passes.neighbours import launched_together
 from npucc.compiler.tile_passes.packing import Packer
+from npucc.configs.schema import Config
 from npucc.errors import Error
+from npucc.ir.dtypes import DType
 from npucc.ir.graph import Exchange, Graph, Kernel, Port
 from npucc.ir.isa import Pattern
 from npucc.ir.manifest import Layer
@@ -27,60 +32,45 @@ class Lower:
     name: ClassVar[str] = "lower"
 
     def run(self, graph: Graph, context: Context) -> TileProgram:
-        storage, packer = _shared_storage(graph), Packer(graph.constants)
+        if unscheduled := [kernel for kernel in graph.kernels if kernel.schedule is None]:
+            place = unscheduled[0].location
+            raise Error(f"{place} has no schedule. Run the pass 'schedule' first.")
+        storage, writer = _shared_storage(graph), _FunctionWriter(graph, context)
         inputs = [port.view.value for port in graph.inputs]
-        counter, divider = WorkCounter(graph, context.chip), Divider(graph, context)
-        schedules: dict[Hashable, str] = {}
-        functions: dict[Hashable, Function] = {}
-        firsts: dict[Hashable, tuple[Structure, tuple[Value, ...], bool]] = {}  # of each function
+        counter, names = WorkCounter(graph, context.chip), list(graph.layer_names())
         launches: list[KernelLaunch] = []
-        loop_ranges = graph.loop_ranges()
+        loop_ranges, rooms = graph.loop_ranges(), tile_capacities(graph, context.config)
         used, task = dict[Value, None](), 0
         fetched = {x.values[0] for x in graph.exchanges if x.pattern is Pattern.FROM_HOST}
-        rooms = tile_capacities(graph, context.config)
-        for name, kernel, room in zip(graph.layer_names(), graph.kernels, rooms, strict=True):
+        for run in launched_together(graph, context, writer.divider, rooms, storage):
+            kernels, name = graph.kernels[run], " + ".join(names[run])
+            kernel = _joined(kernels)
             task = max(task, kernel.location.task)  # a pass may have put a copy at the end
-            if kernel.schedule is None:
-                raise Error(f"{kernel.location} has no schedule. Run the pass 'schedule' first.")
             if (result := kernel.results[0]).name in fetched:  # the exchange makes this copy
-                functions[_OPEN.name], used[result] = _OPEN, None
+                writer.functions[_OPEN.name], used[result] = _OPEN, None
                 layer = Layer(name=name, phase=kernel.location.phase, task=task)
                 launches.append(KernelLaunch(_OPEN.name, (result.name,), layer))
                 continue
-            signature, own = kernel_signature(kernel)
-            signature = signature, context.whole_chip and room
-            if signature not in functions:
-                shared, _ = anonymous(kernel)
-                pieces = divider.pieces(shared, room)
-                firsts[signature] = Structure(kernel), own, pieces[0].kernel is shared
-                schedules[signature] = _described(pieces, context)
-                functions[signature] = Function(
-                    name="_".join([*kernel.location.operators[:1], "kernel", str(len(functions))]),
-                    parameters=tuple(value.name for value in shared.parameters),
-                    body=emit_pieces(pieces, context.chip.cores)
-                    if context.whole_chip
-                    else emit_kernel(shared, kernel.schedule, context.config.cores),
-                )
-            function, (structure, first, is_whole) = functions[signature].name, firsts[signature]
-            renamed = dict(zip(first, own, strict=True))
-            packed = packer.pack(structure, kernel.schedule, renamed) if is_whole else {}
+            function, schedule, packed = writer.function_of(kernels, min(rooms[run]))
             values = [packed.get(value) or storage.get(value, value) for value in kernel.parameters]
             used.update(dict.fromkeys(values))
             is_variable = bool(kernel.bounds) or any(len(launches) in span for span in loop_ranges)
             is_variable |= any(op.unit or op.nonzero for op in kernel.stages)
-            work = counter.least_work(kernel, function)
-            layer = _layer(name, kernel, schedules[signature], work, is_variable, task)
+            work = [counter.least_work(each, (function, n)) for n, each in enumerate(kernels)]
+            layer = _layer(name, kernel, schedule, work, is_variable, task)
             launches.append(KernelLaunch(function, tuple(v.name for v in values), layer))
         outputs = tuple(_in_storage(port, storage) for port in graph.outputs)
         used.update(dict.fromkeys(port.view.value for port in outputs))
-        constants = {value: data for value, data in packer.constants.items() if value in used}
+        constants = {
+            value: data for value, data in writer.packer.constants.items() if value in used
+        }
         values = list(dict.fromkeys([*constants, *inputs, *used]))
         return TileProgram(
             inputs=graph.inputs,
             outputs=outputs,
             constants=constants,
             buffers=tuple(Buffer(value, graph.addresses.get(value)) for value in values),
-            functions=tuple(functions.values()),
+            functions=tuple(writer.functions.values()),
             launches=tuple(launches),
             exchanges=_exchanges(graph, storage),
             sizes=graph.sizes,
@@ -90,6 +80,62 @@ class Lower:
                 for span, loop in zip(loop_ranges, graph.while_loops, strict=True)
             ),
         )
+
+
+class _FunctionWriter:
+    """Writes one function for all the launches whose kernels are equal."""
+
+    def __init__(self, graph: Graph, context: Context) -> None:
+        self.functions: dict[Hashable, Function] = {}
+        self.divider, self.packer = Divider(graph, context), Packer(graph.constants)
+        self._context, self._schedules = context, dict[Hashable, str]()
+        self._packing: dict[Hashable, tuple[Structure, tuple[Value, ...]]] = {}  # of its first use
+
+    def function_of(
+        self, kernels: Sequence[Kernel], room_bytes: int
+    ) -> tuple[str, str, Mapping[Value, Value]]:
+        """Give the function's name, its schedule in words, and the weights that it takes packed."""
+        kernel, chip = _joined(kernels), self._context.chip
+        signature, own = kernel_signature(kernel)
+        is_plain = len(kernels) == 1 and not chip.kinds
+        key = signature, is_plain or (room_bytes, *(len(each.stages) for each in kernels))
+        if key not in self.functions:
+            shared, _ = anonymous(kernel)
+            if len(kernels) > 1:
+                pieces = self.divider.side_by_side(list(_apart(shared, kernels)), room_bytes)
+            else:
+                pieces = self.divider.pieces(shared, room_bytes)
+            if pieces[0].kernel is shared:
+                self._packing[key] = Structure(kernel), own
+            parameters = tuple(value.name for value in shared.parameters)
+            if is_plain and kernel.schedule:
+                body = emit_kernel(shared, kernel.schedule, chip.cores)
+            else:
+                body = emit_pieces(pieces, parameters, chip.cores)
+            name = "_".join([*kernel.location.operators[:1], "kernel", str(len(self.functions))])
+            self.functions[key] = Function(name, parameters, body)
+            self._schedules[key] = _described(pieces, chip)
+        packed: Mapping[Value, Value] = {}
+        if key in self._packing and kernel.schedule:
+            structure, first = self._packing[key]
+            renamed = dict(zip(first, own, strict=True))
+            packed = self.packer.pack(structure, kernel.schedule, renamed)
+        return self.functions[key].name, self._schedules[key], packed
+
+
+def _joined(kernels: Sequence[Kernel]) -> Kernel:
+    """Give all the stages and results as one record, by which a launch's parameters are named."""
+    if len(kernels) == 1:
+        return kernels[0]
+    stages = tuple(op for kernel in kernels for op in kernel.stages)
+    return Kernel(stages, tuple(value for kernel in kernels for value in kernel.results))
+
+
+def _apart(joined: Kernel, like: Sequence[Kernel]) -> Iterator[Kernel]:
+    stages, results = iter(joined.stages), iter(joined.results)
+    for kernel in like:
+        own = tuple(islice(stages, len(kernel.stages)))
+        yield Kernel(own, tuple(islice(results, len(kernel.results))))
 
 
 def _shared_storage(graph: Graph) -> dict[Value, Value]:
@@ -121,15 +167,20 @@ def _in_storage(port: Port, storage: Mapping[Value, Value]) -> Port:
     return replace(port, view=replace(port.view, value=storage.get(value, value)))
 
 
-def _described(pieces: Sequence[Piece], context: Context) -> str:
-    if not context.whole_chip:
-        return str(pieces[0].kernel.schedule)
-    names = {kind.numbers: kind.name for kind in context.chip.by_kind()}
+def _described(pieces: Sequence[Piece], chip: Config) -> str:
+    if not chip.kinds:
+        return "; beside it, ".join(str(piece.kernel.schedule) for piece in pieces)
+    names = {kind.numbers: kind.name for kind in chip.by_kind()}
     return "; ".join(f"{names[piece.cores]}: {piece.kernel.schedule}" for piece in pieces)
 
 
 def _layer(
-    name: str, kernel: Kernel, schedule: str, work: LeastWork, has_variable_work: bool, task: int
+    name: str,
+    kernel: Kernel,
+    schedule: str,
+    works: Sequence[LeastWork],
+    has_variable_work: bool,
+    task: int,
 ) -> Layer:
     return Layer(
         name=name,
@@ -138,9 +189,9 @@ def _layer(
         phase=kernel.location.phase,
         task=task,
         schedule=schedule,
-        array_steps=work.array_steps,
-        vector_slots=work.vector_slots,
-        least_dram_bytes=work.dram_bytes,
+        array_steps=dict(sum((Counter(work.array_steps) for work in works), Counter[DType]())),
+        vector_slots=sum(work.vector_slots for work in works),
+        least_dram_bytes=sum(work.dram_bytes for work in works),
         has_variable_work=has_variable_work,
-        encoded_array_cycles=work.encoded_array_cycles,
+        encoded_array_cycles=sum(work.encoded_array_cycles for work in works),
     )

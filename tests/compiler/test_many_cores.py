@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+import torch
 import torch.nn.functional as F
 
 import npucc
@@ -143,3 +144,35 @@ def test_a_switch_holds_the_dataflow():
 
     assert cycles("ws") == cycles("is")
     assert cycles("ws", disable=["swap-operands"]) != cycles("is", disable=["swap-operands"])
+
+
+class Branches(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.second, self.third = (torch.nn.Linear(24, 10) for _ in range(3))
+
+    def forward(self, x):
+        return self.first(x).tanh(), self.second(x), self.third(x).relu()
+
+
+def test_short_independent_kernels_run_side_by_side():
+    source, chip = captured(Branches(), randn(6, 24)), load_config(MESH, {"cores": 12})
+    beside, in_turn = (
+        checked_report(source.tuned(disable=x), chip) for x in ((), ["side-by-side"])
+    )
+    assert [layer["name"] for layer in beside["layers"]] == ["first + second + third"]
+    assert beside["macs"] == in_turn["macs"] and beside["cycles"] < 0.7 * in_turn["cycles"]
+
+
+@pytest.mark.parametrize("overrides", [{"cores": 1}, {"cores": 6}, {"shared_memory.size": "1MiB"}])
+def test_resident_weights_are_not_read_from_dram(overrides, tmp_path):
+    x = randn(6, 24)
+    source = captured(Branches(), x, enable=["resident-weights"])
+    chip = load_config(MESH, {"cores": 2} | overrides)
+    report = checked_report(source, chip)
+    assert report["dram"]["requested_bytes"] <= 3 * (chip.cores * x.nbytes + 4 * 6 * 10)
+    usual = checked_report(source.tuned(enable=()), chip)
+    assert usual["dram"]["requested_bytes"] - report["dram"]["requested_bytes"] >= 3 * 4 * 24 * 10
+    source.compile(chip).save(tmp_path / "kept.npu")
+    program = npucc.load(tmp_path / "kept.npu")
+    torch.testing.assert_close(program.run(x), program.run(x), rtol=0, atol=0)

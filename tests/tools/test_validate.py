@@ -63,12 +63,14 @@ def test_a_missed_target_is_shown_within_its_regression_bound(cli, monkeypatch):
 
 # Rows that no suite has, each with a time that it cannot beat, from its chip's peak rates.
 OWN_ROWS = {
-    "tpu7x": "op,scope,size,time_us\ngemm,core,3000,46.8\ncopy,core,3000000,1.6\nall_gather,2x2x1,500000,15",
+    "tpu7x": "op,scope,size,time_us\ngemm,core,3000,46.8\n"
+    "copy,core,3000000,1.6\nall_gather,2x2x1,500000,15",
     "wormhole": "m,k,n,fidelity,input_and_output_in,time_ns\n1024,4096,2048,LoFi,dram,110000",
     "gemmini": "op,rows,in_size,kernel,stride,padding,in_channels,out_channels,cycles\n"
     "conv,,10,3,1,1,64,96,21600\ngemm,256,,,,,512,256,131072",
     "tpuv6e-paged": "batch,heads,kv_heads,head_dim,queries,keys,device_ns\n2,16,4,128,1,4096,10240",
-    "tpuv6e-decoder": "model,phase,tokens,device_us\ngemma3_1b,prefill,640,37\nqwen35_9b,decode,99,266",
+    "tpuv6e-decoder": "model,phase,tokens,device_us\ngemma3_1b,prefill,640,37\n"
+    "qwen35_9b,decode,99,266",
     "tpu-models": "chip,model,batch,tokens,device_ms\ntpuv5e,gpt2,2,96,0.3",
 }
 

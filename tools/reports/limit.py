@@ -78,7 +78,8 @@ def _causes(report: Mapping[str, Any], shares: Mapping[str, float]) -> Iterator[
         link_cycles = sum(layer["busy"]["network"] * layer["cycles"] for layer in full)
         share = link_cycles / sum(layer["cycles"] for layer in full)
         yield f"In network-bound layers, the busiest link is busy {percent(share)} of the time."
-    if "matrix" in matters and report["mac_utilization"] < (1 - _WORTH_A_WORD) * busy["matrix"]:
+    sustained = busy["matrix"] * config["array"].get("efficiency", 1)
+    if "matrix" in matters and report["mac_utilization"] < (1 - _WORTH_A_WORD) * sustained:
         yield (
             f"While busy, the arrays reach {percent(report['mac_utilization'] / busy['matrix'])} "
             f"of their peak, since tiles are too narrow or too short to keep "

@@ -8,6 +8,7 @@ from math import prod
 from typing import Any
 
 from npucc import progress
+from npucc.compiler.frontend.sparse_updates import with_sparse_updates
 from npucc.compiler.parallel.demands import Demands
 from npucc.compiler.parallel.layout import Choices, LaidOut
 from npucc.compiler.parallel.moves import POSITION
@@ -35,6 +36,8 @@ _MOST_TRIALS = 3  # layouts that are compiled to find one that fits
 def with_layout(workload: Workload) -> Workload:
     """Lay the workload out. If it is too large for a chip, compiling it names another layout."""
     options, laid_out = workload.options, _laid_out(workload)
+    if options.train and laid_out.graph is workload.graph and isinstance(workload.graph, Graph):
+        laid_out = replace(laid_out, graph=with_sparse_updates(workload.graph))
     is_advised = (options.train or options.parallel) and isinstance(workload.graph, Graph)
     return replace(laid_out, advise=partial(_advice, workload)) if is_advised else laid_out
 

@@ -110,9 +110,9 @@ def test_half_of_a_stream_crosses_to_the_far_chiplet(topology, model):
     assert total([load(2**20)], config).cycles == pytest.approx(2**19 / 4, rel=0.01)
 
 
-@pytest.mark.parametrize("name", sorted(set(preset_names()) - {"gemmini"}))
+@pytest.mark.parametrize("name", sorted(set(preset_names()) - {"gemmini", "wormhole"}))
 def test_no_preset_holds_a_core_below_the_rate_of_its_dram(name):
-    """Gemmini's bus really is narrower than a DRAM channel."""
+    """Gemmini's bus and Wormhole's links really are narrower than their DRAM."""
     config = load_config(name)
     free = load_config(name, {"network.link_bytes_per_cycle": None})
     code = on_core_0(load(2**23))

@@ -233,3 +233,29 @@ def test_each_gradient_is_a_value_of_its_own():
 def test_refusals(module, settings, message):
     with pytest.raises(npucc.Error, match=message):
         npucc.Trainer(module, (randn(3, 4),), **settings)
+
+
+class Table(nn.Module):
+    def __init__(self, kind):
+        super().__init__()
+        self.table, self.linear = kind(5000, 16, sparse=True), nn.Linear(16, 4)
+
+    def forward(self, ids):
+        return self.linear(self.table(ids)).square().mean()
+
+
+@pytest.mark.parametrize("kind", [nn.Embedding, nn.EmbeddingBag])
+def test_plain_sgd_touches_only_the_rows_that_were_used(kind):
+    module, ids = Table(kind), torch.arange(32).reshape(8, 4) ** 2 % 11
+    report = checked_report(captured(module, ids, train=True, momentum=0.0), chip())
+    assert report["dram"]["requested_bytes"] < module.table.weight.nbytes / 10
+    eager = copy.deepcopy(module)
+    optimizer = torch.optim.SGD(eager.parameters(), lr=0.1)
+    trainer = npucc.Trainer(module, (ids,), "edge", lr=0.1, momentum=0.0)
+    for _ in range(3):
+        optimizer.zero_grad()
+        eager(ids).backward()
+        optimizer.step()
+        trainer.step(ids)
+    trainer.read_back()
+    torch.testing.assert_close(module.state_dict(), eager.state_dict())

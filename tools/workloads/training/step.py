@@ -8,6 +8,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map_only
 
 from npucc.compiler.frontend.autocast import accelerator_rules
@@ -83,12 +85,22 @@ class TrainingStep:
             torch.autocast("cpu", self.autocast, enabled=bool(self.autocast)),
             # The host's own LSTM kernel has a backward pass that no chip has.
             torch.backends.mkldnn.flags(enabled=False, allow_tf32=None),
+            _DenseGradients(),
         ):
             if objective is None:
                 return _scalar_loss(module(*inputs, **kwargs))
             count = len(inputs) - len(objective.labels)
             output = module(*inputs[:count], **kwargs)
             return _scalar_loss(objective.loss(module, output, *inputs[count:]))
+
+
+class _DenseGradients(TorchFunctionMode):
+    """Trace `sparse=True` as the same gradient in a dense tensor. The update finds its rows."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func in (functional.embedding, functional.embedding_bag):
+            kwargs = kwargs | {"sparse": False}
+        return func(*args, **(kwargs or {}))
 
 
 def _scalar_loss(output: Any) -> Tensor:
