@@ -146,7 +146,9 @@ class _Normaliser:
         everywhere = [leaf for leaf, _ in leaf_fields(self.schema)]
         misplaced = [dotted(leaf) for leaf in everywhere if leaf[-1] == keys[-1]]
         name = dotted((*path, *keys))
-        if len(misplaced) == 1:
+        shallowest = min((each.count(".") for each in misplaced), default=0)
+        if [each.count(".") for each in misplaced].count(shallowest) == 1:
+            misplaced.sort(key=lambda each: each.count("."))
             hint = suggestion(misplaced[0], misplaced)
         elif path:
             hint = suggestion(keys[0], siblings)

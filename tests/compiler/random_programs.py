@@ -47,7 +47,7 @@ def random_mesh(rng):
         for name in "ab"[: rng.choice([0, 1, 1, 2])]
     ]
     network = {"topology": rng.choice(["mesh", "torus"]), "multicast": rng.random() < 0.5}
-    cores = rng.choice([1, 2, 4, 6, 9]) + sum(kind["cores"] for kind in kinds)
+    cores = rng.choice([1, 2, 4, 6, 9, 16]) + sum(kind["cores"] for kind in kinds)
     # With quick DRAM, even these small programs are worth dividing.
     dram = {"channels": 16, "controller_latency": "0ns"}
     return load_config(chip, {"kinds": kinds, "network": network, "cores": cores, "dram": dram})

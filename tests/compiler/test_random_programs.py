@@ -9,13 +9,13 @@ from npucc.compiler import pipeline
 from npucc.compiler.context import Context
 from npucc.compiler.frontend.importer import Stored, import_graph
 from npucc.compiler.frontend.tracing import trace
-from npucc.compiler.optimizations import chosen
+from npucc.compiler.optimizations import Optimization, chosen
 from npucc.tools.run.program import Program
 from npucc.tools.studies.single_run import time_program
 from tests.compiler.random_programs import RandomProgram, random_chip, random_mesh
 
 
-def check_program(seed, levels, chips=random_chip):
+def check_program(seed, levels, chips=random_chip, more=frozenset()):
     program, rng = RandomProgram(seed), random.Random(seed)
     module = trace(lambda *leaves: program(*leaves), program.leaves)
     names = [node.name for node in module.graph.find_nodes(op="placeholder")]
@@ -27,7 +27,7 @@ def check_program(seed, levels, chips=random_chip):
     )
     for level in levels:
         config = chips(rng)
-        compiled = Program(pipeline.compile_graph(graph, Context(config, chosen(level))))
+        compiled = Program(pipeline.compile_graph(graph, Context(config, chosen(level) | more)))
         execution = compiled.execute(inputs)
         for got, want in zip(execution.outputs, exact, strict=True):
             tolerance = 1e-4 * max(want.abs().max().item(), 1)
@@ -47,7 +47,9 @@ def test_a_few(seed):
     "seed", [*range(12), *(pytest.param(n, marks=pytest.mark.long) for n in range(12, 512))]
 )
 def test_on_meshes_with_unlike_cores(seed):
-    check_program(seed, [2], random_mesh)
+    check_program(
+        seed, [2], random_mesh, {Optimization.RESIDENT_WEIGHTS} if seed % 3 == 0 else set()
+    )
 
 
 @pytest.mark.long

@@ -39,7 +39,7 @@ def test_preset_bandwidth(name, gb_per_s):
     assert load_config(name).dram.peak_bytes_per_second == pytest.approx(gb_per_s * 1e9)
 
 
-@pytest.mark.parametrize("path", REQUIRED, ids=dotted)
+@pytest.mark.parametrize("path", [x for x in REQUIRED if x[0] != "kinds"], ids=dotted)
 def test_each_key_removed_then_misspelt_is_named(path, tmp_path):
     data = load_config("edge").to_dict()
     section = reduce(dict.get, path[:-1], data)
@@ -67,9 +67,13 @@ def test_an_inherited_key_that_no_longer_applies_is_dropped():
 def test_only_timing_keys_leave_the_architecture_alone():
     base = load_config().architecture()
     assert load_config(overrides={"clock": "1GHz", "dram.channels": 8}).architecture() == base
+    assert base.pop("kinds") == "none"  # see test_many_cores
     for key, value in base.items():
         other = "os" if value == "ws" else value * 2
-        assert load_config(overrides={key: other}).architecture() == base | {key: other}
+        assert load_config(overrides={key: other}).architecture() == base | {
+            key: other,
+            "kinds": "none",
+        }
 
 
 def test_set_options():
