@@ -77,12 +77,12 @@ class Divider:
             step = width if extent >= 16 * width else 1
             ends = [round(x / sum(speeds) * extent / step) * step for x in accumulate(speeds)]
             ends = [0, *(min(end, extent) for end in ends[:-1]), extent]
-            pieces = [
-                self._piece(kind, _sliced(kernel, loop, range(start, stop)), room_bytes)
-                for (kind, _), start, stop in zip(able, ends, ends[1:], strict=False)
-                if start < stop
-            ]
-            if len(pieces) > 1 and None not in pieces:
+            spans = zip(able, map(range, ends, ends[1:]), strict=True)
+            parts = [(kind, _sliced(kernel, loop, span)) for (kind, _), span in spans if span]
+            if len(parts) < 2 or not all(_lines_up(part) for _, part in parts):
+                continue
+            pieces = [self._piece(kind, part, room_bytes) for kind, part in parts]
+            if None not in pieces:
                 yield [piece for piece in pieces if piece]
 
     def _piece(
@@ -115,6 +115,12 @@ class Divider:
 def _is_tied(kernel: Kernel) -> bool:
     """Say whether bounds, tables or a plugin's unit keep the kernel on the main cores."""
     return any(op.bounds or op.tables or op.unit for op in kernel.stages)
+
+
+def _lines_up(kernel: Kernel) -> bool:
+    """Say whether the stages of a slice still read just the tiles that earlier ones write."""
+    made = {op.result for op in kernel.stages}
+    return made.isdisjoint(box.value for box in Structure(kernel).loads)
 
 
 def _seconds(pieces: Sequence[Piece]) -> float:
