@@ -13,7 +13,7 @@ long = pytest.mark.long
     ("model", "seq", "macs"),
     [
         ("resnet18", None, 1_814_073_344),
-        ("bert-base", 128, 11_174_215_680),
+        pytest.param("bert-base", 128, 11_174_215_680, marks=long),
         pytest.param("resnet50", None, 4_089_184_256, marks=long),
         pytest.param("bert-base", 512, 48_318_971_904, marks=long),
         pytest.param("vit-base", None, 17_563_828_224, marks=long),

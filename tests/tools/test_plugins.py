@@ -60,6 +60,7 @@ def test_the_unit_beside_dram_gives_right_values_and_reads_no_weight_over_the_bu
         npucc.compile(layer, (randn(64, 300),), plugin=GEMV)
 
 
+@pytest.mark.long
 def test_the_unit_beside_dram_makes_a_decode_three_times_as_quick():
     options = {"phase": "decode", "dtype": "bf16", "seq": 1024, "weights": False}
     plain, own = (npucc.run("llama3-8b", "tpuv6e", plugin=p, **options) for p in ((), GEMV))
@@ -79,6 +80,7 @@ def test_earliest_deadline_first_misses_fewer_than_round_robin():
         npucc.colocate(scenario)
 
 
+@pytest.mark.long
 def test_a_policy_orders_the_queue_of_a_replica(tmp_path):
     from tests.tools.llm.families import saved
 

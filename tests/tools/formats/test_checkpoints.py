@@ -114,6 +114,7 @@ def test_a_checkpoint_runs_as_it_is_stored(method, family, tmp_path):
     assert_runs_as(*checkpoint(method, tmp_path, family), most_share=0.5)
 
 
+@pytest.mark.long
 def test_the_experts_of_gpt_oss_run_in_mxfp4(tmp_path):
     from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 

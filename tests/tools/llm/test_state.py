@@ -56,6 +56,7 @@ def test_a_prompt_in_two_parts_and_then_tokens_beyond_the_window(family, tmp_pat
     assert slots == {"mamba": set(), "deepseek_v3": {24}}.get(family, {8, 24})
 
 
+@pytest.mark.long
 def test_sequences_stand_at_different_positions_and_read_only_their_own_keys(tmp_path):
     model, spec = saved("mistral", tmp_path, sliding_window=12)
     decode = npucc.compile_llm(spec, "edge", phase="decode", positions=(3, 17), context=24)
@@ -144,6 +145,7 @@ def test_experts_execute_just_the_routed_macs_in_training_too(tmp_path):
         assert (report["bounds"], macs) == ("real", passes * 19 * 2 * 3 * 64 * 96)
 
 
+@pytest.mark.long
 def test_skewed_routing_reads_fewer_experts(cli, tmp_path):
     _, spec = saved("mixtral", tmp_path / "model", num_hidden_layers=1, num_local_experts=32)
     step = ("run", spec, "--phase", "decode", "--batch", 16, "--context", 2, "--json", "-")

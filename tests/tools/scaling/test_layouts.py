@@ -69,7 +69,7 @@ LAYOUTS = {
     "ep-dp-tp": {"parallel": "ep=2,dp=2,tp=2"},
     "ep-fsdp-pp": {"parallel": "ep=2,fsdp=2,pp=2", "micro_batches": 2, "recompute": "full"},
 }
-QUICK = {("llama", "dp-tp-pp"), ("mixtral", "ep-fsdp-pp"), *(("own", name) for name in LAYOUTS)}
+QUICK = {("llama", "dp-tp-pp"), *(("own", name) for name in LAYOUTS)}
 CASES = [
     pytest.param(model, name, marks=[pytest.mark.long] * ((model, name) not in QUICK))
     for model in MODELS
@@ -150,7 +150,7 @@ def test_a_forward_pass_gives_the_results_of_one_device(parallel):
             },
         ),
         ("mixtral", {"parallel": "ep=2,tp=2,pp=2", "phase": "decode"}),
-        ("mixtral", {"parallel": "ep=2", "train": True}),
+        pytest.param("mixtral", {"parallel": "ep=2", "train": True}, marks=pytest.mark.long),
         ("llama", {"parallel": "dp=2,tp=2", "micro_batches": 2, "weight_dtype": None}),
     ],
 )

@@ -199,6 +199,7 @@ def test_plan_ranks_layouts_as_runs_do(tmp_path):
     assert rows[0]["flags"] in plan.to_html()
 
 
+@pytest.mark.long
 def test_plan_splits_a_language_model_and_its_experts(tmp_path):
     rows = npucc.plan(
         saved("mixtral", tmp_path)[1], "edge", chips=2, phase="decode", trials=9

@@ -113,6 +113,7 @@ def test_run_checks_every_chip_and_overlaps_the_backward_pass(cli, monkeypatch):
     assert cli(*arguments).status == 1
 
 
+@pytest.mark.long
 def test_chips_take_a_file_in_turn_as_accumulation_does(cli):
     x = np.random.default_rng(0).normal(size=(96, 12)).astype(np.float32)
     np.savez("data.npz", x, x[:, :5].argmax(1))

@@ -40,7 +40,9 @@ def whole_model(name: str, batch: int, tokens: int) -> Model:
     with torch.device("meta"):
         module: nn.Module = _EagerDecoder(Shape(rope_base=1e4, **sizes))
         if name == "gpt2":
-            module = Gpt(*(sizes[x] for x in ("width", "heads", "layers", "vocabulary")), False)
+            module = Gpt(
+                sizes["width"], sizes["heads"], sizes["layers"], sizes["vocabulary"], False
+            )
         return Model(module.eval(), (torch.empty(batch, tokens, dtype=torch.int64),))
 
 
@@ -57,8 +59,9 @@ class _Given:
             places = torch.arange(query.shape[2], device=query.device)
             is_near = (places <= places[:, None]) & (places > places[:, None] - self.window)
             sight = {"attn_mask": is_near}
+        key, value = self.held or heads[1:]
         return functional.scaled_dot_product_attention(
-            query, *(self.held or heads[1:]), enable_gqa=True, **sight
+            query, key, value, enable_gqa=True, **sight
         ).transpose(1, 2)
 
 
@@ -157,7 +160,7 @@ def decoder_layer(name: str, is_decode: bool, tokens: int) -> Model:
     sizes = dict(LAYERS[name])
     window, shared, linear = (sizes.pop(x, 0) for x in ("window", "shared_experts", "linear"))
     shape, count = Shape(layers=1, vocabulary=0, rope_base=0, **sizes), 1 if is_decode else tokens
-    held = [(1, shape.kv_heads, tokens, shape.head_size)] * 2
+    held: list[tuple[int, ...]] = [(1, shape.kv_heads, tokens, shape.head_size)] * 2
     if linear:
         held = [(shape.heads, shape.head_size, shape.head_size)]
     shapes = [(1, count, shape.width), *[(count, shape.head_size)] * 2, *held * is_decode]

@@ -67,8 +67,8 @@ def _wormhole_ns(name: str, tile_cycles: int) -> float:
     """What the preset's efficiency loses is taken as a cost for each tile, at any fidelity."""
     usual, efficiency = _TILE_CYCLES["hifi2"], load_config("wormhole").array.efficiency
     lost_cycles = usual / efficiency - usual
-    array = {"rates": {"bf16": usual / tile_cycles}}
-    array |= {"efficiency": tile_cycles / (tile_cycles + lost_cycles)}
+    efficiency = tile_cycles / (tile_cycles + lost_cycles)
+    array = {"rates": {"bf16": usual / tile_cycles}, "efficiency": efficiency}
     return 1e9 * _seconds(name, load_config({"extends": "wormhole", "array": array}), dtype="bf16")
 
 
