@@ -102,6 +102,10 @@ class _ModelAtExtents:
             self._is_even.append((count % cores == 0) & (live == 1))
             if not structure.bounds.keys().isdisjoint(group.loops):
                 self._is_even[g] = self._is_even[g] & (capacities.counts[g] == 1)
+            if not group.is_reduction and not masked.isdisjoint(group.loops):
+                # Under a causal mask, the last core's tiles have up to twice the mean work.
+                unevenness = 1 - abs(2 * bounds.live_share(structure) - 1)
+                self._peaks[g] = self._peaks[g] * (1 + unevenness * (1 - 1 / cores))
             if group.has_table:
                 self._peaks[g] = np.minimum(self._peaks[g] * _RAGGED_IMBALANCE, count)
             active_cores = active_cores * cores
@@ -159,6 +163,8 @@ class _ModelAtExtents:
         for condition in group.skippable:
             slopes = {loop: abs(slope) for loop, slope in condition.terms if loop in extents}
             across = sum(slope * (sizes[loop] - 1) / 2 for loop, slope in slopes.items())
+            if len(slopes) == 2 and set(slopes.values()) == {1}:  # the tiles' edges line up so far
+                across = across - (np.gcd(*(np.asarray(sizes[x], int) for x in slopes)) - 1) / 2
             border += across / (slopes[group.loops[0]] * extents[group.loops[0]])
         return border
 

@@ -38,7 +38,7 @@ class Measured:
         except ValueError:
             number = math.nan
         if not (math.isfinite(number) and number >= 0 and (number or may_be_zero)):
-            raise self.error(name, "Give a number above 0.")
+            raise self.error(name, "Give a number above 0, with no commas.")
         return number
 
     def choice(self, name: str, choices: Collection[str]) -> str:
