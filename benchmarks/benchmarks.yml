@@ -169,3 +169,24 @@ startup:
   cmd: python3 startup.py
   data:
     time_ratio: {regexp: 'ratio (\S+)'}
+
+cliffs:
+  description: Cycles over the lower bound, for 1,000 random layers on random chips.
+  cmd: python3 cliffs.py
+  data:
+    mean_cycle_ratio: {regexp: 'Geometric mean (\S+);'}
+    percent_within_two: {regexp: '(\S+)% within 2'}
+
+zoo:
+  description: Cycles over the lower bound, for real architectures.
+  cmd: python3 zoo.py
+  data:
+    mean_cycle_ratio: {regexp: 'Geometric mean (\S+),'}
+    worst_cycle_ratio: {regexp: 'worst (\S+)'}
+
+cores:
+  description: Time on a mesh of 64 cores, over that on one core of the same size.
+  cmd: python3 cores.py
+  data:
+    worst_time_ratio: {regexp: 'multicast: .* (\S+) × one core', reduction_type: max}
+    host_time_ratio: {regexp: 'the host (\S+) times', reduction_type: max}

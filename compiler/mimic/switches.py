@@ -8,7 +8,7 @@ from npucc.errors import Error
 
 class Heuristic(Switch):
     MULTI_PASS = "Run norms, softmax and attention that does not fit in several passes"
-    WHOLE_TENSORS = "Keep what fits on chip, and load the first product's operands before it starts"
+    WHOLE_TENSORS = "Keep what fits on chip, and wait for the operands that cannot be copied early"
     SMALL_TILES = "Let no tile be larger than xla.tile_size"
     ROW_TILES = "Read an expert's weights again for each tile of as many rows as the array has"
     PER_TAP = "Multiply a convolution tap by tap, each padded to the array's rows"

@@ -25,8 +25,8 @@ _MIN_PRELOAD_BYTES = 4096  # a smaller operand is one tile anyway
 class WholeTensors:
     """As XLA does, keep the largest tensors that fit on chip, whether or not that saves time.
 
-    XLA copies a product's operands there while earlier kernels run. The first product has no such
-    kernels, so it waits for its copies."""
+    XLA copies a product's operands there while the product before it runs. The first product waits
+    for its copies, and so does one whose operands do not fit beside those of the one before."""
 
     name: ClassVar[str] = "whole-tensors"
 
@@ -44,7 +44,10 @@ class WholeTensors:
         kernels, addresses, loads = list(graph.kernels), {}, defaultdict(list)
         candidates = [
             *((v, v.name, users) for v, users in activations(graph) if SPILLED not in v.name),
-            *((v, f"{v.name}.on_chip{number}", [number]) for v, number in _operands(graph)),
+            *(
+                (v, f"{v.name}.on_chip{number}", [number])
+                for v, number in _awaited(graph, budget_bytes)
+            ),
         ]
         for value, name, users in sorted(candidates, key=lambda each: -each[0].size_bytes):
             layers = range(users[0], users[-1] + 1)
@@ -64,18 +67,22 @@ class WholeTensors:
         return replace(graph, kernels=tuple(ordered), addresses=addresses)
 
 
-def _operands(graph: Graph) -> Iterator[tuple[Value, int]]:
-    """Yield the inputs and weights that the first product of two matrices reads whole."""
+def _awaited(graph: Graph, budget_bytes: float) -> Iterator[tuple[Value, int]]:
+    """Yield the inputs and weights whose copies nothing hides, each with its kernel."""
+    before_bytes = budget_bytes
     given = {*graph.constants, *(port.view.value for port in graph.inputs)}
     given -= {op.init for op in graph.ops() if op.init}
     for number, kernel in enumerate(graph.kernels):
         stages = [Stage.of(op, False) for op in kernel.stages if op.is_contraction]
         boxes = [b for s in stages if {*map(s.role, s.loops)} == _MATRICES for b in s.inputs]
-        for value in dict.fromkeys(box.value for box in boxes if box.is_plain and box.is_whole):
-            if value in given and value.size_bytes >= _MIN_PRELOAD_BYTES and not kernel.schedule:
-                yield value, number
-        if stages:
-            return
+        whole = dict.fromkeys(box.value for box in boxes if box.is_plain and box.is_whole)
+        copied = [
+            x for x in whole if x in given and _MIN_PRELOAD_BYTES <= x.size_bytes <= budget_bytes
+        ]
+        own_bytes = sum(value.size_bytes for value in copied)
+        if before_bytes + own_bytes > budget_bytes and not kernel.schedule:
+            yield from ((value, number) for value in copied)
+        before_bytes = own_bytes if stages else before_bytes
 
 
 def _copy(source: Value, target: Value, reader: Location) -> Kernel:
