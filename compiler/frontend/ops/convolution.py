@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
-from math import gcd
+from math import gcd, prod
 
 from npucc.compiler.frontend.builder import Builder, Region, at
 from npucc.compiler.frontend.ops.contraction import with_bias
@@ -140,4 +140,6 @@ def transposed_convolution(
     every_phase = list(product(*axes))
     if len(every_phase) == 1:
         return part(every_phase[0])[1]
+    if prod(weight.shape[2:]) > 1:  # a phase skips taps, so its weights would come one by one
+        weight = b.copy(weight, [*range(2, weight.rank), 0, 1])
     return b.assembled(result.shape, result.dtype, _channels_last(x.rank), map(part, every_phase))
