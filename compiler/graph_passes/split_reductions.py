@@ -26,7 +26,7 @@ class SplitReductions:
         scheduler, kernels = Scheduler(graph, context), []
         for kernel in graph.kernels:
             options = [[kernel]]
-            if _leaves_cores_idle(kernel, scheduler, context):
+            if _may_gain(kernel, scheduler, context):
                 cores = context.config.cores
                 counts = sorted({cores, max(cores // 2, 2), max(cores // 4, 2)})
                 options += [parts for count in counts if (parts := _split(kernel, count))]
@@ -35,7 +35,7 @@ class SplitReductions:
         return replace(graph, kernels=tuple(kernels))
 
 
-def _leaves_cores_idle(kernel: Kernel, scheduler: Scheduler, context: Context) -> bool:
+def _may_gain(kernel: Kernel, scheduler: Scheduler, context: Context) -> bool:
     config, op = context.config, kernel.stages[0]
     if config.cores == 1 or kernel.schedule or op.combiner is None or op.init or op.unit:
         return False
@@ -43,6 +43,8 @@ def _leaves_cores_idle(kernel: Kernel, scheduler: Scheduler, context: Context) -
     operand_bytes = sum(access.value.size_bytes for access in op.inputs)
     if 2 * op.result.size_bytes > operand_bytes or not (choice := scheduler.choose(kernel)):
         return False
+    if choice.schedule.shared:  # parts of the sum need not send each other tiles
+        return True
     # Cores that share the outputs each read one operand whole; parts of the sum read it once.
     once_cycles = operand_bytes / estimates.dram_bytes_per_cycle(config)
     return choice.cycles > _WORTH_TRYING * min(choice.traffic_cycles, once_cycles)

@@ -184,8 +184,9 @@ def test_a_long_sum_is_shared_where_cores_would_each_read_an_operand():
     program = captured(torch.matmul, *inputs).compile(
         chip("edge", {"cores": 8, "dram.channels": 32})
     )
-    read_bytes = npucc.simulate(program).to_dict()["dram"]["read_bytes"]
-    assert read_bytes < 1.05 * sum(each.nbytes for each in inputs)
+    report = npucc.simulate(program).to_dict()
+    assert report["dram"]["read_bytes"] < 1.05 * sum(each.nbytes for each in inputs)
+    assert "part_of_sum" in report["layers"][0]["schedule"]
 
 
 def layers(width=256):
