@@ -14,7 +14,7 @@ from npucc.backend_sim.hashing import mix
 from npucc.backend_sim.jit import jit_inner
 from npucc.backend_sim.sequencer import PC, QUEUE_COUNT
 from npucc.backend_sim.timing import cursor
-from npucc.backend_sim.timing.state import Machine
+from npucc.backend_sim.timing.state import BUSY, STORE, Machine
 
 _FOLLOWING = 2  # iterations whose loads can be under way beside an earlier one
 _MOST_PRECEDING = 64
@@ -155,9 +155,16 @@ def follow_plan(machine: Machine, index: int) -> None:
 
 @jit_inner
 def current_repeats(machine: Machine, index: int) -> int:
-    """Return the repeats of a core's oldest unfinished iteration, to which its time belongs."""
-    oldest, repeats = NEVER, 1
+    """Return the repeats of a core's oldest unfinished iteration, to which its time belongs.
+
+    A store counts only while nothing else works, since many later iterations can pass beside it.
+    """
+    oldest, repeats, is_working = NEVER, 1, False
     for queue in range(QUEUE_COUNT):
+        is_working |= queue != STORE and machine.units[index, queue]["activity"] == BUSY
+    for queue in range(QUEUE_COUNT):
+        if queue == STORE and is_working:
+            continue
         unit = machine.units[index, queue]
         slot = machine.slots[index, queue, unit["done"] & (machine.slots.shape[2] - 1)]
         if unit["done"] < unit["dispatched"] and slot["iteration"] < oldest:

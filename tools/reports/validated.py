@@ -21,7 +21,7 @@ class Evidence(NamedTuple):
 
 EVIDENCE = (
     Evidence("tpuv3-core", "fp32", "xla", "layers and models", "tpuv3", "all", 10),
-    Evidence("tpuv4", "bf16", "xla", "language models", "tpu-models", "TPU v4, unfitted", 11),
+    Evidence("tpuv4", "bf16", "xla", "language models", "tpu-models", "TPU v4, unfitted", 10),
     Evidence("tpuv6e", "bf16", "xla", "GEMMs", "tpuv6e-gemm", "all", 6),
     Evidence("tpuv6e", "bf16", "xla", "language models", "tpu-models", "TPU v6e", 13),
     Evidence("tpuv6e", "bf16", "xla", "decoder layers", "tpuv6e-decoder", "all", 18),

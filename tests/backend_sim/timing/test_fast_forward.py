@@ -4,7 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 
+import npucc
 from npucc.backend_sim.launch import Launch
 from npucc.backend_sim.timing import build, driver
 from npucc.backend_sim.timing.cluster import simulate_chips
@@ -29,9 +31,11 @@ from tests.backend_sim.timing.programs import (
     repeat,
     store,
 )
+from tests.support import captured
 
 TOLERANCE = 0.03
 TILE_BYTES = 8192
+LONG_SUMS = (1975, 3543), (3543, 2489)
 CORE, TILE, ROW = map(Affine.of, ("r0", "r1", "r2"))
 EDGE = load_config("edge")
 CHIPS = {
@@ -101,6 +105,14 @@ def test_a_long_loop_is_sampled(chip, m):
 def test_equal_layers_are_replayed(chip):
     code = layers(60, *repeat(5, *tile(2048)))
     assert agree([job(code, CHIPS[chip], 60)], CHIPS[chip]).is_fast_forwarded
+
+
+def test_iterations_that_pass_beside_a_long_store_keep_their_time():
+    program = captured(torch.matmul, *(torch.empty(x, device="meta") for x in LONG_SUMS)).compile(
+        EDGE
+    )
+    fast, exact = (npucc.simulate(program, exact=way) for way in (False, True))
+    assert fast.cycles == pytest.approx(exact.cycles, rel=TOLERANCE)
 
 
 def test_cost_follows_the_distinct_work():

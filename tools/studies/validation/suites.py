@@ -44,7 +44,7 @@ SUITES = (
                 lambda case: _is_peer_reported(case) and case.is_fitted,
                 target=0.08,
             ),
-            Mean("PyTorchSim's", _is_peer_reported, target=0.09),
+            Mean("PyTorchSim's", _is_peer_reported, target=0.09, regression_bound=0.11),
             Mean("all"),
         ),
     ),
@@ -62,7 +62,7 @@ SUITES = (
         "ns",
         "tpuv6e_layers.csv",
         tpu.v6e_cases,
-        _fitted_and_held_out(0.10),
+        _fitted_and_held_out(0.10, regression_bound=0.12),
     ),
     Suite(
         "tpu-models",
@@ -71,9 +71,9 @@ SUITES = (
         "tpu_models.csv",
         inference.model_cases,
         (
-            Mean("TPU v4, unfitted", lambda case: case.name.startswith("tpuv4"), 0.10),
+            Mean("TPU v4, unfitted", lambda case: "v4" in case.name, 0.10, regression_bound=0.12),
             Mean("TPU v6e, held out", lambda case: "v6e" in case.name and not case.is_fitted),
-            Mean("TPU v6e", lambda case: "v6e" in case.name, 0.10),
+            Mean("TPU v6e", lambda case: "v6e" in case.name, 0.10, regression_bound=0.14),
         ),
     ),
     Suite(
@@ -85,7 +85,7 @@ SUITES = (
         (
             Mean("dense", lambda case: case.name.startswith(("llama3", "qwen3_8b", "gemma"))),
             Mean("decode", lambda case: "decode" in case.name),
-            *_fitted_and_held_out(0.07),
+            *_fitted_and_held_out(0.07, regression_bound=0.19),
         ),
     ),
     Suite(
@@ -130,7 +130,7 @@ SUITES = (
         "cycles",
         "gemmini.csv",
         kernels.gemmini_cases,
-        _fitted_and_held_out(0.20),
+        _fitted_and_held_out(0.20, regression_bound=0.23),
     ),
     Suite(
         "v100-ddp",
