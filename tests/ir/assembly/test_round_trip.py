@@ -52,7 +52,7 @@ def test_small_models(name):
 @pytest.mark.long
 @pytest.mark.parametrize("name", BUILT_INS | LANGUAGE_MODELS)
 def test_built_in_models_take_the_same_cycles(name):
-    config = chip("tpuv3", {"dram.capacity": "1TB"})
+    config = chip("tpuv3", {"dram.capacity": "2TB"})
     program = capture_named(name.replace("MxKxN", "300x500x700"), Options(weights=False)).compile(
         config
     )

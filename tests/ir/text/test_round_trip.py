@@ -134,7 +134,7 @@ MODELS = [name.replace("MxKxN", "96x200x72") for name in BUILT_INS | LANGUAGE_MO
     "model", [m if m in QUICK else pytest.param(m, marks=pytest.mark.long) for m in MODELS]
 )
 def test_built_in_models_compile_from_text_to_the_same_cycles(model, tmp_path):
-    config, stages = chip("tpuv3", {"dram.capacity": "1TB"}), {}
+    config, stages = chip("tpuv3", {"dram.capacity": "2TB"}), {}
     capture = capture_named(model, Options(weights=False))
     original = capture.compile(config, lambda _, program: stages.update({type(program): program}))
     cycles = time_program(original, config).to_dict()["cycles"]
