@@ -77,10 +77,8 @@ def link(program: TileProgram, config: Config, metadata: Metadata) -> Binary:
     pipeline = metadata.mesh.pipeline
     if pipeline and pipeline.stages > 1:
         layers += (Layer(name=BUBBLE, has_variable_work=True),)
-    allocations, in_image = (
-        _allocations(program, addresses),
-        addresses | resident_copies(program)[0],
-    )
+    copies, copies_end = resident_copies(program)
+    allocations, in_image = _allocations(program, addresses, copies), addresses | copies
     state = [port for port in program.inputs if port.is_state]
     manifest = Manifest(
         npucc_version=VERSION,
@@ -103,7 +101,7 @@ def link(program: TileProgram, config: Config, metadata: Metadata) -> Binary:
         layers=layers or (Layer(name="main"),),
         allocations=allocations,
         constant_bytes=max((in_image[v.name] + v.size_bytes for v in program.constants), default=0),
-        dram_bytes=max(_end(allocations, Space.DRAM), resident_copies(program)[1]),
+        dram_bytes=max(_end(allocations, Space.DRAM), copies_end),
         scratchpad_bytes=_scratchpad_bytes(program, config),
         shared_bytes=_end(allocations, Space.SHARED),
     )
@@ -153,8 +151,10 @@ def _tensor(port: Port, addresses: Mapping[str, int], metadata: Metadata) -> Ten
     )
 
 
-def _allocations(program: TileProgram, addresses: Mapping[str, int]) -> tuple[Allocation, ...]:
-    lives, (copies, _) = buffer_lifetimes(program), resident_copies(program)
+def _allocations(
+    program: TileProgram, addresses: Mapping[str, int], copies: Mapping[str, int]
+) -> tuple[Allocation, ...]:
+    lives = buffer_lifetimes(program)
     return tuple(
         Allocation(
             name=buffer.name,
