@@ -10,6 +10,7 @@ from statistics import geometric_mean
 
 import torch
 import torch.nn.functional as F
+from cliffs import Call
 from torch import empty, nn
 
 import npucc
@@ -19,15 +20,6 @@ from npucc.tools.workloads.capture import capture
 from npucc.tools.workloads.request import Model
 
 CHIPS = ("tpuv6e", "tpuv3", "edge")
-
-
-class Call(nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, *inputs):
-        return self.function(*inputs)
 
 
 def rotate_pairs(x, cos, sin):
