@@ -14,28 +14,11 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import npucc
-from npucc.compiler.frontend.user_code import named_tensors
+from tests.compiler.frontend.stateful import RUNS, Holder, assert_trains_as_eager, cases, zeros
 from tests.support import TINY, randn, run_checked
 
-RUNS = 3
 CALLS = 0
 TOTAL = torch.zeros(3)
-
-
-class Holder(nn.Module):
-    """`step(self, x)` on some attributes. Names that start with `b` are buffers."""
-
-    def __init__(self, step, **attributes):
-        super().__init__()
-        self.step, self.w = step, nn.Parameter(randn(3, seed=5))
-        for name, value in attributes.items():
-            if name.startswith("b"):
-                self.register_buffer(name, value)
-            else:
-                setattr(self, name, value)
-
-    def forward(self, x):
-        return self.step(self, x)
 
 
 class Loss(nn.Module):
@@ -50,10 +33,6 @@ class Loss(nn.Module):
 @dataclass(slots=True)
 class Slotted:
     h: torch.Tensor
-
-
-def zeros():
-    return torch.zeros(3)
 
 
 def attribute(self, x):
@@ -248,32 +227,6 @@ def assert_runs_as_eager(module, eager):
     return program
 
 
-def assert_trains_as_eager(module, eager, **settings):
-    """With `accumulate`, every pass has the same batch."""
-    passes = settings.get("accumulate", 1)
-    trainer = npucc.Trainer(module, (zeros(),), "edge", lr=0.1, momentum=0.5, **settings)
-    optimizer = torch.optim.SGD(eager.parameters(), lr=0.1, momentum=0.5)
-    for run in range(RUNS):
-        x, total = randn(3, seed=run), 0
-        optimizer.zero_grad()
-        for _ in range(passes):
-            loss = eager(x.clone()) / passes
-            loss.backward()
-            total += loss.item()
-        optimizer.step()
-        got = trainer.step(x.expand(passes, 3) if passes > 1 else x)
-        assert got == pytest.approx(total, abs=1e-5)
-    trainer.read_back()
-    after = named_tensors(eager)
-    torch.testing.assert_close(tensors := named_tensors(module), {n: after[n] for n in tensors})
-
-
-def cases(names, *quick):
-    """All but the `quick` ones are in the long suite."""
-    assert set(quick) <= set(names)
-    return [pytest.param(name, marks=[] if name in quick else pytest.mark.long) for name in names]
-
-
 @pytest.mark.parametrize(
     "name",
     cases(
@@ -438,69 +391,6 @@ def test_weights_that_hooks_work_out_are_no_state():
 
     program = assert_runs_as_eager(build(), build())
     assert "1.weight_u" in program.read_state() and "0.weight" not in program.read_state()
-
-
-def test_a_gradient_hook_takes_effect():
-    module = Holder(lambda self, x: (self.w * x).sum())
-    module.w = nn.Parameter(torch.ones(2))
-    module.w.register_hook(lambda gradient: gradient * torch.tensor([1.0, 0.0]))
-    trainer = npucc.Trainer(module, (torch.ones(2),), "edge", lr=0.5, momentum=0)
-    trainer.step(torch.ones(2))
-    assert trainer.program.read_state()["w"].tolist() == [0.5, 1]
-
-
-class Hooked(nn.Module):
-    """It has a hook of every kind, some of which use or change its state."""
-
-    def __init__(self):
-        super().__init__()
-        torch.manual_seed(0)
-        self.first, self.second = nn.Linear(3, 3), nn.Linear(3, 3)
-        self.mask, self.seen = torch.tensor([1.0, 0.0, 2.0]), torch.zeros(3)
-        self.first.weight.register_hook(lambda gradient: gradient * self.mask)
-        self.first.bias.register_hook(self.running_total)
-        self.second.weight.register_post_accumulate_grad_hook(self.clip)
-        self.second.bias.register_post_accumulate_grad_hook(self.update_at_once)
-        self.second.register_full_backward_hook(lambda _, given, __: (given[0] * 3,))
-        self.second.register_full_backward_pre_hook(lambda _, given: (given[0] + 1,))
-        self.first.register_forward_hook(lambda _, __, y: y + self.second.bias)
-
-    def running_total(self, gradient):
-        self.seen = self.seen + gradient
-        return self.seen
-
-    def clip(self, parameter):
-        parameter.grad.clamp_(-0.2, 0.2)
-
-    def update_at_once(self, parameter):
-        parameter.data -= 0.3 * parameter.grad
-        parameter.grad = None
-
-    def forward(self, x):
-        hidden = self.first(x).tanh()
-        hidden.register_hook(lambda gradient: -gradient)
-        return self.second(hidden).square().sum()
-
-
-@pytest.mark.parametrize("accumulate", cases([1, 2], 1))
-def test_hooks_of_every_kind_take_effect(accumulate):
-    assert_trains_as_eager(Hooked(), Hooked(), accumulate=accumulate)
-
-
-@pytest.mark.long
-def test_the_check_runs_hooks_on_its_own_copy():
-    module = Hooked()
-    run_checked(module, randn(3), train=True)
-    assert not module.seen.any() and module.second.bias.grad is None
-
-
-def test_a_hook_that_is_added_in_every_step_is_refused():
-    def step(self, x):
-        self.w.register_hook(lambda gradient: gradient * 2)
-        return (self.w * x).sum()
-
-    with pytest.raises(npucc.Error, match=r"w\._backward_hooks"):
-        npucc.Trainer(Holder(step), (zeros(),), "edge")
 
 
 @pytest.mark.parametrize("is_reentrant", cases([False, True], False))
